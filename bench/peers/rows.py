@@ -1,0 +1,78 @@
+"""One tool's result in one setting, and the directory in which finished ones are kept."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+PEERS = {"autoround": "AutoRound", "gptq": "GPTQ", "awq": "AWQ"}
+OURS = {
+    "rtn": ("RTN", ["--method", "rtn"]),
+    "omniquant": ("omniq, paper's method", ["--method", "omniquant", "--effort", "standard"]),
+    "quick": ("omniq quick", ["--effort", "quick"]),
+    "standard": ("omniq standard", ["--effort", "standard"]),
+    "thorough": ("omniq thorough", ["--effort", "thorough"]),
+    "no-let": ("standard without LET", ["--effort", "standard", "--no-let"]),
+    "no-search": ("standard without LWC or the grid search", ["--effort", "standard", "--no-lwc"]),
+    "no-second-order": ("standard without error feedback", ["--effort", "standard", "--no-second-order"]),
+    "no-rounding": ("standard without learned rounding", ["--effort", "standard", "--rounding-steps", "0"]),
+    "no-polish": ("standard without polishing", ["--effort", "standard", "--polish-steps", "0"]),
+}
+LABELS = PEERS | {tool: label for tool, (label, _) in OURS.items()}
+
+
+@dataclass(frozen=True, order=True)
+class Setting:
+    """What every tool is given alike. A text is named by its file name and the start of its hash."""
+
+    model: str
+    calib: str
+    text: str
+    nsamples: int
+    seqlen: int
+    score_windows: int
+    score_seqlen: int
+    group_size: int
+    symmetric: bool
+    threads: int
+    seed: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Row:
+    setting: Setting
+    tool: str
+    kl: float
+    perplexity: float
+    reference_perplexity: float
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+    stolen_seconds: float  # for which a virtual machine's host kept the processors waiting
+    version: str  # a hash of omniq-calibrate, or of the peers' requirements
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+
+
+def name_text(path: Path) -> str:
+    return f"{path.name}@{digest(path)}"
+
+
+def row_path(work: Path, setting: Setting, tool: str) -> Path:
+    return work / "rows" / f"{tool}-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}.json"
+
+
+def keep(work: Path, row: Row) -> None:
+    path = row_path(work, row.setting, row.tool)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".part").write_text(json.dumps(asdict(row), indent=1))
+    path.with_suffix(".part").replace(path)
+
+
+def kept_rows(work: Path) -> list[Row]:
+    records = [json.loads(path.read_text()) for path in (work / "rows").glob("*.json")]
+    rows = [Row(**record | {"setting": Setting(**record["setting"])}) for record in records]
+    return sorted(rows, key=lambda row: (row.setting, list(LABELS).index(row.tool)))

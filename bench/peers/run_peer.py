@@ -1,0 +1,124 @@
+"""Quantizes a model with one peer, at its own defaults, and saves the weights that it decodes to.
+
+The last line of stdout is a JSON object with the peer's wall seconds, CPU seconds and peak memory. All leave out
+the saving, and the times also Python's start and the imports.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import resource
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
+
+
+def run_autoround(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Any:
+    from auto_round import AutoRound
+
+    tuner = AutoRound(
+        model,
+        tokenizer,
+        bits=args.bits,
+        group_size=args.group_size,
+        sym=args.symmetric,
+        dataset=[window[None] for window in windows],
+        nsamples=len(windows),
+        seqlen=windows.shape[1],
+        device_map="cpu",
+        seed=args.seed,
+    )
+    return tuner.quantize()[0]
+
+
+def replace_conv1d(model: Any) -> None:
+    """llm-compressor quantizes only Linear layers. GPT-2's Conv1D is one with its weight transposed."""
+    for name in [name for name, module in model.named_modules() if isinstance(module, Conv1D)]:
+        old = model.get_submodule(name)
+        new = torch.nn.Linear(old.weight.shape[0], old.weight.shape[1])
+        new.weight.data, new.bias.data = old.weight.data.T.contiguous(), old.bias.data
+        model.set_submodule(name, new)
+
+
+def run_llm_compressor(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Any:
+    from datasets import Dataset
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+    from llmcompressor.modifiers.transform import AWQModifier
+
+    grid = {"num_bits": args.bits, "symmetric": args.symmetric, "strategy": "group", "group_size": args.group_size}
+    scheme: Any = {"config_groups": {"all": {"targets": ["Linear"], "weights": grid}}, "ignore": ["lm_head"]}
+    replace_conv1d(model)
+    # AWQ pins its cache, which only speeds copies to a GPU, and fails where there is none.
+    patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor).start()
+    oneshot(
+        model=model,
+        processor=tokenizer,
+        recipe=[GPTQModifier(**scheme)] if args.peer == "gptq" else [AWQModifier(), QuantizationModifier(**scheme)],
+        dataset=Dataset.from_dict({"input_ids": windows.tolist(), "attention_mask": torch.ones_like(windows).tolist()}),
+        num_calibration_samples=len(windows),
+        max_seq_length=windows.shape[1],
+    )
+    return model
+
+
+def decode(layer: Any) -> Any:
+    """llm-compressor leaves a grid beside each weight, and rounds to it only when the layer runs."""
+    from compressed_tensors.quantization import fake_quantize
+
+    zero = getattr(layer, "weight_zero_point", None)
+    return fake_quantize(layer.weight.float(), layer.weight_scale.float(), zero, layer.quantization_scheme.weights)
+
+
+def save_decoded(model: Any, source: str, output: Path) -> None:
+    """A tensor that the peer only cast to 16 bits keeps its full precision, so that the cast costs it nothing."""
+    result = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    for name, original in result.named_parameters():
+        path, _, kind = name.rpartition(".")
+        layer = model.get_submodule(path)
+        theirs = getattr(layer, kind)
+        if kind == "weight" and hasattr(layer, "weight_scale"):
+            theirs = decode(layer).T if isinstance(result.get_submodule(path), Conv1D) else decode(layer)
+        if not torch.equal(theirs, original.to(theirs.dtype)):
+            original.data = theirs.detach().float().contiguous()
+    result.save_pretrained(output)
+
+
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=["autoround", "gptq", "awq"])
+    parser.add_argument("model")
+    parser.add_argument("--windows", type=Path, required=True, help="a .npy file of token ids")
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--symmetric", action="store_true")
+    for flag in ("--bits", "--group-size", "--threads", "--seed"):
+        parser.add_argument(flag, type=int, required=True)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(args.seed)
+    importlib.import_module("auto_round" if args.peer == "autoround" else "llmcompressor")
+
+    wall, cpu = time.perf_counter(), cpu_seconds()
+    run = run_autoround if args.peer == "autoround" else run_llm_compressor
+    model = AutoModelForCausalLM.from_pretrained(args.model)
+    model = run(model, AutoTokenizer.from_pretrained(args.model), torch.from_numpy(np.load(args.windows)).long(), args)
+    cost = {"seconds": time.perf_counter() - wall, "cpu_seconds": cpu_seconds() - cpu}
+    cost["peak_bytes"] = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    save_decoded(model, args.model, args.output)
+    print("\n" + json.dumps(cost))
+
+
+if __name__ == "__main__":
+    main()
