@@ -44,7 +44,8 @@ static void fill(oq_device *device, const void *to, size_t count, oq_float_type 
 static size_t lay_out(benchmark *b, const oq_graph *graph) {
     oq_arena arena = {b->memory, 0};
     oq_grid grid = {.bits = 4, .group_size = b->model.width % 128 ? 64 : 128, .step_type = OQ_BF16};
-    oq_block_lay_out(&b->block, b->device, graph, (oq_block_shape){1, (size_t)b->tokens, grid}, &arena);
+    oq_block_lay_out(&b->block, b->device, graph,
+                     (oq_block_shape){.windows = 1, .length = (size_t)b->tokens, .grid = grid}, &arena);
     oq_trainer_lay_out(&b->trainer, &b->block, b->block.n_parameters, &arena);
     b->block.rope_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
     for (size_t i = 0; i < graph->count; i++) {

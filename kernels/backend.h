@@ -69,6 +69,10 @@ typedef struct {
     void (*column_statistics)(oq_device *, const oq_column_statistics_op *);
     void (*score)(oq_device *, const oq_score_op *);
     void (*random)(oq_device *, const oq_random_op *);
+    void (*product)(oq_device *, const oq_product_op *);
+    void (*reorder)(oq_device *, const oq_reorder_op *);
+    void (*weigh)(oq_device *, const oq_weigh_op *);
+    void (*round_panel)(oq_device *, const oq_round_panel_op *);
 } oq_backend;
 
 /* A back end puts this first in a struct of its own. */

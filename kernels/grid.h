@@ -40,13 +40,40 @@ OQ_SHARED float oq_exact_step(const oq_grid *grid, oq_bounds range) {
     return span / oq_grid_top(grid);
 }
 
+OQ_SHARED float oq_stored_step(const oq_grid *grid, float step) {
+    return oq_round_to(grid->step_type, step < OQ_MIN_STEP ? OQ_MIN_STEP : step > OQ_MAX_STEP ? OQ_MAX_STEP : step);
+}
+
 OQ_SHARED oq_group_grid oq_fit_group(const oq_grid *grid, oq_bounds range) {
-    float top = oq_grid_top(grid), step = oq_exact_step(grid, range);
+    float top = oq_grid_top(grid);
     oq_group_grid fit;
-    fit.step = oq_round_to(grid->step_type, step < OQ_MIN_STEP ? OQ_MIN_STEP : step > OQ_MAX_STEP ? OQ_MAX_STEP : step);
+    fit.step = oq_stored_step(grid, oq_exact_step(grid, range));
     fit.zero = grid->symmetric ? (top + 1) / 2 : rintf((0 - range.low) / fit.step);
     fit.zero = fit.zero > top ? top : fit.zero;
     return fit;
+}
+
+#define OQ_CANDIDATES 32
+
+/* One of the grids worth trying for a group with these extremes: 16 steps, each with the two zero points that come
+ * nearest to centring the range, or else 32 steps. The fewer the levels, the further down the steps reach. */
+OQ_SHARED oq_group_grid oq_candidate_grid(const oq_grid *grid, oq_bounds extremes, int index) {
+    float spacing = grid->bits <= 4 ? 0.06F - 0.01F * (float)grid->bits : grid->bits == 5 ? 0.012F : 0.008F;
+    float place = (float)(grid->symmetric ? index : index - index % 2) / 2, top = oq_grid_top(grid);
+    float unclipped_place = (float)(grid->bits < 6 ? grid->bits - 2 : 4);
+    oq_group_grid fit;
+    fit.step = oq_stored_step(grid, oq_exact_step(grid, extremes) * (1 + (unclipped_place - place) * spacing));
+    float zero = floorf((top - (extremes.high + extremes.low) / fit.step) / 2) + (float)(index % 2);
+    fit.zero = grid->symmetric ? (top + 1) / 2 : zero > top ? top : zero > 0 ? zero : 0;
+    return fit;
+}
+
+#define OQ_MAX_REMAINDER 0.49F
+
+/* How far, in steps, a weight lay from its level. As an offset it leaves the code as it is, even for a clipped one. */
+OQ_SHARED float oq_remainder(float in_steps, float level) {
+    float miss = in_steps - level;
+    return miss < -OQ_MAX_REMAINDER ? -OQ_MAX_REMAINDER : miss > OQ_MAX_REMAINDER ? OQ_MAX_REMAINDER : miss;
 }
 
 /* Carries gradients from a group's step and zero point back to its range. Each rounding counts as slope 1; giving

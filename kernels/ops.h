@@ -10,7 +10,20 @@
  * cannot be mixed up with the float arrays that hold the residual stream, the parameters and their gradients. */
 typedef struct oq_operand oq_operand;
 
-/* temp_weight = round(clip(original * column_scale * row_scale)), in that order. */
+/* Codes and grids that are already chosen, and what learned rounding changes about them:
+ * code = clamp(round(given code + offset)), and step = given step * step_factor, rounded to its stored type. */
+typedef struct {
+    const uint8_t *codes;            /* [rows, columns] */
+    const oq_group_grid *group_grid; /* [rows, groups] */
+    const float *offset;             /* [rows, columns]; NULL means 0 */
+    const float *step_factor;        /* [rows, groups]; NULL means 1 */
+
+    float *d_offset; /* optional; may be d_temp_weight itself. The clamp has slope 1 too, so a code can come back. */
+    float *d_log_step_factor;
+} oq_given_codes;
+
+/* temp_weight = round(clip(original * column_scale * row_scale)), in that order. If `given.codes` is set, they take the
+ * place of all three, and of `keep`. */
 typedef struct {
     size_t rows, columns;
     oq_grid grid;
@@ -18,9 +31,11 @@ typedef struct {
     oq_float_type original_type;
     const float *column_scale, *row_scale; /* LET; NULL means 1 */
     const float *keep; /* LWC, [rows, groups, 2]: the shares of max(w, 0) and min(w, 0) to keep; NULL means 1 */
+    oq_given_codes given;
     oq_operand *temp_weight;
     uint8_t *codes;            /* optional, [rows, columns]; set together with group_grid */
     oq_group_grid *group_grid; /* optional, [rows, groups] */
+    float *remainder;          /* optional, with codes and without given ones: see oq_remainder */
 
     /* The backward pass needs grid.bits > 0, and treats rounding as slope 1. Each result is optional. */
     const float *d_temp_weight;
@@ -53,8 +68,8 @@ typedef struct {
     const oq_operand *d_y;
     oq_operand *d_x; /* optional */
     bool add_to_d_x;
-    float *d_weight;
-    float *d_bias; /* optional; added to */
+    float *d_weight; /* optional */
+    float *d_bias;   /* optional; added to */
 } oq_linear_op;
 
 /* RMSNorm, or LayerNorm if centered. */
@@ -153,7 +168,7 @@ typedef struct {
 
 #define OQ_ADAM_BETA1 0.9F
 #define OQ_ADAM_BETA2 0.999F
-#define OQ_ADAM_EPSILON 1e-8F
+#define OQ_ADAM_EPSILON 1e-11F /* one weight of a large block has a gradient near 1e-8 */
 #define OQ_ADAM_SEGMENTS 2
 
 /* One Adam step on gradient / loss_scale. If any gradient is not finite, it instead halves the loss scale and counts
@@ -219,7 +234,72 @@ typedef struct {
     const float *logits, *reference_logits; /* without a reference, only `surprise` is meaningful */
     const int32_t *next;                    /* -1 for none */
     oq_token_score *scores;
+
+    /* With d_logits, which needs a reference, also the gradient of weight * sum(kl). */
+    float weight;
+    oq_operand *d_logits;
 } oq_score_op;
+
+/* A matrix within a larger one, whose rows start `stride` elements apart. */
+typedef struct {
+    const void *data;
+    size_t stride;
+    bool transposed;
+} oq_matrix;
+
+/* y = scale * a . b, or y plus that. The three may be parts of one matrix, if y shares no element with the others. */
+typedef struct {
+    size_t rows, columns, inner;
+    oq_matrix a, b;
+    bool of_operands; /* a and b are in the compute type, and not float */
+    float scale;
+    bool add;
+    float *y;
+    size_t y_stride;
+} oq_product_op;
+
+/* y[i][j] = x[i][order[j]]. If `symmetric`, y[i][j] = x[order[i]][order[j]], of which only the lower triangle is read.
+ */
+typedef struct {
+    size_t rows, columns;
+    const void *x;
+    size_t x_stride;
+    bool of_operands, symmetric;
+    const uint32_t *order; /* NULL means 0, 1, 2 and so on */
+    float *y;
+    size_t y_stride;
+} oq_reorder_op;
+
+/* y = (x - minus) * unit / rms(size), for each token. */
+typedef struct {
+    size_t tokens, width;
+    const void *x, *minus; /* minus is optional */
+    bool of_operands;
+    const float *size; /* [tokens, size_width]; NULL leaves the factor out */
+    size_t size_width;
+    float unit;
+    oq_operand *y;
+} oq_weigh_op;
+
+#define OQ_PANEL_COLUMNS ((size_t)128)
+
+/* Rounds up to OQ_PANEL_COLUMNS columns of one group, from the last to the first. Column i is rounded from
+ * wanted[i] + the sum over j > i of (wanted[j] - rounded[j]) * feedback[j][i], and its squared rounding error costs
+ * feedback[i][i]. With `search`, each row takes the cheapest of OQ_CANDIDATES grids, the first on a tie. */
+typedef struct {
+    size_t rows, columns;
+    oq_grid grid;
+    bool search;
+    const float *wanted;   /* [rows, columns] */
+    const float *feedback; /* [columns, columns]; only the lower triangle is read */
+
+    /* The rest belongs to the whole layer. */
+    size_t layer_columns, group;
+    const uint32_t *order;     /* [columns]: where each lies in the layer */
+    oq_group_grid *group_grid; /* written with `search`, and read without */
+    uint8_t *codes;
+    float *error; /* `columns` in each row of `layer_columns`; the rounded weights are subtracted from them */
+} oq_round_panel_op;
 
 /* The first `count` words of cuRAND's Philox4x32-10 generator for this seed. */
 typedef struct {

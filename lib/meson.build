@@ -9,10 +9,13 @@ sources = files(
   'models/config.c', 'models/gpt2.c', 'models/llama.c', 'models/model.c', 'models/rope.c',
   'formats/checkpoint.c', 'formats/compressed_tensors.c', 'formats/dense.c', 'formats/export.c', 'formats/format.c',
   'formats/gptq.c',
-  'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/stream.c', 'run/windows.c',
-  'eval/eval.c', 'eval/head.c', 'eval/score.c',
-  'calibrate/calibrate.c', 'calibrate/estimate.c', 'calibrate/fold.c', 'calibrate/report.c', 'calibrate/samples.c',
-  'calibrate/settings.c', 'calibrate/start.c', 'calibrate/trainer.c', 'calibrate/tune.c', 'calibrate/workbench.c')
+  'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/stream.c', 'run/windows.c',
+  'eval/eval.c', 'eval/predictions.c', 'eval/score.c',
+  'calibrate/batches.c', 'calibrate/calibrate.c', 'calibrate/divergence.c', 'calibrate/estimate.c',
+  'calibrate/feedback.c', 'calibrate/finish.c', 'calibrate/fold.c', 'calibrate/omniquant.c', 'calibrate/options.c',
+  'calibrate/polish.c', 'calibrate/records.c', 'calibrate/report.c', 'calibrate/samples.c', 'calibrate/second_order.c',
+  'calibrate/settings.c', 'calibrate/start.c', 'calibrate/store.c', 'calibrate/targets.c', 'calibrate/trainer.c',
+  'calibrate/training.c', 'calibrate/tune.c', 'calibrate/work.c', 'calibrate/workbench.c')
 
 omniq_dependencies = [kernels, io, hub, text, output, builtin_text]
 omniq = declare_dependency(

@@ -17,6 +17,9 @@ oq_calibrate_options oq_calibrate_defaults(void) {
         .lwc_lr = OQ_AUTO,
         .let_lr = OQ_AUTO,
         .alpha = OQ_AUTO,
+        .rounding_steps = OQ_AUTO,
+        .polish_steps = OQ_AUTO,
+        .rounding_lr = OQ_AUTO,
     };
 }
 

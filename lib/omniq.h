@@ -41,6 +41,10 @@ typedef struct {
     double lwc_lr, let_lr, alpha;
 
     bool symmetric, aug_loss, overwrite, dry_run;
+
+    oq_switch second_order; /* OQ_OFF for --no-second-order */
+    int64_t rounding_steps, polish_steps;
+    double rounding_lr;
 } oq_calibrate_options;
 
 typedef struct {

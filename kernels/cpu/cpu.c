@@ -96,6 +96,11 @@ static void gather(oq_device *device, const oq_gather_op *op) {
     }
 }
 
+static void product(oq_device *device, const oq_product_op *op) {
+    oq_cpu_gemm(device, op->rows, op->columns, op->inner, op->scale, op->a, op->b, op->add ? 1 : 0, op->y,
+                op->y_stride);
+}
+
 static void random_words(oq_device *device, const oq_random_op *op) {
     (void)device;
     for (size_t i = 0; i < op->count; i++)
@@ -122,6 +127,7 @@ oq_status oq_cpu_open_with(void (*install)(oq_backend *), const char *isa, oq_de
                             .prefetch = copy,
                             .sync = first_failure,
                             .gather = gather,
+                            .product = product,
                             .random = random_words};
     install(&cpu->ops);
     cpu->device = (oq_device){.ops = &cpu->ops, .name = "cpu", .compute_type = OQ_F32, .is_host = true};

@@ -23,12 +23,6 @@ typedef struct {
 /* Loops over fewer elements than this stay on one thread. */
 #define OQ_CPU_PARALLEL_MIN ((size_t)1 << 14)
 
-typedef struct {
-    const float *data;
-    size_t stride;
-    bool transposed;
-} oq_matrix;
-
 /* c[m, n] = alpha * a . b + beta * c, with k the inner size. Threaded, unless called from a parallel region. */
 void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, oq_matrix a, oq_matrix b, float beta,
                  float *c, size_t c_stride);

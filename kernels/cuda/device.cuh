@@ -125,6 +125,11 @@ void install_attention(oq_backend *ops);
 void install_elementwise(oq_backend *ops);
 void install_training(oq_backend *ops);
 void install_score(oq_backend *ops);
+void install_second_order(oq_backend *ops);
+
+/* The fake-quant op with given codes. */
+void given_forward(cuda_device &device, const oq_fake_quant_op &op);
+void given_backward(cuda_device &device, const oq_fake_quant_op &op);
 
 size_t fake_quant_workspace(const oq_extents &extents);
 size_t norm_workspace(const oq_extents &extents);

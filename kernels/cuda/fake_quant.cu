@@ -196,6 +196,8 @@ template <class Stored, class T> void launch_forward(cuda_device &device, const 
 }
 
 void fake_quant_forward(oq_device *base, const oq_fake_quant_op *op) {
+    if (op->given.codes)
+        return given_forward(cuda(base), *op);
     with_type(op->original_type, [&](auto stored) {
         using Stored = decltype(stored);
         with_type(base->compute_type,
@@ -205,6 +207,8 @@ void fake_quant_forward(oq_device *base, const oq_fake_quant_op *op) {
 
 void fake_quant_backward(oq_device *base, const oq_fake_quant_op *op) {
     cuda_device &device = cuda(base);
+    if (op->given.codes)
+        return given_backward(device, *op);
     tiling tiles = tile(*op);
     scratch space(device);
     partials by_column = op->d_log_column_scale ? take_partials(space, tiles.split.count, op->columns) : partials{};

@@ -34,8 +34,9 @@ void linear_backward(oq_device *base, const oq_linear_op *op) {
         to_input.add_to_result = op->add_to_d_x;
         gemm(device, to_input, d_y, weight, {op->d_x, type, op->inputs});
     }
-    gemm(device, {"gemm linear d_weight", op->outputs, op->inputs, op->tokens}, d_y.transposed(), x,
-         {op->d_weight, OQ_F32, op->inputs});
+    if (op->d_weight)
+        gemm(device, {"gemm linear d_weight", op->outputs, op->inputs, op->tokens}, d_y.transposed(), x,
+             {op->d_weight, OQ_F32, op->inputs});
     if (op->d_bias)
         with_type(type, [&](auto operand) {
             reduce_columns(device, scratch(device), op->tokens, op->outputs,

@@ -1,5 +1,6 @@
 cuda_source_names = ['attention.cu', 'device.cu', 'elementwise.cu', 'fake_quant.cu', 'fold_vector.cu', 'gemm.cu',
-  'linear.cu', 'memory.cu', 'norm.cu', 'open.cu', 'profile.cu', 'score.cu', 'training.cu']
+  'given_codes.cu', 'linear.cu', 'memory.cu', 'norm.cu', 'open.cu', 'profile.cu', 'score.cu', 'second_order.cu',
+  'training.cu']
 
 # The programs find the module by a relative path, so that an installation can be moved.
 cuda_install_dir = get_option('libdir') / 'omniq'

@@ -107,6 +107,7 @@ void fill_table(oq_backend *ops) {
     install_elementwise(ops);
     install_training(ops);
     install_score(ops);
+    install_second_order(ops);
 }
 
 oq_status open_device(int index, const oq_float_type *compute_type, oq_device **result, oq_error *err) {

@@ -42,6 +42,12 @@ DEVICE float round_even(float x) {
     return (x + 0x1.8p23F) - 0x1.8p23F;
 }
 
+/* Lets a NaN through, so that it shows. Nested conditions would compile to branches, and lanes would diverge. */
+DEVICE float bounded(float x, float lowest, float highest) {
+    x = x < lowest ? lowest : x;
+    return x > highest ? highest : x;
+}
+
 struct fitted_group {
     oq_bounds extremes, keep, range;
     oq_group_grid grid;
@@ -60,10 +66,8 @@ struct fitted_group {
         return fmaf(fmaf(-estimate, grid.step, w), inverse_step, estimate);
     }
 
-    /* Lets a NaN through, so that it shows. Nested conditions would compile to branches, and lanes would diverge. */
     DEVICE float clamp(float level) const {
-        level = level < lowest ? lowest : level;
-        return level > highest ? highest : level;
+        return bounded(level, lowest, highest);
     }
 };
 
@@ -78,6 +82,9 @@ DEVICE void write_rounded(const oq_fake_quant_op &op, const fitted_group &fit, c
     for (unsigned i = 0; i < CHUNK; i++)
         if (i < left)
             op.codes[index + i] = static_cast<uint8_t>(fmaxf(levels.at[i] + fit.grid.zero, 0)); /* NaN has no code */
+    if (op.remainder)
+        store(op.remainder + index, left,
+              make_chunk([&](unsigned i) { return oq_remainder(fit.in_steps(w.at[i]), levels.at[i]); }));
 }
 
 struct group_sums {

@@ -51,7 +51,16 @@ DEVICE float divergence(const distribution &p, const distribution &q, size_t cou
     return static_cast<float>(block_reduce(total, add()) / p.sum + log(q.sum / p.sum));
 }
 
-KERNEL score_kernel(oq_score_op op) {
+template <class T> DEVICE void write_gradient(const oq_score_op &op, const distribution &p, const distribution &q) {
+    size_t count = op.vocabulary;
+    float p_weight = static_cast<float>(op.weight / p.sum), q_weight = static_cast<float>(op.weight / q.sum);
+    for (size_t j = first_chunk(); j < count; j += chunk_stride())
+        store(as<T>(op.d_logits) + block_index() * count + j, count - j,
+              exponential(load(q.logits + j, count - j) - q.peak) * q_weight -
+                  exponential(load(p.logits + j, count - j) - p.peak) * p_weight);
+}
+
+template <class T> KERNEL score_kernel(oq_score_op op) {
     int32_t next = op.next[block_index()];
     distribution model(op.logits, op.vocabulary);
     oq_token_score result = {model.surprise(next), 0, 0, 0};
@@ -60,13 +69,17 @@ KERNEL score_kernel(oq_score_op op) {
         result.reference_surprise = reference.surprise(next);
         result.kl = divergence(reference, model, op.vocabulary);
         result.agrees = reference.top == model.top ? 1 : 0;
+        if (op.d_logits)
+            write_gradient<T>(op, reference, model);
     }
     if (threadIdx.x == 0)
         op.scores[block_index()] = result;
 }
 
 void score(oq_device *base, const oq_score_op *op) {
-    launch(cuda(base), "score", score_kernel, per_row(op->tokens, op->vocabulary), *op);
+    with_type(base->compute_type, [&](auto operand) {
+        launch(cuda(base), "score", score_kernel<decltype(operand)>, per_row(op->tokens, op->vocabulary), *op);
+    });
 }
 
 } // namespace

@@ -1,8 +1,9 @@
-/* oq_calibrate: checks everything, then tunes and writes block after block, and scores the files that it wrote. */
+/* oq_calibrate: checks everything, tunes block after block and then the whole, and scores the files that it writes. */
 #include <stdlib.h>
 
+#include "kernels/sizes.h"
 #include "lib/calibrate/estimate.h"
-#include "lib/calibrate/fold.h"
+#include "lib/calibrate/options.h"
 #include "lib/calibrate/report.h"
 #include "lib/eval/score.h"
 #include "lib/hub/locate.h"
@@ -62,7 +63,8 @@ static oq_status plan_memory(oq_job *job, oq_error *err) {
     after.host += slab;
     after.device += job->device->is_host ? 0 : 2 * slab;
     oq_footprint during = job->bench.need;
-    during.host += slab / 2; /* a layer's mapped pages, or its codes on their way to the file */
+    during.host +=
+        larger(slab / 2, job->bench.runner.record_bytes); /* a layer's mapped pages, or a record on its way out */
     if (job->device->is_host)
         job->peak = during.host + during.device > after.host + after.device ? during : after;
     else
@@ -82,16 +84,12 @@ static oq_status prepare(oq_job *job, oq_error *err) {
     OQ_TRY(oq_choose_settings(options, model, job->device, &job->settings, err));
     OQ_TRY(oq_read_samples(options, model, job->progress, &job->settings, &job->samples, err));
     oq_choose_schedule(options, job->samples.n_training, &job->settings);
-    if (options->batch_size > (int64_t)job->samples.n_training)
-        return OQ_FAIL(
-            err, OQ_ERR_INPUT,
-            "--batch-size is more than the %zu windows that there are to train on; lower it, or give more text",
-            job->samples.n_training);
+    OQ_TRY(oq_check_schedule(options, &job->settings, job->samples.n_training, err));
     OQ_TRY(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme, err));
-    if (options->output)
-        OQ_TRY(oq_output_check_space(
-            options->output, job->export.weight_file_bytes + job->export.side_file_bytes + SMALL_FILES_BYTES, err));
     OQ_TRY(plan_memory(job, err));
+    uint64_t disk_bytes = job->export.weight_file_bytes + job->export.side_file_bytes + job->bench.store.bytes;
+    if (options->output)
+        OQ_TRY(oq_output_check_space(options->output, disk_bytes + SMALL_FILES_BYTES, err));
     OQ_TRY(oq_checkpoint_check_values(&job->source, job->progress, &job->weights_crc32, err));
     if (json_object_get(model->config, "auto_map"))
         oq_note(job->progress,
@@ -109,9 +107,9 @@ static oq_status calibrate_block(oq_job *job, size_t index, oq_error *err) {
     if (index)
         OQ_TRY(oq_runner_select(&job->bench.runner, index, err));
     OQ_TRY(oq_tune_block(&job->bench, &result, err));
-    OQ_TRY(oq_store_block(&job->bench, &job->export, err));
-    const char *kept = result.lwc ? (result.let ? "LWC and LET" : "LWC") : result.let ? "LET" : "plain rounding";
-    oq_note(job->progress, "block %zu: loss %.3g with %s (RTN %.3g)", index, result.loss, kept, result.rtn_loss);
+    const oq_block *block = &job->bench.runner.block;
+    OQ_TRY(oq_store_put(&job->bench.store, index, OQ_PART_RECORD, block->record, block->record_bytes, err));
+    oq_note_block(job->progress, index, &result);
     return json_array_append_new(job->blocks, oq_report_block(index, &result, oq_now() - started)) == 0
                ? OQ_OK
                : OQ_NO_MEMORY(err);
@@ -146,11 +144,14 @@ static oq_status run(oq_job *job, oq_error *err) {
             settings->windows - job->samples.n_training);
     OQ_TRY(oq_export_begin(&job->export, directory, err));
     OQ_TRY(oq_workbench_open(&job->bench, job->progress, err));
+    OQ_TRY(oq_store_open(&job->bench.store, directory, err));
     job->blocks = json_array();
     for (size_t index = 0; index < job->source.model.architecture.n_blocks; index++)
         OQ_TRY(calibrate_block(job, index, err));
+    OQ_TRY(oq_choose_model(&job->bench, &job->verdict, err));
+    oq_note_verdict(job->progress, &job->verdict);
+    OQ_TRY(oq_export_model(&job->bench, job->verdict.kept, &job->export, err));
     oq_workbench_close(&job->bench);
-    OQ_TRY(oq_export_finish(&job->export, err));
     OQ_TRY(score_written(job, directory, err));
     OQ_TRY(write_report(job, directory, err));
     return oq_output_commit(job->output, err) == OQ_OK ? OQ_OK : OQ_ERR_IO;
@@ -175,7 +176,7 @@ oq_status oq_calibrate(const oq_calibrate_options *options, const oq_progress *p
     oq_workbench_close(&job.bench);
     oq_export_free(&job.export);
     oq_output_close(job.output);
-    free(job.samples.windows.ids);
+    oq_samples_free(&job.samples);
     oq_checkpoint_free(&job.source);
     oq_device_close(job.device);
     return status == OQ_OK && !*json ? OQ_NO_MEMORY(err) : status;

@@ -4,23 +4,6 @@
 
 /* A run takes about this much longer than its matrix products alone. */
 #define OVERHEAD 1.3
-/* Forward passes of one batch that the search for LET's start makes. */
-#define SEARCH_PASSES 17
-
-static double count_flops(const oq_job *job) {
-    const oq_settings *settings = &job->settings;
-    const oq_architecture *model = &job->source.model.architecture;
-    double length = (double)settings->length, all = (double)settings->windows, epochs = (double)settings->epochs;
-    double training = (double)job->samples.n_training, held_out = all - training;
-    double attention = 2 * length * (double)(model->n_blocks * model->heads.heads * model->heads.head_size);
-    double forward = length * (2 * (double)settings->linear_weights + attention); /* one window through all blocks */
-    double trainings = settings->let + (settings->lwc && !settings->let_required);
-    double passes = 2 * (trainings > 0 ? all : held_out) +
-                    trainings * (3 * epochs * training + (epochs + 1) * held_out) + 4 * held_out +
-                    (settings->aug_loss ? training : 0) +
-                    (settings->let && settings->alpha == OQ_AUTO ? SEARCH_PASSES * (double)settings->batch : 0);
-    return passes * forward + 4 * held_out * length * (double)(model->vocabulary * model->width);
-}
 
 /* The product grows toward `largest` only while it stays quick, so that a slow device is not kept busy. */
 static oq_status time_products(oq_device *device, oq_linear_op largest, double *flops_per_second, oq_error *err) {
@@ -59,7 +42,9 @@ oq_status oq_estimate_seconds(const oq_job *job, double *seconds, oq_error *err)
     double rate;
     oq_status status = time_products(device, op, &rate, err);
     device->ops->release(device, OQ_DEVICE_MEMORY, memory);
+    oq_work work = job->bench.work;
     /* Reading, packing and scoring the weights happens on the host, whatever the device. */
-    *seconds = OVERHEAD * count_flops(job) / rate + 1e-8 * (double)job->settings.linear_weights;
+    *seconds =
+        OVERHEAD * (work.calibration + work.scoring) * work.flops / rate + 1e-8 * (double)job->settings.linear_weights;
     return status;
 }

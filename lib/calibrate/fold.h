@@ -3,7 +3,6 @@
 #define OQ_CALIBRATE_FOLD_H
 
 #include "lib/calibrate/workbench.h"
-#include "lib/formats/export.h"
 
 /* Nudges the scales that follow a norm, so that each folded gain is exact in the type that it will be stored in. */
 oq_status oq_snap_scales(oq_workbench *bench, oq_error *err);
@@ -11,8 +10,5 @@ oq_status oq_snap_scales(oq_workbench *bench, oq_error *err);
 /* Runs the block unquantized with and without LET on held-out windows, and fails if the outputs differ. `drift` is
  * the size of the difference relative to the output. */
 oq_status oq_check_equivalence(oq_workbench *bench, double *drift, oq_error *err);
-
-/* Hands the weights last built to the exporter. */
-oq_status oq_store_block(oq_workbench *bench, oq_export *export, oq_error *err);
 
 #endif

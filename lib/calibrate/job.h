@@ -2,7 +2,7 @@
 #ifndef OQ_CALIBRATE_JOB_H
 #define OQ_CALIBRATE_JOB_H
 
-#include "lib/calibrate/workbench.h"
+#include "lib/calibrate/finish.h"
 #include "lib/formats/export.h"
 #include "lib/output/staging.h"
 
@@ -19,6 +19,7 @@ typedef struct {
     oq_export export;
     oq_workbench bench;
     oq_footprint peak;
+    oq_verdict verdict;
 
     oq_output *output;
     json_t *blocks, *scores, *report;

@@ -1,6 +1,9 @@
 #include "lib/calibrate/report.h"
 
+#include <stdio.h>
+
 #include "kernels/cpu/cpu.h"
+#include "lib/notify.h"
 
 static double tenths_of_milliseconds(double seconds) {
     return round(seconds * 1e4) / 1e4;
@@ -15,10 +18,11 @@ static json_t *joined(json_t *first, json_t *second) {
 }
 
 json_t *oq_report_block(size_t index, const oq_block_result *result, double seconds) {
-    return json_pack("{s:I, s:f, s:f, s:b, s:b, s:f, s:I, s:I, s:f}", "index", (json_int_t)index, "rtn_loss",
-                     result->rtn_loss, "loss", result->loss, "lwc", result->lwc, "let", result->let, "fold_drift",
-                     result->drift, "steps", (json_int_t)result->steps, "skipped_steps",
-                     (json_int_t)result->skipped_steps, "seconds", tenths_of_milliseconds(seconds));
+    return json_pack("{s:I, s:f, s:f, s:b, s:b, s:b, s:b, s:f, s:I, s:I, s:f}", "index", (json_int_t)index, "rtn_loss",
+                     result->rtn_loss, "loss", result->loss, "lwc", result->lwc, "let", result->let, "second_order",
+                     result->second_order, "rounding", result->rounding, "fold_drift", result->drift, "steps",
+                     (json_int_t)result->steps, "skipped_steps", (json_int_t)result->skipped_steps, "seconds",
+                     tenths_of_milliseconds(seconds));
 }
 
 static json_t *describe_text(const oq_job *job) {
@@ -33,11 +37,14 @@ static json_t *describe_text(const oq_job *job) {
 }
 
 static json_t *describe_training(const oq_settings *settings) {
-    return json_pack("{s:s, s:b, s:b, s:I, s:I, s:f, s:f, s:o, s:b}", "effort", settings->effort, "lwc", settings->lwc,
-                     "let", settings->let, "epochs", (json_int_t)settings->epochs, "batch_size",
-                     (json_int_t)settings->batch, "lwc_lr", settings->lwc_rate, "let_lr", settings->let_rate, "alpha",
+    return json_pack("{s:s, s:b, s:b, s:I, s:I, s:f, s:f, s:o, s:b, s:I, s:b, s:I, s:f, s:I}", "effort",
+                     settings->effort, "lwc", settings->lwc, "let", settings->let, "epochs",
+                     (json_int_t)settings->epochs, "batch_size", (json_int_t)settings->batch, "lwc_lr",
+                     settings->lwc_rate, "let_lr", settings->let_rate, "alpha",
                      settings->alpha == OQ_AUTO ? json_null() : json_real(settings->alpha), "aug_loss",
-                     settings->aug_loss);
+                     settings->aug_loss, "lwc_let_steps", (json_int_t)settings->first_steps, "second_order",
+                     settings->second_order, "rounding_steps", (json_int_t)settings->rounding_steps, "rounding_lr",
+                     settings->rounding_rate, "polish_steps", (json_int_t)settings->polish_steps);
 }
 
 static json_t *describe_sizes(const oq_job *job) {
@@ -81,11 +88,48 @@ json_t *oq_report_plan(const oq_job *job, double estimated_seconds) {
                                                streams_on_device ? "device" : "host"));
 }
 
-json_t *oq_report_run(const oq_job *job) {
+static json_t *finite_or_null(double value) {
+    return isfinite(value) ? json_real(fmax(value, 0)) : json_null();
+}
 
-    return joined(describe_job(job),
-                  json_pack("{s:f, s:I, s:I, s:O, s:O, s:O}", "seconds",
-                            tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
-                            (json_int_t)oq_host_peak_bytes(), "device_memory_bytes", device_bytes(job), "blocks",
-                            job->blocks, "eval", job->scores, "files", job->export.files));
+static json_t *describe_verdict(const oq_job *job) {
+    static const char *const names[] = {[OQ_RTN_MODEL] = "rtn", "blockwise", "polished"};
+    const oq_verdict *verdict = &job->verdict;
+    return json_pack("{s:s, s:o, s:o, s:o, s:I}", "kept", names[job->settings.learns ? verdict->kept : OQ_RTN_MODEL],
+                     "rtn_kl", finite_or_null(verdict->kl[OQ_RTN_MODEL]), "blockwise_kl",
+                     finite_or_null(verdict->kl[OQ_BLOCKWISE_MODEL]), "polished_kl",
+                     finite_or_null(verdict->kl[OQ_POLISHED_MODEL]), "polish_steps", (json_int_t)verdict->polish_steps);
+}
+
+json_t *oq_report_run(const oq_job *job) {
+    return joined(describe_job(job), json_pack("{s:f, s:I, s:I, s:O, s:o, s:O, s:O}", "seconds",
+                                               tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
+                                               (json_int_t)oq_host_peak_bytes(), "device_memory_bytes",
+                                               device_bytes(job), "blocks", job->blocks, "whole_model",
+                                               describe_verdict(job), "eval", job->scores, "files", job->export.files));
+}
+
+void oq_note_block(const oq_progress *progress, size_t index, const oq_block_result *result) {
+    const char *const names[] = {"LWC", "LET", "error feedback", "learned rounding"};
+    const bool kept[] = {result->lwc, result->let, result->second_order, result->rounding};
+    char list[64] = "plain rounding";
+    for (size_t i = 0, used = 0; i < OQ_COUNT(names); i++)
+        if (kept[i])
+            used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", names[i]);
+    oq_note(progress, "block %zu: loss %.3g with %s (RTN %.3g)", index, result->loss, list, result->rtn_loss);
+}
+
+void oq_note_verdict(const oq_progress *progress, const oq_verdict *verdict) {
+    const double *kl = verdict->kl;
+    if (verdict->kept == OQ_RTN_MODEL)
+        oq_note(
+            progress,
+            "note: as a whole, plain rounding does better on the held-out windows (KL %.3g against %.3g), so that is "
+            "what is written; more text may help",
+            kl[OQ_RTN_MODEL], fmin(kl[OQ_BLOCKWISE_MODEL], kl[OQ_POLISHED_MODEL]));
+    else if (verdict->kept == OQ_POLISHED_MODEL)
+        oq_note(progress, "whole model: KL %.3g, from %.3g before polishing (RTN %.3g)", kl[OQ_POLISHED_MODEL],
+                kl[OQ_BLOCKWISE_MODEL], kl[OQ_RTN_MODEL]);
+    else if (isfinite(kl[OQ_RTN_MODEL]))
+        oq_note(progress, "whole model: KL %.3g (RTN %.3g)", kl[OQ_BLOCKWISE_MODEL], kl[OQ_RTN_MODEL]);
 }

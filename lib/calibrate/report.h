@@ -12,4 +12,8 @@ json_t *oq_report_block(size_t index, const oq_block_result *result, double seco
 json_t *oq_report_plan(const oq_job *job, double estimated_seconds);
 json_t *oq_report_run(const oq_job *job);
 
+/* A line for people on each. */
+void oq_note_block(const oq_progress *progress, size_t index, const oq_block_result *result);
+void oq_note_verdict(const oq_progress *progress, const oq_verdict *verdict);
+
 #endif

@@ -63,6 +63,16 @@ static oq_status draw_windows(const oq_corpus *corpus, size_t stride, uint64_t s
     return allocated ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
+/* Learned positions that no window reaches point in directions that calibration would take for unused, and fill with
+ * rounding errors. So the training windows are spread over all of them, most thickly at the start. Each keeps its
+ * first token at position 0, which attention relies on. */
+static void spread_positions(const oq_samples *samples, size_t positions) {
+    for (size_t i = 0; i < samples->n_training; i++) {
+        double share = ((double)i + 0.5) / (double)samples->n_training;
+        samples->windows.skips[i] = (uint32_t)rint(pow(share, 4) * (double)(positions - samples->windows.length));
+    }
+}
+
 static oq_status cut_samples(const oq_calibrate_options *options, const oq_model *model, const oq_corpus *corpus,
                              const oq_progress *progress, oq_settings *settings, oq_samples *samples, oq_error *err) {
     OQ_TRY(oq_choose_length(corpus, model, options->seqlen, settings->length, &settings->length, err));
@@ -70,9 +80,19 @@ static oq_status cut_samples(const oq_calibrate_options *options, const oq_model
     OQ_TRY(choose_count(options, corpus, stride, progress, settings, err));
     size_t count = settings->windows, held_out = count < 16 ? 1 : count / 16;
     *samples = (oq_samples){
-        {calloc(count * settings->length, sizeof(int32_t)), count, settings->length}, count - held_out, corpus->crc32};
-    return samples->windows.ids ? draw_windows(corpus, stride, settings->seed, samples->windows, err)
-                                : OQ_NO_MEMORY(err);
+        {calloc(count * settings->length, sizeof(int32_t)), count, settings->length, calloc(count, sizeof(uint32_t))},
+        count - held_out,
+        corpus->crc32};
+    if (!samples->windows.ids || !samples->windows.skips)
+        return OQ_NO_MEMORY(err);
+    if (settings->spreads_positions)
+        spread_positions(samples, model->architecture.max_positions);
+    return draw_windows(corpus, stride, settings->seed, samples->windows, err);
+}
+
+void oq_samples_free(oq_samples *samples) {
+    free(samples->windows.ids);
+    free(samples->windows.skips);
 }
 
 oq_status oq_read_samples(const oq_calibrate_options *options, const oq_model *model, const oq_progress *progress,

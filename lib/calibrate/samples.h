@@ -6,10 +6,12 @@
 #include "lib/run/windows.h"
 
 typedef struct {
-    oq_windows windows; /* free its ids */
-    size_t n_training;  /* these come first; the rest are held out, and share no token with them */
-    uint32_t crc32;     /* of all the text's ids */
+    oq_windows windows;
+    size_t n_training; /* these come first; the rest are held out, and share no token with them */
+    uint32_t crc32;    /* of all the text's ids */
 } oq_samples;
+
+void oq_samples_free(oq_samples *samples);
 
 /* Reads --calib, or the built-in text, and settles `settings->windows` and `settings->length`. */
 oq_status oq_read_samples(const oq_calibrate_options *options, const oq_model *model, const oq_progress *progress,

@@ -1,19 +1,28 @@
 #include "lib/calibrate/settings.h"
 
-#include <strings.h>
+#include "kernels/sizes.h"
 
 typedef struct {
     const char *name;
-    size_t windows, length, epochs, batch_tokens;
+    size_t windows, length;
+    struct {
+        size_t batch_tokens, epochs;
+    } paper;
+    struct {
+        size_t batch_tokens, first_steps, rounding_steps, polish_steps;
+    } best;
 } preset;
 
 enum { QUICK, STANDARD, THOROUGH };
 
 static const preset presets[] = {
-    [QUICK] = {"quick", 64, 128, 1, 128},
-    [STANDARD] = {"standard", 128, 256, 2, 512},
-    [THOROUGH] = {"thorough", 128, 512, 8, 1024},
+    [QUICK] = {"quick", 128, 128, {128, 1}, {256, 4, 0, 16}},
+    [STANDARD] = {"standard", 128, 256, {512, 2}, {256, 16, 48, 48}},
+    [THOROUGH] = {"thorough", 128, 512, {1024, 8}, {512, 32, 256, 192}},
 };
+
+/* Of a stage of the best method. More passes over a short text would only learn it by heart. */
+#define MOST_EPOCHS 4
 
 static bool is_auto(const char *choice) {
     return !choice || strcmp(choice, "auto") == 0;
@@ -26,84 +35,12 @@ static const preset *find_preset(const char *name) {
     return NULL;
 }
 
-static const char *find_method(const char *name) {
-    static const char *const methods[] = {"best", "omniquant", "rtn"};
-    for (size_t i = 0; i < OQ_COUNT(methods); i++)
-        if (!name || strcmp(name, methods[i]) == 0)
-            return methods[i];
-    return NULL;
+bool oq_is_effort(const char *name) {
+    return is_auto(name) || find_preset(name);
 }
 
-static bool is_rtn(const oq_calibrate_options *options) {
-    return options->method && strcmp(options->method, "rtn") == 0;
-}
-
-static oq_status check_rate(const char *flag, double rate, oq_error *err) {
-    if (rate != OQ_AUTO && !(rate > 0 && rate <= 1e6))
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s must be above 0 and at most 1e6, not %g", flag, rate);
-    return OQ_OK;
-}
-
-/* An option is applied or refused, never ignored. */
-static oq_status check_all_apply(const oq_calibrate_options *options, oq_error *err) {
-    const char *rtn = is_rtn(options) ? "--method rtn" : NULL;
-    const char *untrained = rtn ? rtn : options->epochs == 0 ? "--epochs 0" : NULL;
-    const char *no_lwc = options->lwc == OQ_OFF ? "--no-lwc" : NULL,
-               *no_let = options->let == OQ_OFF ? "--no-let" : NULL;
-    const struct {
-        const char *flag;
-        bool given;
-        const char *ruled_out_by;
-    } uses[] = {
-        {"--lwc", options->lwc == OQ_ON, rtn},
-        {"--let", options->let == OQ_ON, rtn},
-        {"--epochs", options->epochs > 0, rtn},
-        {"--aug-loss", options->aug_loss, untrained},
-        {"--lwc-lr", options->lwc_lr != OQ_AUTO, untrained ? untrained : no_lwc},
-        {"--let-lr", options->let_lr != OQ_AUTO, untrained ? untrained : no_let},
-        {"--alpha", options->alpha != OQ_AUTO, rtn ? rtn : no_let},
-    };
-    for (size_t i = 0; i < OQ_COUNT(uses); i++)
-        if (uses[i].given && uses[i].ruled_out_by)
-            return OQ_FAIL(err, OQ_ERR_INPUT, "%s would have no effect with %s; leave one of them out", uses[i].flag,
-                           uses[i].ruled_out_by);
-    if (!rtn && no_lwc && no_let)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--no-lwc with --no-let leaves nothing to learn; for plain rounding use --method rtn");
-    return OQ_OK;
-}
-
-oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
-    if (!options->model || !*options->model)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
-    if (options->output ? !*options->output : !options->dry_run)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "name the output directory with -o OUT");
-    const char *ending = options->output ? strrchr(options->output, '.') : NULL;
-    if (ending && strcasecmp(ending, ".gguf") == 0)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                       "%s names a GGUF file, which omniq does not write; name a directory with -o", options->output);
-    if (options->wbits < 2 || options->wbits > 8)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--wbits must be from 2 to 8, not %lld", (long long)options->wbits);
-    if (!find_method(options->method))
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--method must be best, omniquant or rtn, not '%s'", options->method);
-    if (!is_auto(options->effort) && !find_preset(options->effort))
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--effort must be auto, quick, standard or thorough, not '%s'",
-                       options->effort);
-    const oq_format *format;
-    OQ_TRY(oq_format_parse(options->format, &format, err));
-    if (options->alpha != OQ_AUTO && !(options->alpha >= 0 && options->alpha <= 1))
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--alpha must be from 0 to 1, not %g", options->alpha);
-    OQ_TRY(oq_check_range("--group-size", options->group_size, 0, 1 << 28, err));
-    OQ_TRY(oq_check_range("--nsamples", options->nsamples, 4, 1 << 20, err));
-    OQ_TRY(oq_check_range("--seqlen", options->seqlen, 2, 1 << 20, err));
-    OQ_TRY(oq_check_range("--epochs", options->epochs, 0, 1 << 20, err));
-    OQ_TRY(oq_check_range("--batch-size", options->batch_size, 1, 1 << 20, err));
-    if (options->seed < 0)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--seed must not be negative");
-    OQ_TRY(check_rate("--lwc-lr", options->lwc_lr, err));
-    OQ_TRY(check_rate("--let-lr", options->let_lr, err));
-    return check_all_apply(options, err);
+bool oq_has_method(const oq_calibrate_options *options, const char *method) {
+    return strcmp(options->method ? options->method : "best", method) == 0;
 }
 
 typedef struct {
@@ -155,24 +92,33 @@ static const preset *usual_preset(const oq_device *device, uint64_t weights) {
 
 oq_status oq_choose_settings(const oq_calibrate_options *options, const oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err) {
-    bool learns = !is_rtn(options);
+    bool learns = !oq_has_method(options, "rtn"), best = oq_has_method(options, "best");
     *settings = (oq_settings){
-        .method = find_method(options->method),
+        .method = best     ? "best"
+                  : learns ? "omniquant"
+                           : "rtn",
+        .learns = learns,
         .lwc = learns && options->lwc != OQ_OFF,
         .let = learns && options->let != OQ_OFF,
         .let_required = options->let == OQ_ON,
+        .spreads_positions = best && model->family->positions,
+        .second_order = best && options->second_order != OQ_OFF,
         .aug_loss = options->aug_loss,
         .alpha = options->alpha,
         .seed = (uint64_t)options->seed,
     };
+    settings->trains_both = !best && settings->lwc && settings->let && !settings->let_required;
     OQ_TRY(choose_scheme(options, model, settings, err));
     const preset *chosen =
         is_auto(options->effort) ? usual_preset(device, settings->linear_weights) : find_preset(options->effort);
     settings->effort = chosen->name;
     settings->windows = chosen->windows;
     settings->length = chosen->length;
-    settings->epochs = !learns ? 0 : options->epochs == OQ_AUTO ? chosen->epochs : (size_t)options->epochs;
     return OQ_OK;
+}
+
+static size_t count_or(int64_t asked, size_t usual) {
+    return asked == OQ_AUTO ? usual : (size_t)asked;
 }
 
 /* Adam moves a parameter by about its rate at each step, so a short schedule needs a high rate to go as far. */
@@ -180,11 +126,43 @@ static double rate_for(double asked, double distance, double lowest, double high
     return asked != OQ_AUTO ? asked : fmin(fmax(distance / fmax((double)steps, 1), lowest), highest);
 }
 
+/* The later stages start close to their goal, where most gradients are noise. That moves a parameter by its rate times
+ * the root of the number of steps, so these rates hold that product fixed. The coarser the grid, the more there is to
+ * gain for the same noise. */
+static void choose_late_rates(const oq_calibrate_options *options, oq_settings *settings) {
+    double rounding = sqrt((double)larger(settings->rounding_steps, 16));
+    double polish = sqrt((double)larger(settings->polish_steps, 16));
+    double top = oq_grid_top(&settings->scheme.grid);
+    settings->rounding_rate =
+        options->rounding_lr != OQ_AUTO ? options->rounding_lr : (settings->second_order ? 0.24 : 0.12) / rounding;
+    settings->scaling_rate = 0.04 / top / rounding;
+    settings->polish_rate = 0.045 / pow(top, 1.4) / polish;
+
+    /* On a fine grid a short polish cannot move a step by half a percent. That earns next to nothing, and bf16 could
+     * not even store it. One that is asked for gets a rate that can. */
+    double moves = polish * polish / 2, last_place = settings->scheme.grid.step_type == OQ_BF16 ? 0x1p-8 : 0x1p-11;
+    if (options->polish_steps == OQ_AUTO && settings->polish_rate * moves < 0.005)
+        settings->polish_steps = 0;
+    settings->polish_rate = fmax(settings->polish_rate, last_place / moves);
+}
+
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {
-    size_t usual = find_preset(settings->effort)->batch_tokens / settings->length;
-    size_t batch = options->batch_size != OQ_AUTO ? (size_t)options->batch_size : usual ? usual : 1;
-    settings->batch = batch < training_windows ? batch : training_windows;
-    size_t steps = settings->epochs * ((training_windows + settings->batch - 1) / settings->batch);
-    settings->lwc_rate = rate_for(options->lwc_lr, 10, 1e-2, 0.2, steps);
-    settings->let_rate = rate_for(options->let_lr, 0.6, 1e-3, 1e-2, steps);
+    const preset *chosen = find_preset(settings->effort);
+    bool best = oq_has_method(options, "best");
+    size_t usual_batch = larger((best ? chosen->best.batch_tokens : chosen->paper.batch_tokens) / settings->length, 1);
+    settings->batch = smaller(count_or(options->batch_size, usual_batch), training_windows);
+    size_t batches = (training_windows + settings->batch - 1) / settings->batch;
+    if (settings->lwc || settings->let)
+        settings->first_steps = best && options->epochs == OQ_AUTO
+                                    ? smaller(chosen->best.first_steps, MOST_EPOCHS * batches)
+                                    : count_or(options->epochs, chosen->paper.epochs) * batches;
+    settings->epochs = (settings->first_steps + batches - 1) / batches;
+    settings->rounding_steps =
+        best ? count_or(options->rounding_steps, smaller(chosen->best.rounding_steps, MOST_EPOCHS * batches)) : 0;
+    settings->polish_steps =
+        best ? count_or(options->polish_steps, smaller(chosen->best.polish_steps, MOST_EPOCHS * batches)) : 0;
+
+    settings->lwc_rate = rate_for(options->lwc_lr, 10, 1e-2, 0.2, settings->first_steps);
+    settings->let_rate = rate_for(options->let_lr, 0.6, 1e-3, 1e-2, settings->first_steps);
+    choose_late_rates(options, settings);
 }

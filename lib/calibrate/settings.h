@@ -11,23 +11,31 @@ typedef struct {
     oq_scheme scheme;
     uint64_t linear_weights, original_linear_bytes;
 
+    bool learns; /* anything at all */
     bool lwc, let;
-    bool let_required; /* LET is kept even where LWC alone does better */
-    bool aug_loss;
-    double alpha; /* OQ_AUTO: each site's start is searched for */
+    bool let_required;      /* LET is kept even where LWC alone does better */
+    bool trains_both;       /* with LET and without, so that the held-out loss can choose at the end */
+    bool spreads_positions; /* training windows skip ahead among the learned positions */
+    bool second_order, aug_loss;
+    double alpha; /* OQ_AUTO: omniq chooses each site's start */
     uint64_t seed;
     size_t windows, length; /* the preset's wish, until the text has been read */
-    size_t epochs, batch;
+
+    size_t batch;
+    size_t first_steps, epochs; /* of LWC and LET; the last epoch may be cut short */
+    size_t rounding_steps, polish_steps;
     double lwc_rate, let_rate;
+    double rounding_rate, scaling_rate; /* of the offsets, and of the continuous adjustments that learn with them */
+    double polish_rate;
 } oq_settings;
 
-/* Refuses what is wrong whatever the model. */
-oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err);
+bool oq_is_effort(const char *name);
+bool oq_has_method(const oq_calibrate_options *options, const char *method);
 
 oq_status oq_choose_settings(const oq_calibrate_options *options, const oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err);
 
-/* The batch size and the learning rates depend on how many windows there are to train on. */
+/* The batch size, the steps and the learning rates depend on how many windows there are to train on. */
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings);
 
 #endif

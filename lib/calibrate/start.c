@@ -127,9 +127,15 @@ static void measure_sizes(const site_view *v) {
     to_relative_sizes(v->weight_sizes, v->count);
 }
 
-static void set_power(const site_view *v, float power) {
+static void set_powers(const site_view *v, float of_inputs, float of_weights) {
     for (size_t i = 0; i < v->count; i++)
-        v->log_scales[i] = power * (v->input_sizes[i] - v->weight_sizes[i]);
+        v->log_scales[i] = of_inputs * v->input_sizes[i] - of_weights * v->weight_sizes[i];
+}
+
+/* Error feedback already shields the large inputs, which the search cannot know. So they count for less. */
+static void start_for_feedback(const site_view *v) {
+    measure_sizes(v);
+    set_powers(v, 0.12F, 0.3F);
 }
 
 static void upload_let(oq_workbench *bench) {
@@ -150,32 +156,36 @@ static oq_status search_power(oq_workbench *bench, const site_view *v, double *b
     static const float powers[] = {0.15F, 0.3F, 0.45F, 0.6F};
     float best = 0;
     measure_sizes(v);
+
     for (size_t i = 0; i < OQ_COUNT(powers); i++) {
         double loss;
-        set_power(v, powers[i]);
+        set_powers(v, powers[i], powers[i]);
         OQ_TRY(first_batch_loss(bench, &loss, err));
         if (loss < *best_loss) {
             *best_loss = loss;
             best = powers[i];
         }
     }
-    set_power(v, best);
+    set_powers(v, best, best);
     return OQ_OK;
 }
 
 oq_status oq_start_transformed(oq_workbench *bench, oq_error *err) {
     const oq_block *block = &bench->runner.block;
     const oq_graph *graph = &block->graph;
-    bool search = bench->settings->alpha == OQ_AUTO;
+    bool from_peaks = bench->settings->alpha != OQ_AUTO, search = !from_peaks && !bench->settings->second_order;
     OQ_TRY(block->device->ops->download(block->device, bench->host_statistics, bench->statistics,
                                         statistics_bytes(bench), err));
     oq_start_plain(bench);
     for (size_t i = 0; i < graph->n_sites; i++) {
         site_view v = view_site(bench, i);
-        if (has_reader(v.site))
-            start_shifts(&v);
-        if (has_reader(v.site) && !search)
+        if (!has_reader(v.site))
+            continue;
+        start_shifts(&v);
+        if (from_peaks)
             start_from_peaks(&v, (float)bench->settings->alpha);
+        else if (!search)
+            start_for_feedback(&v);
     }
     double loss = 0;
     if (search)

@@ -9,13 +9,13 @@ static oq_loss_op loss_op(const oq_trainer *trainer, size_t windows) {
                         .token_loss = trainer->token_loss};
 }
 
-void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, size_t n_parameters, oq_arena *arena) {
-    *trainer = (oq_trainer){.block = block};
+void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, size_t capacity, oq_arena *arena) {
+    *trainer = (oq_trainer){.block = block, .capacity = capacity};
     oq_loss_op largest = loss_op(trainer, block->shape.windows);
     trainer->target = oq_take(arena, largest.tokens * largest.width, sizeof(float));
     trainer->token_loss = oq_take(arena, largest.tokens, sizeof(float));
-    trainer->mean = oq_take(arena, n_parameters, sizeof(float));
-    trainer->mean_square = oq_take(arena, n_parameters, sizeof(float));
+    trainer->mean = oq_take(arena, capacity, sizeof(float));
+    trainer->mean_square = oq_take(arena, capacity, sizeof(float));
     trainer->state = oq_take(arena, 1, sizeof *trainer->state);
 }
 
@@ -31,31 +31,38 @@ void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms)
     start_loss = fmax(start_loss, 1e-14);
     oq_optimizer_state state = {.loss_scale = first_loss_scale(trainer, start_loss, target_rms)};
     trainer->loss_weight = (float)(1 / start_loss);
-    device->ops->clear(device, trainer->mean, trainer->block->n_parameters * sizeof(float));
-    device->ops->clear(device, trainer->mean_square, trainer->block->n_parameters * sizeof(float));
+    device->ops->clear(device, trainer->mean, trainer->capacity * sizeof(float));
+    device->ops->clear(device, trainer->mean_square, trainer->capacity * sizeof(float));
     device->ops->upload(device, trainer->state, &state, sizeof state);
 }
 
-void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float lwc_rate, float let_rate) {
-    oq_block *block = trainer->block;
-    oq_device *device = block->device;
-    oq_loss_op loss = loss_op(trainer, windows);
-    loss.weight = trainer->loss_weight / (float)loss.tokens;
-    loss.state = trainer->state;
-    loss.d_y = oq_block_output_gradient(block);
+void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate) {
+    const oq_block *block = trainer->block;
+    bool recorded = block->mode.recorded;
+    size_t offsets = block->mode.offset ? block->n_adjustments - block->n_continuous : 0;
     oq_adam_op adam = {
-        .segments = {{block->n_logits, lwc_rate}, {block->let.n_parameters, let_rate}},
-        .gradient = block->gradient,
-        .parameters = block->parameters,
+        .segments = {{recorded ? block->n_continuous : block->n_logits, first_rate},
+                     {recorded ? offsets : block->let.n_parameters, second_rate}},
+        .gradient = recorded ? block->d_adjustments : block->gradient,
+        .parameters = recorded ? block->adjustments : block->parameters,
         .mean = trainer->mean,
         .mean_square = trainer->mean_square,
         .state = trainer->state,
     };
+    block->device->ops->adam(block->device, &adam);
+}
+
+void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate) {
+    oq_block *block = trainer->block;
+    oq_loss_op loss = loss_op(trainer, windows);
+    loss.weight = trainer->loss_weight / (float)loss.tokens;
+    loss.state = trainer->state;
+    loss.d_y = oq_block_output_gradient(block);
     oq_block_build_weights(block, mode);
     oq_block_forward(block, windows);
-    device->ops->loss(device, &loss);
+    block->device->ops->loss(block->device, &loss);
     oq_block_backward(block, windows);
-    device->ops->adam(device, &adam);
+    oq_trainer_update(trainer, first_rate, second_rate);
 }
 
 oq_status oq_trainer_add_loss(oq_trainer *trainer, size_t windows, double *sum, oq_error *err) {

@@ -12,17 +12,22 @@ typedef struct {
     float *mean, *mean_square;
     oq_optimizer_state *state;
     float loss_weight;
+    size_t capacity;
 } oq_trainer;
 
-/* For blocks like `block`, with up to `n_parameters` parameters. */
-void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, size_t n_parameters, oq_arena *arena);
+/* For blocks like `block`, with up to `capacity` parameters or adjustments. */
+void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, size_t capacity, oq_arena *arena);
 
 /* Starts Adam afresh. The loss is divided by `start_loss`, or else Adam's epsilon would swamp a small one's gradient.
  * `target_rms`, the typical size of a target, sets the first loss scale. */
 void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms);
 
-/* Rebuilds the temp weights, runs forward and backward, and updates the parameters. Never waits for the device. */
-void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float lwc_rate, float let_rate);
+/* Rebuilds the temp weights, runs forward and backward, and updates what the mode learns. Never waits for the device.
+ * The rates are those of LWC and LET, or with recorded weights of the continuous adjustments and the offsets. */
+void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate);
+
+/* The last part of a step: Adam, on the gradient of the last backward pass. */
+void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate);
 
 /* Adds the losses of the tokens in the block's output to `sum`. */
 oq_status oq_trainer_add_loss(oq_trainer *trainer, size_t windows, double *sum, oq_error *err);

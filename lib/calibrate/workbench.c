@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 
+#include "kernels/sizes.h"
 #include "lib/notify.h"
+
+#define GATHERED_TOKENS ((size_t)1024)
 
 size_t oq_statistics_offset(const oq_workbench *bench, size_t site, bool of_weights) {
     return (2 * site + of_weights) * 3 * bench->runner.extents.columns;
@@ -12,35 +15,85 @@ static size_t statistics_floats(const oq_workbench *bench) {
     return oq_statistics_offset(bench, OQ_MAX_SITES, false);
 }
 
+static size_t held_out(const oq_workbench *bench) {
+    return bench->samples->windows.count - bench->samples->n_training;
+}
+
+static void lay_out_second_order(oq_workbench *bench, oq_arena *arena) {
+    oq_second_order_room *room = &bench->second_order;
+    oq_device *device = bench->runner.device;
+    size_t batch_tokens = bench->settings->batch * bench->settings->length;
+    size_t width = bench->runner.checkpoint->model.architecture.width;
+    room->tokens = larger(GATHERED_TOKENS / batch_tokens, 1) * batch_tokens;
+    room->inputs = oq_take(arena, room->tokens * room->sizes.columns, oq_float_size(device->compute_type));
+    room->misses = oq_take(arena, room->tokens * width, oq_float_size(device->compute_type));
+    room->input_drift = oq_take(arena, width * width, sizeof(float));
+    room->statistics = oq_take(arena, 3 * room->sizes.columns, sizeof(float));
+    oq_feedback_lay_out(&room->solver, device, room->sizes, arena);
+}
+
 static size_t lay_out(oq_workbench *bench) {
+    oq_runner *runner = &bench->runner;
     oq_arena arena = {bench->memory, 0};
-    oq_trainer_lay_out(&bench->trainer, &bench->runner.block, bench->runner.n_parameters, &arena);
-    bench->kept = oq_take(&arena, bench->runner.n_parameters, sizeof(float));
+    oq_trainer_lay_out(&bench->trainer, &runner->block, larger(runner->n_parameters, runner->n_adjustments), &arena);
+    bench->kept = oq_take(&arena, runner->n_parameters, sizeof(float));
+    bench->kept_record = oq_take(&arena, runner->record_bytes, 1);
     bench->statistics = oq_take(&arena, statistics_floats(bench), sizeof(float));
     bench->words = oq_take(&arena, bench->samples->n_training, sizeof(uint32_t));
-    return arena.used;
+    oq_arena afterwards = arena;
+    if (bench->settings->second_order)
+        lay_out_second_order(bench, &arena);
+    if (bench->settings->learns)
+        oq_divergence_lay_out(&bench->divergence, runner->device, runner->checkpoint,
+                              bench->settings->batch * bench->settings->length, &afterwards);
+    return larger(arena.used, afterwards.used);
+}
+
+static oq_status measure_linear(void *sizes, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    if (node->kind == OQ_NODE_LINEAR)
+        oq_feedback_widen(sizes, node->width, layer->columns);
+    return OQ_OK;
 }
 
 oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
                             const oq_settings *settings, const oq_samples *samples, oq_error *err) {
     *bench = (oq_workbench){.settings = settings, .samples = samples};
-    oq_block_shape shape = {settings->batch, settings->length, settings->scheme.grid};
+    oq_block_shape shape = {settings->batch, settings->length, settings->scheme.grid, settings->rounding_steps > 0};
     OQ_TRY(oq_runner_plan(&bench->runner, device, checkpoint, shape, err));
+    OQ_TRY(oq_model_each_layer(&checkpoint->model, measure_linear, &bench->second_order.sizes, err));
+    oq_store_plan(&bench->store, &bench->runner, settings->polish_steps > 0);
+    bench->work = oq_count_work(settings, &checkpoint->model.architecture, samples->n_training);
     bench->need = bench->runner.need;
     bench->need.device += lay_out(bench);
     bench->need.host += (bench->runner.n_parameters + statistics_floats(bench)) * sizeof(float);
 
-    size_t streams = (settings->aug_loss ? 3 : 2) * samples->windows.count * bench->runner.window_bytes;
-    size_t available = device->ops->available_bytes(device);
+    size_t for_training = settings->aug_loss + (settings->second_order ? OQ_INNER_STREAMS : 0);
+    size_t windows = 2 * samples->windows.count + for_training * samples->n_training + held_out(bench);
+    size_t streams = windows * bench->runner.window_bytes, available = device->ops->available_bytes(device);
     bool fit = device->is_host || bench->need.device + streams <= available - available / 16;
     bench->stream_memory = fit ? OQ_DEVICE_MEMORY : OQ_PINNED_MEMORY;
     *(fit ? &bench->need.device : &bench->need.host) += streams;
     return OQ_OK;
 }
 
-static oq_status open_stream(oq_workbench *bench, oq_stream *stream, oq_error *err) {
-    return oq_stream_open(stream, bench->runner.device, bench->stream_memory, bench->samples->windows.count,
-                          bench->runner.window_bytes, err);
+static oq_status open_stream(oq_workbench *bench, oq_stream *stream, size_t windows, oq_error *err) {
+    return oq_stream_open(stream, bench->runner.device, bench->stream_memory, windows, bench->runner.window_bytes, err);
+}
+
+static oq_status open_streams(oq_workbench *bench, oq_error *err) {
+    oq_windows windows = bench->samples->windows;
+    size_t training = bench->samples->n_training;
+    OQ_TRY(open_stream(bench, &bench->original, windows.count, err));
+    OQ_TRY(open_stream(bench, &bench->quantized, windows.count, err));
+    OQ_TRY(open_stream(bench, &bench->plain, held_out(bench), err));
+    for (size_t i = 0; bench->settings->second_order && i < OQ_INNER_STREAMS; i++)
+        OQ_TRY(open_stream(bench, &bench->inner[i], training, err));
+    if (bench->settings->aug_loss)
+        OQ_TRY(open_stream(bench, &bench->blended, training, err));
+    OQ_TRY(oq_runner_embed(&bench->runner, windows, &bench->original, err));
+    OQ_TRY(oq_runner_embed(&bench->runner, windows, &bench->quantized, err));
+    return oq_runner_embed(&bench->runner, oq_windows_slice(windows, training, held_out(bench)), &bench->plain, err);
 }
 
 oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err) {
@@ -52,26 +105,36 @@ oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq
     bench->host_vectors = calloc(2 * (runner->extents.rows + runner->extents.columns), sizeof(float));
     bench->host_words = calloc(bench->samples->n_training, sizeof(uint32_t));
     bench->order = calloc(bench->samples->n_training, sizeof(size_t));
-    if (!bench->host_parameters || !bench->host_statistics || !bench->host_vectors || !bench->host_words ||
-        !bench->order)
+    bench->second_order.solver.host = malloc(oq_feedback_host_bytes(bench->second_order.sizes));
+    if (!bench->second_order.solver.host || !bench->host_parameters || !bench->host_statistics ||
+        !bench->host_vectors || !bench->host_words || !bench->order)
         return OQ_NO_MEMORY(err);
     OQ_TRY(oq_runner_open(runner, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(bench), &bench->memory, err));
     lay_out(bench);
-    OQ_TRY(open_stream(bench, &bench->original, err));
-    OQ_TRY(open_stream(bench, &bench->quantized, err));
-    if (bench->settings->aug_loss)
-        OQ_TRY(open_stream(bench, &bench->blended, err));
-    OQ_TRY(oq_runner_embed(runner, bench->samples->windows, &bench->original, err));
-    return oq_runner_embed(runner, bench->samples->windows, &bench->quantized, err);
+    return open_streams(bench, err);
+}
+
+static void close_block_streams(oq_workbench *bench) {
+    for (size_t i = 0; i < OQ_INNER_STREAMS; i++)
+        oq_stream_close(&bench->inner[i]);
+    oq_stream_close(&bench->blended);
+}
+
+void oq_workbench_leave_blocks(oq_workbench *bench) {
+    close_block_streams(bench);
+    oq_divergence_load(&bench->divergence);
 }
 
 void oq_workbench_close(oq_workbench *bench) {
     oq_device *device = bench->runner.device;
     oq_runner_close(&bench->runner);
+    oq_store_close(&bench->store);
     oq_stream_close(&bench->original);
     oq_stream_close(&bench->quantized);
-    oq_stream_close(&bench->blended);
+    oq_stream_close(&bench->plain);
+    close_block_streams(bench);
+    free(bench->second_order.solver.host);
     if (device)
         device->ops->release(device, OQ_DEVICE_MEMORY, bench->memory);
     free(bench->host_parameters);
@@ -82,9 +145,20 @@ void oq_workbench_close(oq_workbench *bench) {
     *bench = (oq_workbench){0};
 }
 
-oq_status oq_workbench_advance(const oq_workbench *bench, double share, oq_error *err) {
-    double blocks = (double)bench->runner.checkpoint->model.architecture.n_blocks;
-    return oq_advance(bench->progress, "calibrating", ((double)bench->runner.index + share) / blocks, err);
+const oq_stream *oq_original_stream(const oq_workbench *bench, oq_value node) {
+    const oq_graph *graph = &bench->runner.block.graph;
+    if (node + 1 == graph->count)
+        return &bench->original;
+    size_t earlier = 0;
+    for (oq_value i = 0; i < node; i++)
+        earlier += oq_is_stream(&graph->nodes[i]);
+    bool kept = bench->settings->second_order && oq_is_stream(&graph->nodes[node]) && earlier < OQ_INNER_STREAMS;
+    return kept ? &bench->inner[earlier] : NULL;
+}
+
+oq_status oq_workbench_advance(oq_workbench *bench, double work, oq_error *err) {
+    bench->work_done += work;
+    return oq_advance(bench->progress, "calibrating", fmin(bench->work_done / bench->work.calibration, 1), err);
 }
 
 oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, double *loss, oq_error *err) {
@@ -94,6 +168,7 @@ oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, doubl
         oq_runner_forward(&bench->runner, &bench->quantized, at, count);
         oq_stream_read(&bench->original, at, count, bench->trainer.target);
         OQ_TRY(oq_trainer_add_loss(&bench->trainer, count, &sum, err));
+        bench->work_done += (double)count;
     }
     *loss = sum / (double)((end - first) * bench->settings->length);
     return OQ_OK;

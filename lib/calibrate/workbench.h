@@ -1,10 +1,24 @@
-/* Everything that the work on a block uses: the block, its trainer, the activation streams and some scratch space. */
+/* Everything that a calibration works with: the block, its trainer, the activation streams and some scratch space. */
 #ifndef OQ_CALIBRATE_WORKBENCH_H
 #define OQ_CALIBRATE_WORKBENCH_H
 
+#include "lib/calibrate/divergence.h"
+#include "lib/calibrate/feedback.h"
 #include "lib/calibrate/samples.h"
+#include "lib/calibrate/store.h"
 #include "lib/calibrate/trainer.h"
-#include "lib/run/runner.h"
+#include "lib/calibrate/work.h"
+
+/* The block's input, and the stream between its two halves. */
+#define OQ_INNER_STREAMS 2
+
+typedef struct {
+    oq_feedback_sizes sizes;
+    size_t tokens; /* that wait in `inputs` and `misses`, to make one large product */
+    oq_operand *inputs, *misses;
+    float *input_drift, *statistics;
+    oq_feedback solver;
+} oq_second_order_room;
 
 typedef struct {
     const oq_settings *settings;
@@ -12,17 +26,27 @@ typedef struct {
     const oq_progress *progress;
     oq_runner runner;
     oq_trainer trainer;
+    oq_store store;
     oq_footprint need;
+    oq_work work;
+    double work_done;
 
     oq_memory_kind stream_memory;
-    oq_stream original;  /* what the original blocks give: this block's target, once it has been run */
-    oq_stream quantized; /* what the finished quantized blocks give: this block's input */
-    oq_stream blended;   /* with aug_loss, the target to train on */
+    oq_stream original;                /* what the original blocks give: this block's target, once it has been run */
+    oq_stream inner[OQ_INNER_STREAMS]; /* the same within this block, for the second-order stage */
+    oq_stream quantized;               /* what the finished quantized blocks give: this block's input */
+    oq_stream plain;                   /* what RTN's blocks give, for the held-out windows alone */
+    oq_stream blended;                 /* with aug_loss, the target to train on */
 
     void *memory;
-    float *kept;       /* the best parameters so far */
+    float *kept; /* the best parameters so far */
+    void *kept_record;
     float *statistics; /* for each site, of its reader's inputs and then of its weights */
     uint32_t *words;
+
+    /* The first serves the block loop, and the second what follows it, in the same memory. */
+    oq_second_order_room second_order;
+    oq_divergence divergence;
 
     /* On the host. */
     float *host_parameters, *host_statistics, *host_vectors;
@@ -34,15 +58,22 @@ typedef struct {
 oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
                             const oq_settings *settings, const oq_samples *samples, oq_error *err);
 
-/* Allocates, selects block 0 and fills both streams with its input. Close it after a failure too. */
+/* Allocates, selects block 0 and fills the streams with its input. The store is left to the caller to open. Close the
+ * workbench after a failure too. */
 oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err);
 void oq_workbench_close(oq_workbench *bench);
+
+/* Ends the block loop, and makes `divergence` ready. */
+void oq_workbench_leave_blocks(oq_workbench *bench);
+
+/* The stream that keeps a node's values in the original block, or NULL. Only the last holds the held-out windows. */
+const oq_stream *oq_original_stream(const oq_workbench *bench, oq_value node);
 
 /* Where a site's [3, columns] statistics start, in `statistics` and its host copy. */
 size_t oq_statistics_offset(const oq_workbench *bench, size_t site, bool of_weights);
 
-/* Reports progress; `share` is how much of the selected block's work is done. */
-oq_status oq_workbench_advance(const oq_workbench *bench, double share, oq_error *err);
+/* Reports that `work` more is done. */
+oq_status oq_workbench_advance(oq_workbench *bench, double work, oq_error *err);
 
 /* The mean loss over windows `first` to `end` of the quantized stream, with the weights last built. */
 oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, double *loss, oq_error *err);

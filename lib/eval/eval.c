@@ -67,7 +67,7 @@ static oq_status cut_windows(evaluation *e, oq_error *err) {
         return OQ_NO_MEMORY(err);
     ids[0] = corpus->bos;
     memcpy(ids + has_bos, corpus->ids, (count * length - has_bos) * sizeof *ids);
-    e->job.windows = (oq_windows){ids, count, length};
+    e->job.windows = (oq_windows){.ids = ids, .count = count, .length = length};
     return OQ_OK;
 }
 

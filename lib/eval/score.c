@@ -2,7 +2,7 @@
  * time and the streams stay small however long the text is. */
 #include "lib/eval/score.h"
 
-#include "lib/eval/head.h"
+#include "lib/eval/predictions.h"
 #include "lib/notify.h"
 
 #define ROUND_BYTES ((size_t)512 << 20)
@@ -53,7 +53,7 @@ static oq_status plan_runner(scoring *s, const oq_checkpoint *checkpoint, oq_err
 oq_status oq_score_footprint(const oq_score_job *job, oq_footprint *need, oq_error *err) {
     scoring s;
     describe(&s, job);
-    oq_footprint head = oq_head_footprint(job->device, s.models, s.n_models, job->windows.length);
+    oq_footprint head = oq_predictions_footprint(job->device, s.models, s.n_models, job->windows.length);
     size_t streams = 0;
     *need = head;
     for (size_t i = 0; i < s.n_models; i++) {
@@ -110,7 +110,7 @@ static oq_status run_rounds(scoring *s, oq_error *err) {
             oq_runner_close(&s->runner);
             OQ_TRY(status);
         }
-        OQ_TRY(oq_head_score(s->job->device, s->models, s->n_models, round, &s->sums, window_scored, s, err));
+        OQ_TRY(oq_score_predictions(s->job->device, s->models, s->n_models, round, &s->sums, window_scored, s, err));
     }
     return OQ_OK;
 }

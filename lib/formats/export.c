@@ -145,7 +145,7 @@ oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *er
         const oq_tensor *tensor = &set->tensors[i];
         const char *stem, *ending;
         oq_float_type type;
-        if (!carried_name(export->source, tensor, &stem, &ending))
+        if (!carried_name(export->source, tensor, &stem, &ending) || tensor == export->source->final_gain)
             continue;
         if (oq_dtype_is_float(tensor->dtype, &type))
             OQ_TRY(oq_writer_put_floats(&export->writer, stem, ending, tensor->data, type, err));
@@ -165,7 +165,11 @@ oq_status oq_export_vector(oq_export *export, const oq_layer *layer, const char 
     return oq_writer_put_floats(&export->writer, layer->name, ending, values, OQ_F32, err);
 }
 
-oq_status oq_export_finish(oq_export *export, oq_error *err) {
+oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err) {
+    const oq_tensor *own = export->source->final_gain;
+    OQ_TRY(oq_writer_put_floats(&export->writer, export->source->model.family->final_norm, ".weight",
+                                final_gain ? (const void *)final_gain : own->data,
+                                final_gain ? OQ_F32 : oq_tensor_type(own), err));
     return oq_writer_finish(&export->writer, err);
 }
 

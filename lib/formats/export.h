@@ -22,7 +22,7 @@ typedef struct {
 oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const oq_format *format,
                          const oq_scheme *scheme, oq_error *err);
 
-/* Writes everything that lies outside the blocks. */
+/* Writes everything that lies outside the blocks, but for the final norm's gain. */
 oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *err);
 
 oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err);
@@ -31,7 +31,8 @@ oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_
 oq_status oq_export_vector(oq_export *export, const oq_layer *layer, const char *ending, const float *values,
                            oq_error *err);
 
-oq_status oq_export_finish(oq_export *export, oq_error *err);
+/* A `final_gain` of NULL stands for the source's. */
+oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err);
 void oq_export_free(oq_export *export);
 
 #endif

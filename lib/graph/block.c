@@ -45,19 +45,61 @@ static void lay_out_weights(oq_block *block, oq_arena *arena) {
     }
 }
 
+static size_t count_groups(const oq_block *block, const oq_node *node) {
+    oq_grid grid = oq_node_grid(block, node);
+    return node->width * oq_grid_groups(&grid, node->layers[0].columns);
+}
+
+static size_t next_place(size_t *used, size_t count) {
+    *used += count;
+    return *used - count;
+}
+
+static void lay_out_record(oq_block *block, oq_arena *arena) {
+    size_t *used = &block->record_bytes;
+    for (size_t i = 0; i < block->graph.count; i++) {
+        const oq_node *node = &block->graph.nodes[i];
+        oq_record_places *places = &block->nodes[i].recorded;
+        if (node->kind == OQ_NODE_LINEAR) {
+            places->codes = next_place(used, oq_aligned(node->width * node->layers[0].columns));
+            places->grids = next_place(used, oq_aligned(count_groups(block, node) * sizeof(oq_group_grid)));
+        }
+        if (node->kind == OQ_NODE_NORM)
+            places->gain = next_place(used, oq_aligned(node->width * sizeof(float)));
+        if (node->has_bias)
+            places->bias = next_place(used, oq_aligned(node->width * sizeof(float)));
+    }
+    block->record = oq_take(arena, block->record_bytes, 1);
+}
+
+static void lay_out_adjustments(oq_block *block, oq_arena *arena) {
+    const oq_node *nodes = block->graph.nodes;
+    size_t used = 0;
+    for (size_t i = 0; i < block->graph.count; i++)
+        if (nodes[i].n_layers)
+            block->nodes[i].first_scaling =
+                next_place(&used, nodes[i].kind == OQ_NODE_LINEAR ? count_groups(block, &nodes[i]) : nodes[i].width);
+    block->n_scalings = used;
+    for (size_t i = 0; i < block->graph.count; i++)
+        block->nodes[i].first_shift = next_place(&used, nodes[i].has_bias ? nodes[i].width : 0);
+    block->n_continuous = used = oq_aligned(used * sizeof(float)) / sizeof(float);
+    for (size_t i = 0; block->shape.learns_rounding && i < block->graph.count; i++)
+        if (nodes[i].kind == OQ_NODE_LINEAR)
+            block->nodes[i].first_offset = next_place(&used, nodes[i].width * nodes[i].layers[0].columns);
+    block->n_adjustments = used;
+    block->adjustments = take_floats(arena, used);
+    block->d_adjustments = take_floats(arena, used);
+    block->scalings = take_floats(arena, block->n_scalings);
+}
+
 static void lay_out_parameters(oq_block *block, oq_arena *arena) {
     size_t scratch_bytes = 0;
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         if (node->kind != OQ_NODE_LINEAR)
             continue;
-        oq_grid grid = oq_node_grid(block, node);
-        size_t weights = node->width * node->layers[0].columns;
-        size_t groups = node->width * oq_grid_groups(&grid, node->layers[0].columns);
-        block->nodes[i].first_logit = block->n_logits;
-        block->n_logits += 2 * groups;
-        size_t encoded_bytes = oq_aligned(weights) + groups * sizeof(oq_group_grid);
-        scratch_bytes = larger(scratch_bytes, larger(weights * sizeof(float), encoded_bytes));
+        block->nodes[i].first_logit = next_place(&block->n_logits, 2 * count_groups(block, node));
+        scratch_bytes = larger(scratch_bytes, node->width * node->layers[0].columns * sizeof(float));
     }
     block->matrix_scratch = oq_take(arena, scratch_bytes, 1);
     block->n_parameters = block->n_logits + block->let.n_parameters;
@@ -93,6 +135,8 @@ void oq_block_lay_out(oq_block *block, oq_device *device, const oq_graph *graph,
     if (shape.grid.bits) {
         lay_out_parameters(block, arena);
         lay_out_sums(block, arena);
+        lay_out_record(block, arena);
+        lay_out_adjustments(block, arena);
     }
 }
 
@@ -138,6 +182,10 @@ float *oq_block_input(const oq_block *block) {
 
 float *oq_block_output(const oq_block *block) {
     return block->nodes[block->graph.count - 1].value;
+}
+
+float *oq_block_input_gradient(const oq_block *block) {
+    return block->nodes[OQ_BLOCK_INPUT].gradient;
 }
 
 float *oq_block_output_gradient(const oq_block *block) {

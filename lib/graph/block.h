@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     size_t windows, length; /* the largest batch */
     oq_grid grid;           /* a group_size of 0 means whole rows; 0 bits, a block that is never quantized or trained */
+    bool learns_rounding;   /* makes room for an offset for each weight */
 } oq_block_shape;
 
 /* Which weights to build. All false gives the original block; `quantize` alone is round-to-nearest. */
@@ -26,7 +27,18 @@ typedef struct {
     bool quantize;
     bool clip, transform; /* apply LWC, LET */
     bool as_stored;       /* round gains and biases to the types that the output holds them in */
+
+    /* The weights come from the block's record, not its originals, and of the above only `as_stored` may be set. */
+    bool recorded;
+    bool adjust;        /* apply the adjustments of the steps, gains and biases */
+    bool offset;        /* and of the codes */
+    bool through_input; /* the backward pass goes on to the block's input */
 } oq_weight_mode;
+
+/* A record holds a quantized block in one piece of memory. These are a node's byte offsets in it. */
+typedef struct {
+    size_t codes, grids, gain, bias;
+} oq_record_places;
 
 typedef struct {
     void *value, *gradient;
@@ -35,6 +47,8 @@ typedef struct {
     oq_operand *temp_weight;
     float *temp_gain, *temp_bias, *d_gain, *d_bias;
     size_t first_logit;
+    oq_record_places recorded;
+    size_t first_scaling, first_shift, first_offset; /* among the adjustments */
 } oq_node_buffers;
 
 typedef struct {
@@ -54,10 +68,16 @@ typedef struct {
     float *keep, *factors, *d_factors;
     oq_gather_table spread, collect;
 
+    /* What learned rounding changes about the record: first the logarithms of a factor for each step and gain, then a
+     * shift for each bias, and from `n_continuous` on an offset for each code. All zeros change nothing. */
+    void *record;
+    size_t record_bytes, n_scalings, n_continuous, n_adjustments;
+    float *adjustments, *d_adjustments, *scalings;
+
     /* The gradients that ops add to, in one run that each backward pass clears. */
     void *sums;
     size_t sums_bytes;
-    void *matrix_scratch; /* one linear's weight gradient, or its codes */
+    void *matrix_scratch; /* one linear's weight gradient */
 } oq_block;
 
 /* Takes the block's buffers from the arena. */
@@ -71,22 +91,30 @@ void oq_block_extend(const oq_block *block, oq_extents *extents);
 
 oq_grid oq_node_grid(const oq_block *block, const oq_node *node);
 
-/* Rebuilds every temp weight, gain and bias from its original, whether or not LET touches it. */
+/* Rebuilds every temp weight, gain and bias, whether or not LET touches it. */
 void oq_block_build_weights(oq_block *block, oq_weight_mode mode);
 
-/* Builds one linear's temp_weight again as it stands, and also gives its codes and grids. They are in device memory,
- * and last until the next such call or backward pass. */
-void oq_block_encode(oq_block *block, oq_value linear, const uint8_t **codes, const oq_group_grid **grids);
+/* Rebuilds one node from the record, and leaves the others as they are. */
+void oq_block_build_recorded(oq_block *block, oq_value index);
+
+/* Writes the weights last built, which must be quantized, to a record other than the one that they come from. Unless
+ * they are recorded ones, this also sets the offsets to what rounding left over. */
+void oq_block_encode(oq_block *block, void *record);
 
 float *oq_block_input(const oq_block *block);
 float *oq_block_output(const oq_block *block);
+float *oq_block_input_gradient(const oq_block *block);
 float *oq_block_output_gradient(const oq_block *block);
 
 /* Runs the first `windows` windows of the input. In a block that can train, each linear's input can be read
  * afterwards. */
 void oq_block_forward(oq_block *block, size_t windows);
 
-/* From the output's gradient to `gradient`. Parameters that the mode does not use get 0. */
+/* Runs the nodes from `first` to `last` alone. */
+void oq_block_forward_part(oq_block *block, size_t windows, oq_value first, oq_value last);
+
+/* From the output's gradient to `gradient`, where parameters that the mode does not use get 0, or with recorded weights
+ * to `d_adjustments`. */
 void oq_block_backward(oq_block *block, size_t windows);
 
 #endif

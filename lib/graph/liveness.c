@@ -38,8 +38,7 @@ void oq_plan_buffers(const oq_graph *graph, size_t tokens, oq_float_type compute
         const oq_node *node = &graph->nodes[i];
         size_t bytes = oq_aligned(tokens * node->width * oq_float_size(oq_is_stream(node) ? OQ_F32 : compute_type));
         plan->values[i] = (oq_lifetime){.first = i, .last = n * (i == n - 1), .bytes = bytes};
-        plan->gradients[i] =
-            (oq_lifetime){.first = n, .last = end - i, .bytes = training && i != OQ_BLOCK_INPUT ? bytes : 0};
+        plan->gradients[i] = (oq_lifetime){.first = n, .last = end - i, .bytes = training ? bytes : 0};
         for (size_t k = 0; k < node->n_inputs; k++) {
             size_t last_read = training && backward_reads_input(node) ? end - i : i;
             oq_lifetime *value = &plan->values[node->inputs[k]];

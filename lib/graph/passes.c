@@ -13,7 +13,7 @@ typedef struct {
 } node_call;
 
 static void run_norm(const node_call *call) {
-    bool learns = call->block->mode.transform;
+    bool learns = oq_vectors_learn(call->block);
     oq_norm_op op = {
         .tokens = call->tokens,
         .width = call->node->width,
@@ -44,8 +44,8 @@ static void run_linear(const node_call *call) {
         .d_y = call->own->gradient,
         .d_x = call->d_x,
         .add_to_d_x = call->own->add_to_input_gradient,
-        .d_weight = call->block->matrix_scratch,
-        .d_bias = call->block->mode.transform ? call->own->d_bias : NULL,
+        .d_weight = oq_weight_gradient(call->block, call->own),
+        .d_bias = oq_vectors_learn(call->block) ? call->own->d_bias : NULL,
     };
     (call->backward ? call->device->ops->linear_backward : call->device->ops->linear_forward)(call->device, &op);
 }
@@ -108,7 +108,8 @@ static void run_residual(const node_call *call) {
 }
 
 static bool needs_gradient(const oq_block *block, oq_value index) {
-    return block->nodes[index].follows_linear || (block->mode.transform && index != OQ_BLOCK_INPUT);
+    return block->mode.through_input || block->nodes[index].follows_linear ||
+           (oq_vectors_learn(block) && index != OQ_BLOCK_INPUT);
 }
 
 static void run_node(oq_block *block, oq_value index, size_t windows, bool backward) {
@@ -131,15 +132,21 @@ static void run_node(oq_block *block, oq_value index, size_t windows, bool backw
     });
 }
 
-void oq_block_forward(oq_block *block, size_t windows) {
-    for (oq_value i = 1; i < block->graph.count; i++)
+void oq_block_forward_part(oq_block *block, size_t windows, oq_value first, oq_value last) {
+    for (oq_value i = first; i <= last; i++)
         run_node(block, i, windows, false);
+}
+
+void oq_block_forward(oq_block *block, size_t windows) {
+    oq_block_forward_part(block, windows, OQ_BLOCK_INPUT + 1, block->graph.count - 1);
 }
 
 void oq_block_backward(oq_block *block, size_t windows) {
     oq_device *device = block->device;
     device->ops->clear(device, block->sums, block->sums_bytes);
-    if (!block->mode.clip)
+    if (block->mode.recorded)
+        device->ops->clear(device, block->d_adjustments, block->n_continuous * sizeof(float));
+    else if (!block->mode.clip)
         device->ops->clear(device, block->gradient, block->n_logits * sizeof(float));
     for (oq_value i = block->graph.count - 1; i > OQ_BLOCK_INPUT; i--) {
         if (!needs_gradient(block, i))
@@ -147,5 +154,6 @@ void oq_block_backward(oq_block *block, size_t windows) {
         run_node(block, i, windows, true);
         oq_temp_weights_backward(block, i);
     }
-    oq_let_backward(block);
+    if (!block->mode.recorded)
+        oq_let_backward(block);
 }

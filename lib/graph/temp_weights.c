@@ -60,22 +60,62 @@ static oq_fold_vector_op bias_op(const oq_block *block, oq_value index) {
     };
 }
 
+static oq_fake_quant_op recorded_matrix_op(const oq_block *block, oq_value index) {
+    const oq_node *node = &block->graph.nodes[index];
+    const oq_node_buffers *own = &block->nodes[index];
+    return (oq_fake_quant_op){
+        .rows = node->width,
+        .columns = node->layers[0].columns,
+        .grid = oq_node_grid(block, node),
+        .given =
+            {
+                .codes = oq_offset(block->record, own->recorded.codes),
+                .group_grid = oq_offset(block->record, own->recorded.grids),
+                .offset = block->mode.offset ? block->adjustments + own->first_offset : NULL,
+                .step_factor = block->mode.adjust ? block->scalings + own->first_scaling : NULL,
+                .d_offset = block->mode.offset ? block->d_adjustments + own->first_offset : NULL,
+                .d_log_step_factor = block->d_adjustments + own->first_scaling,
+            },
+        .temp_weight = own->temp_weight,
+        .d_temp_weight = oq_weight_gradient(block, own),
+    };
+}
+
+static oq_fold_vector_op recorded_gain_op(const oq_block *block, oq_value index) {
+    const oq_node_buffers *own = &block->nodes[index];
+    oq_fold_vector_op op = gain_op(block, index);
+    op.base = oq_offset(block->record, own->recorded.gain);
+    op.row_scale = block->mode.adjust ? block->scalings + own->first_scaling : NULL;
+    op.d_log_row_scale = block->d_adjustments + own->first_scaling;
+    return op;
+}
+
+static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index) {
+    const oq_node_buffers *own = &block->nodes[index];
+    oq_fold_vector_op op = bias_op(block, index);
+    op.base = oq_offset(block->record, own->recorded.bias);
+    op.shift_out = block->mode.adjust ? block->adjustments + own->first_shift : NULL;
+    op.d_shift_out = block->d_adjustments + own->first_shift;
+    return op;
+}
+
 static void run_node(oq_block *block, oq_value index, bool backward) {
+    bool recorded = block->mode.recorded;
     oq_device *device = block->device;
     const oq_backend *ops = device->ops;
     const oq_node *node = &block->graph.nodes[index];
     if (node->kind == OQ_NODE_LINEAR) {
-        oq_fake_quant_op op = matrix_op(block, index);
+        oq_fake_quant_op op = (recorded ? recorded_matrix_op : matrix_op)(block, index);
         (backward ? ops->fake_quant_backward : ops->fake_quant_forward)(device, &op);
     }
-    if (backward && !block->mode.transform)
+    if (backward && !oq_vectors_learn(block))
         return;
     if (node->kind == OQ_NODE_NORM) {
-        oq_fold_vector_op op = gain_op(block, index);
+        oq_fold_vector_op op = (recorded ? recorded_gain_op : gain_op)(block, index);
         (backward ? ops->fold_vector_backward : ops->fold_vector_forward)(device, &op);
     }
     if (node->has_bias) {
-        oq_fold_vector_op op = bias_op(block, index);
+        oq_fold_vector_op op = (recorded ? recorded_bias_op : bias_op)(block, index);
         (backward ? ops->fold_vector_backward : ops->fold_vector_forward)(device, &op);
     }
 }
@@ -83,6 +123,8 @@ static void run_node(oq_block *block, oq_value index, bool backward) {
 void oq_block_build_weights(oq_block *block, oq_weight_mode mode) {
     oq_device *device = block->device;
     block->mode = mode;
+    if (mode.adjust)
+        device->ops->map(device, &(oq_map_op){block->n_scalings, OQ_EXP, block->adjustments, block->scalings});
     if (mode.clip)
         device->ops->map(device, &(oq_map_op){block->n_logits, OQ_SIGMOID, block->parameters, block->keep});
     if (mode.transform) {
@@ -92,6 +134,13 @@ void oq_block_build_weights(oq_block *block, oq_weight_mode mode) {
     }
     for (oq_value i = 0; i < block->graph.count; i++)
         run_node(block, i, false);
+}
+
+void oq_block_build_recorded(oq_block *block, oq_value index) {
+    oq_weight_mode others = block->mode;
+    block->mode = (oq_weight_mode){.recorded = true};
+    run_node(block, index, false);
+    block->mode = others;
 }
 
 void oq_temp_weights_backward(oq_block *block, oq_value index) {
@@ -104,9 +153,28 @@ void oq_let_backward(oq_block *block) {
     block->device->ops->gather(block->device, &op);
 }
 
-void oq_block_encode(oq_block *block, oq_value linear, const uint8_t **codes, const oq_group_grid **grids) {
-    oq_fake_quant_op op = matrix_op(block, linear);
-    *codes = op.codes = block->matrix_scratch;
-    *grids = op.group_grid = oq_offset(block->matrix_scratch, oq_aligned(op.rows * op.columns));
+static void encode_matrix(oq_block *block, oq_value index, void *record) {
+    const oq_node_buffers *own = &block->nodes[index];
+    oq_fake_quant_op op = (block->mode.recorded ? recorded_matrix_op : matrix_op)(block, index);
+    op.codes = oq_offset(record, own->recorded.codes);
+    op.group_grid = oq_offset(record, own->recorded.grids);
+    if (!block->mode.recorded && block->shape.learns_rounding)
+        op.remainder = block->adjustments + own->first_offset;
     block->device->ops->fake_quant_forward(block->device, &op);
+}
+
+void oq_block_encode(oq_block *block, void *record) {
+    oq_device *device = block->device;
+    for (oq_value i = 0; i < block->graph.count; i++) {
+        const oq_node *node = &block->graph.nodes[i];
+        const oq_node_buffers *own = &block->nodes[i];
+        if (node->kind == OQ_NODE_LINEAR)
+            encode_matrix(block, i, record);
+        if (node->kind == OQ_NODE_NORM)
+            device->ops->copy(device, oq_offset(record, own->recorded.gain), own->temp_gain,
+                              node->width * sizeof(float));
+        if (node->has_bias)
+            device->ops->copy(device, oq_offset(record, own->recorded.bias), own->temp_bias,
+                              node->width * sizeof(float));
+    }
 }

@@ -4,8 +4,18 @@
 
 #include "lib/graph/block.h"
 
-/* Carries the gradients of one node's temp weight, gain and bias back to its logits and factors. A linear's weight
- * gradient is in matrix_scratch, so this must follow its backward pass at once. */
+/* Whether anything learns through the gains and biases of the weights last built. */
+static inline bool oq_vectors_learn(const oq_block *block) {
+    return block->mode.recorded ? block->mode.adjust : block->mode.transform;
+}
+
+/* Where a linear's weight gradient goes. That of the offsets is made from it in place. */
+static inline float *oq_weight_gradient(const oq_block *block, const oq_node_buffers *linear) {
+    return block->mode.offset ? block->d_adjustments + linear->first_offset : block->matrix_scratch;
+}
+
+/* Carries the gradients of one node's temp weight, gain and bias back to what they are built from. Linears share the
+ * room for their weight gradients, so this must follow the node's backward pass at once. */
 void oq_temp_weights_backward(oq_block *block, oq_value index);
 
 /* After all nodes: from the factors to the LET parameters. */

@@ -15,14 +15,15 @@ typedef struct {
     /* Known after planning; each is the largest over all blocks. */
     oq_footprint need;
     oq_extents extents;
-    size_t block_bytes, slab_bytes, window_bytes, n_parameters;
+    size_t block_bytes, slab_bytes, window_bytes, record_bytes;
+    size_t n_parameters, n_continuous, n_adjustments;
 
     oq_block block; /* the one selected */
     size_t index, prefetched;
     void *memory, *block_memory;
     void *staging;           /* pinned */
     void *slab, *spare_slab; /* the selected block's originals, and the next one's */
-    float *position_table;   /* RoPE's table, or the learned embedding */
+    float *rope_table;
 } oq_runner;
 
 /* Works out what the runner needs. Allocates nothing. */
@@ -34,6 +35,9 @@ oq_status oq_runner_open(oq_runner *runner, oq_error *err);
 void oq_runner_close(oq_runner *runner);
 
 oq_status oq_runner_select(oq_runner *runner, size_t index, oq_error *err);
+
+/* Selects a block without reading its originals, for weights that will come from a record. */
+oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err);
 
 /* Starts the next block's weights on their way to the device, while work on this one goes on. */
 oq_status oq_runner_prefetch(oq_runner *runner, oq_error *err);

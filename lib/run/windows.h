@@ -8,10 +8,11 @@
 typedef struct {
     int32_t *ids; /* [count, length] */
     size_t count, length;
+    uint32_t *skips; /* optional: how many learned positions each window leaves out after its first token */
 } oq_windows;
 
 static inline oq_windows oq_windows_slice(oq_windows all, size_t first, size_t count) {
-    return (oq_windows){all.ids + first * all.length, count, all.length};
+    return (oq_windows){all.ids + first * all.length, count, all.length, all.skips ? all.skips + first : NULL};
 }
 
 oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, const oq_model *model, oq_corpus *corpus,

@@ -11,6 +11,7 @@ typedef struct {
     double kl, worst_ratio; /* of a block's loss to RTN's */
     size_t blocks_with_let, steps;
     unsigned long weights_checksum;
+    bool is_rtn;
 } outcome;
 
 static unsigned long file_checksum(const char *path) {
@@ -30,6 +31,9 @@ static outcome calibrate(oq_calibrate_options options) {
     outcome result = {.weights_checksum = file_checksum("out/model.safetensors")};
     require(json_unpack(report, "{s:o, s:{s:f}}", "blocks", &blocks, "eval", "kl", &result.kl) == 0);
     require(json_array_size(blocks) == 2);
+    const char *kept;
+    require(json_unpack(report, "{s:{s:s}}", "whole_model", "kept", &kept) == 0);
+    result.is_rtn = strcmp(kept, "rtn") == 0;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         double loss, rtn_loss;
         int let, steps;
@@ -63,6 +67,7 @@ static void lwc_and_let_train_for_many_steps_on_a_grouped_query_model(void **sta
     oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
     options.wbits = 3;
     double rtn = rtn_kl(options);
+    options.method = "omniquant";
     options.let = OQ_ON;
     options.epochs = 0;
     outcome start = calibrate(options);
@@ -116,14 +121,32 @@ static void no_block_ends_worse_than_rtn_whatever_the_settings(void **state) {
         options.group_size = bits % 3 ? OQ_GROUP_CHANNEL : 12;
         options.let = bits > 5 ? OQ_ON : OQ_DEFAULT;
         options.alpha = bits > 6 ? 1 : OQ_AUTO;
-        options.lwc_lr = options.let_lr = pow(10, bits - 3);
+        options.lwc_lr = options.let_lr = options.rounding_lr = pow(10, bits - 3);
         require(calibrate(options).worst_ratio <= 1);
     }
 }
 
+/* With so little to learn from, calibration now and then harms the whole, though it helps each block. */
+static void the_whole_model_is_never_worse_than_rtn(void **state) {
+    (void)state;
+    oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
+    options.nsamples = 4;
+    size_t fallbacks = 0, trials = 40;
+    for (size_t seed = 0; seed < trials; seed++) {
+        options.seed = (int64_t)seed;
+        options.method = "rtn";
+        outcome rtn = calibrate(options);
+        options.method = seed % 4 ? "omniquant" : "best";
+        outcome learned = calibrate(options);
+        require(learned.kl <= rtn.kl && learned.is_rtn == (learned.weights_checksum == rtn.weights_checksum));
+        fallbacks += learned.is_rtn;
+    }
+    require(fallbacks > 0 && fallbacks < trials / 2);
+}
+
 static void a_run_repeats_exactly_and_every_setting_counts(void **state) {
     (void)state;
-    oq_calibrate_options base = options_for((tiny_model){.config = tiny_llama}), changed[12];
+    oq_calibrate_options base = options_for((tiny_model){.config = tiny_llama}), changed[16];
     base.wbits = 2; /* so that training always improves on the start, and its settings show */
     for (size_t i = 0; i < OQ_COUNT(changed); i++)
         changed[i] = base;
@@ -138,6 +161,11 @@ static void a_run_repeats_exactly_and_every_setting_counts(void **state) {
     changed[9].aug_loss = true;
     changed[10].nsamples = 8;
     changed[11].effort = "thorough";
+    changed[12].method = "omniquant";
+    changed[13].second_order = OQ_OFF;
+    changed[14].rounding_steps = 10;
+    changed[15].rounding_lr = 0.01;
+
     unsigned long checksum = calibrate(base).weights_checksum;
     for (size_t i = 0; i < OQ_COUNT(changed); i++)
         if ((calibrate(changed[i]).weights_checksum == checksum) != (i == 0))
@@ -155,6 +183,26 @@ static void held_out_windows_are_apart_from_the_training_ones(void **state) {
         for (size_t k = 0; k < i; k++)
             assert_memory_not_equal(windows.ids + i * TINY_LENGTH, windows.ids + k * TINY_LENGTH,
                                     TINY_LENGTH * sizeof(int32_t));
+    rig_close(&r);
+}
+
+static void training_windows_spread_over_learned_positions(void **state) {
+    (void)state;
+    rig r;
+    rig_open(&r, options_for((tiny_model){.config = tiny_gpt2}));
+    const oq_samples *samples = &r.job.samples;
+    const oq_checkpoint *source = &r.job.source;
+    size_t width = source->model.architecture.width, room = source->model.architecture.max_positions - TINY_LENGTH;
+    const uint32_t *skips = samples->windows.skips;
+    require(skips[0] == 0 && skips[samples->n_training] == 0);
+    require(skips[samples->n_training - 1] > room / 2 && skips[samples->n_training - 1] <= room);
+    const float *stream = r.job.bench.quantized.data;
+    for (size_t i = 0; i < (size_t)TINY_WINDOWS * TINY_LENGTH; i++) {
+        size_t position = i % TINY_LENGTH ? i % TINY_LENGTH + skips[i / TINY_LENGTH] : 0;
+        require(stream[i * width] ==
+                oq_load_float(source->embedding->data, OQ_F32, (size_t)samples->windows.ids[i] * width) +
+                    oq_load_float(source->positions->data, OQ_F32, position * width));
+    }
     rig_close(&r);
 }
 
@@ -181,6 +229,8 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
         oq_block_result result;
         oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
         options.let = OQ_ON;
+        options.epochs = 2;
+        options.rounding_steps = i ? 30 : 2;
         options.batch_size = i ? 1 : 15;
         rig_open(&r, options);
         real_ops = r.job.device->ops;
@@ -220,6 +270,8 @@ static void a_run_stopped_at_any_point_leaves_nothing(void **state) {
     (void)state;
     oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
     options.nsamples = 4;
+    options.epochs = 1;
+    options.rounding_steps = options.polish_steps = 2;
     size_t before = entries_here(), stops = 0;
     oq_error err;
     char *text;
@@ -241,8 +293,10 @@ int main(void) {
         scratch_test(originals_are_byte_identical_after_calibration),
         scratch_test(models_stored_in_f16_bf16_f32_or_a_mix_all_calibrate),
         scratch_test(no_block_ends_worse_than_rtn_whatever_the_settings),
+        scratch_test(the_whole_model_is_never_worse_than_rtn),
         scratch_test(a_run_repeats_exactly_and_every_setting_counts),
         scratch_test(held_out_windows_are_apart_from_the_training_ones),
+        scratch_test(training_windows_spread_over_learned_positions),
         scratch_test(steps_neither_wait_for_the_device_nor_allocate),
         scratch_test(a_run_stopped_at_any_point_leaves_nothing),
     };

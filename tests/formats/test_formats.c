@@ -1,6 +1,6 @@
 /* What is written must decode to the very weights that were judged. tests/python checks the files against transformers.
  */
-#include "lib/calibrate/fold.h"
+#include "lib/calibrate/records.h"
 #include "lib/formats/bit_stream.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
@@ -21,7 +21,8 @@ static void build_random_weights(rig *r, size_t index) {
     oq_error err;
     assert_ok(oq_runner_select(&r->job.bench.runner, index, &err));
     rig_randomize(r, index);
-    oq_block_build_weights(r->block, (oq_weight_mode){true, true, true, true});
+    oq_block_build_weights(r->block,
+                           (oq_weight_mode){.quantize = true, .clip = true, .transform = true, .as_stored = true});
 }
 
 static void assert_same_weights(const oq_block *a, const oq_block *b) {
@@ -47,9 +48,10 @@ static void write_and_read_back(oq_calibrate_options options) {
     assert_ok(oq_export_begin(&job->export, "out", &err));
     for (size_t index = 0; index < 2; index++) {
         build_random_weights(&r, index);
-        assert_ok(oq_store_block(&job->bench, &job->export, &err));
+        oq_block_encode(r.block, r.block->record);
+        assert_ok(oq_export_record(&job->export, r.block, r.block->record, &err));
     }
-    assert_ok(oq_export_finish(&job->export, &err));
+    assert_ok(oq_export_finish(&job->export, NULL, &err));
 
     oq_checkpoint written = {0};
     oq_runner reader;

@@ -17,6 +17,6 @@ typedef struct {
 } op_case;
 
 /* Each list ends with an empty entry. */
-extern const op_case weight_cases[], layer_cases[], training_cases[], memory_cases[];
+extern const op_case weight_cases[], layer_cases[], training_cases[], second_order_cases[], memory_cases[];
 
 #endif

@@ -39,7 +39,8 @@ static void linear_backward(trial *t) {
     op.add_to_d_x = flip(t);
     if (pick(t, 4))
         op.d_x = output(t, "d_x", AS_OPERAND, op.add_to_d_x ? noise(t, count, 1) : NULL, count, for_sum(op.outputs, 1));
-    op.d_weight = output(t, "d_weight", AS_F32, NULL, op.outputs * op.inputs, for_sum(op.tokens, 1));
+    if (!op.d_x || pick(t, 4))
+        op.d_weight = output(t, "d_weight", AS_F32, NULL, op.outputs * op.inputs, for_sum(op.tokens, 1));
     if (flip(t))
         op.d_bias = output(t, "d_bias", AS_F32, noise(t, op.outputs, 1), op.outputs, for_sum(op.tokens, 1));
     t->ops->linear_backward(t->device, &op);

@@ -18,6 +18,7 @@ static void install(oq_backend *ops) {
     reference_install_weights(ops);
     reference_install_layers(ops);
     reference_install_training(ops);
+    reference_install_second_order(ops);
 }
 
 oq_device *reference_open(void) {

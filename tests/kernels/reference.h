@@ -13,6 +13,7 @@ float reference_round(oq_float_type type, double value);
 void reference_install_weights(oq_backend *ops);
 void reference_install_layers(oq_backend *ops);
 void reference_install_training(oq_backend *ops);
+void reference_install_second_order(oq_backend *ops);
 
 static inline double reference_sigmoid(double x) {
     return 1 / (1 + exp(-x));

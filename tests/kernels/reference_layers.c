@@ -35,7 +35,7 @@ static void linear_backward(oq_device *device, const oq_linear_op *op) {
                            (op->add_to_d_x ? *d_x : 0));
         }
     for (size_t o = 0; o < op->outputs; o++) {
-        for (size_t i = 0; i < op->inputs; i++)
+        for (size_t i = 0; op->d_weight && i < op->inputs; i++)
             op->d_weight[o * op->inputs + i] = (float)dot(d_y + o, op->outputs, x + i, op->inputs, op->tokens);
         if (op->d_bias)
             op->d_bias[o] += (float)dot(d_y + o, op->outputs, &one, 0, op->tokens);

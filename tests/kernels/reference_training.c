@@ -109,6 +109,8 @@ static void score(oq_device *device, const oq_score_op *op) {
             kl += exp(p[j] - p_total) * ((p[j] - p_total) - (q[j] - q_total));
         op->scores[t].reference_surprise = op->next[t] < 0 ? 0 : (float)(p_total - p[op->next[t]]);
         op->scores[t].kl = (float)kl;
+        for (size_t j = 0; op->d_logits && j < count; j++)
+            ((float *)op->d_logits)[t * count + j] = (float)(op->weight * (exp(q[j] - q_total) - exp(p[j] - p_total)));
         op->scores[t].agrees = top_of(p, count) == top_of(q, count) ? 1 : 0;
     }
 }

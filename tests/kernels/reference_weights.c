@@ -44,8 +44,53 @@ static float code_of(const group *g, float w) {
     return fminf(fmaxf(unclamped_code(g, w), 0), g->top);
 }
 
+static size_t group_of(const oq_fake_quant_op *op, size_t weight) {
+    return weight / op->columns * groups_per_row(op) + weight % op->columns / op->grid.group_size;
+}
+
+static oq_group_grid given_grid(const oq_fake_quant_op *op, size_t weight) {
+    oq_group_grid fit = op->given.group_grid[group_of(op, weight)];
+    if (op->given.step_factor) {
+        float step = fit.step * op->given.step_factor[group_of(op, weight)];
+        fit.step = reference_round(op->grid.step_type, fminf(fmaxf(step, OQ_MIN_STEP), OQ_MAX_STEP));
+    }
+    return fit;
+}
+
+static float given_code(const oq_fake_quant_op *op, size_t weight) {
+    float moved = (float)op->given.codes[weight] + (op->given.offset ? op->given.offset[weight] : 0);
+    return fminf(fmaxf(nearbyintf(moved), 0), ldexpf(1, op->grid.bits) - 1);
+}
+
+static void given_forward(const oq_fake_quant_op *op) {
+    for (size_t i = 0; i < op->rows * op->columns; i++) {
+        oq_group_grid fit = given_grid(op, i);
+        ((float *)op->temp_weight)[i] = (given_code(op, i) - fit.zero) * fit.step;
+        if (op->codes) {
+            op->codes[i] = (uint8_t)given_code(op, i);
+            op->group_grid[group_of(op, i)] = fit;
+        }
+    }
+}
+
+static void given_backward(const oq_fake_quant_op *op) {
+    double sum = 0;
+    for (size_t i = 0; i < op->rows * op->columns; i++) {
+        oq_group_grid fit = given_grid(op, i);
+        sum = i % op->columns % op->grid.group_size ? sum : 0;
+        sum += (double)op->d_temp_weight[i] * fit.step * (given_code(op, i) - fit.zero);
+        op->given.d_log_step_factor[group_of(op, i)] = (float)sum;
+        if (op->given.d_offset)
+            op->given.d_offset[i] = op->d_temp_weight[i] * fit.step;
+    }
+}
+
 static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
     (void)device;
+    if (op->given.codes) {
+        given_forward(op);
+        return;
+    }
     float *y = (float *)op->temp_weight;
     if (op->grid.bits == 0) {
         for (size_t i = 0; i < op->rows * op->columns; i++)
@@ -59,6 +104,9 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
             y[g.row * op->columns + j] = (code - g.zero) * g.step;
             if (op->codes)
                 op->codes[g.row * op->columns + j] = (uint8_t)code;
+            if (op->remainder)
+                op->remainder[g.row * op->columns + j] =
+                    fminf(fmaxf(folded(op, g.row, j) / g.step - (code - g.zero), -0.49F), 0.49F);
         }
         if (op->codes)
             op->group_grid[index] = (oq_group_grid){g.step, g.zero};
@@ -97,6 +145,10 @@ static range_gradient range_gradient_of(const oq_fake_quant_op *op, const group 
 }
 
 static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
+    if (op->given.codes) {
+        given_backward(op);
+        return;
+    }
     double *column_sums = device->workspace, row_sum = 0;
     for (size_t j = 0; j < op->columns; j++)
         column_sums[j] = 0;

@@ -93,11 +93,32 @@ static void philox_gives_the_published_words(void **state) {
         assert_int_equal(oq_philox_word(0, i), words[i]);
 }
 
+static void candidate_grids_are_storable_and_include_the_unclipped_one(void **state) {
+    (void)state;
+    static const oq_bounds ranges[] = {{1, -1}, {0.3F, -0.01F}, {0, -5}, {2, 0}, {0, 0}, {1e9F, -1e9F}};
+    for (size_t trial = 0; trial < 14 * OQ_COUNT(ranges); trial++) {
+        oq_grid grid = {2 + (int)(trial % 7), 64, trial / 7 % 2, OQ_BF16};
+        oq_bounds range = ranges[trial / 14];
+        oq_group_grid plain = oq_fit_group(&grid, range);
+        bool found = false;
+        for (int i = 0; i < OQ_CANDIDATES; i++) {
+            oq_group_grid fit = oq_candidate_grid(&grid, range, i);
+            require(fit.step >= OQ_MIN_STEP && fit.step == reference_round(OQ_F16, fit.step));
+            require(fit.zero >= 0 && fit.zero <= oq_grid_top(&grid) && fit.zero == rintf(fit.zero));
+            require(!grid.symmetric || fit.zero == plain.zero);
+            found |= fit.step == plain.step &&
+                     (fit.zero == plain.zero || fit.step == OQ_MIN_STEP || fit.step == OQ_MAX_STEP);
+        }
+        require(found);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_16_bit_pattern_widens_exactly),
         cmocka_unit_test(every_float_narrows_to_the_nearest_even),
         cmocka_unit_test(rounding_agrees_with_the_reference_and_the_compiler),
+        cmocka_unit_test(candidate_grids_are_storable_and_include_the_unclipped_one),
         cmocka_unit_test(philox_gives_the_published_words),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

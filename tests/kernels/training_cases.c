@@ -30,7 +30,7 @@ static void adam(trial *t) {
     static const uint32_t steps_taken[] = {0, 0, 5, 3000};
     size_t count = IN_TURN(t, counts), first = t->variant % 3 == 0 ? 0 : t->variant % 3 == 1 ? count : count / 3;
     oq_optimizer_state state = {.loss_scale = 48, .steps = ONE_OF(t, steps_taken), .skipped_steps = 2};
-    float size = flip(t) ? 1 : 1e-8F, history = state.steps ? size : 0;
+    float size = flip(t) ? 1 : OQ_ADAM_EPSILON, history = state.steps ? size : 0;
     describe(t, "%zu + %zu parameters after %u steps", first, count - first, state.steps);
     oq_adam_op op = {.segments = {{first, 0.05F}, {count - first, 0.005F}}};
     op.parameters = output(t, "parameters", AS_F32, noise(t, count, 1), count, (tolerance){4e-6, 0});
@@ -123,6 +123,10 @@ static void score(trial *t) {
         op.reference_logits = input(t, "reference_logits", AS_F32, reference, count);
     op.next = input(t, "next", AS_BYTES, next, op.tokens * sizeof *next);
     op.scores = output(t, "scores", AS_F32, NULL, 4 * op.tokens, (tolerance){1e-6, 1e-6});
+    if (t->variant % 3 == 2) {
+        op.weight = 48;
+        op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, count, (tolerance){1e-6 * op.weight, 0});
+    }
     t->ops->score(t->device, &op);
 }
 

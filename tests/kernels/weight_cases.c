@@ -82,6 +82,8 @@ static void fake_quant_forward(trial *t) {
     if (pick(t, 3)) {
         op.codes = output(t, "codes", AS_BYTES, NULL, op.rows * op.columns, EXACT);
         op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * group_count(&op), EXACT);
+        if (flip(t))
+            op.remainder = output(t, "remainder", AS_F32, NULL, op.rows * op.columns, EXACT);
     }
     t->ops->fake_quant_forward(t->device, &op);
 }
@@ -107,6 +109,53 @@ static void fake_quant_backward(trial *t) {
     if (pick(t, 3))
         op.d_log_row_scale =
             output(t, "d_log_row_scale", AS_F32, noise(t, op.rows, size), op.rows, for_sum(op.columns, 2 * size));
+    t->ops->fake_quant_backward(t->device, &op);
+}
+
+/* Quarters make many offsets land halfway between two codes. Some steps lie at a limit. */
+static oq_fake_quant_op given_inputs(trial *t) {
+    oq_fake_quant_op op = {.rows = IN_TURN(t, grids).rows, .columns = IN_TURN(t, grids).columns};
+    op.grid = (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, grids).group_size};
+    op.grid.step_type = ONE_OF(t, stored_types);
+    describe(t, "%zu x %zu, %d bits, groups of %zu", op.rows, op.columns, op.grid.bits, op.grid.group_size);
+    size_t count = op.rows * op.columns, groups = group_count(&op), levels = (size_t)1 << op.grid.bits;
+    uint8_t *codes = host_zeros(t, count);
+    float *offsets = noise(t, count, 4), *fits = between(t, 2 * groups, 0.1F / (float)levels, 1 / (float)levels);
+    for (size_t i = 0; i < count; i++) {
+        codes[i] = (uint8_t)pick(t, levels);
+        offsets[i] = rintf(offsets[i]) / 4;
+    }
+    for (size_t i = 0; i < groups; i++) {
+        fits[2 * i] = pick(t, 8) ? fits[2 * i] : OQ_MIN_STEP;
+        fits[2 * i + 1] = (float)pick(t, levels);
+    }
+    op.given.codes = input(t, "given codes", AS_BYTES, codes, count);
+    op.given.group_grid = input(t, "given grids", AS_F32, fits, 2 * groups);
+    if (pick(t, 3))
+        op.given.offset = input(t, "offset", AS_F32, offsets, count);
+    if (pick(t, 3))
+        op.given.step_factor = input(t, "step_factor", AS_F32, between(t, groups, 0.5F, 1.5F), groups);
+    return op;
+}
+
+static void given_codes_forward(trial *t) {
+    oq_fake_quant_op op = given_inputs(t);
+    op.temp_weight = output(t, "temp_weight", AS_OPERAND, NULL, op.rows * op.columns, EXACT);
+    if (flip(t)) {
+        op.codes = output(t, "codes", AS_BYTES, NULL, op.rows * op.columns, EXACT);
+        op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * group_count(&op), EXACT);
+    }
+    t->ops->fake_quant_forward(t->device, &op);
+}
+
+static void given_codes_backward(trial *t) {
+    oq_fake_quant_op op = given_inputs(t);
+    size_t count = op.rows * op.columns, group_size = op.grid.group_size < op.columns ? op.grid.group_size : op.columns;
+    float *gradient = output(t, "d_temp_weight", AS_F32, noise(t, count, 1), count, EXACT);
+    op.d_temp_weight = gradient;
+    if (t->variant % 3)
+        op.given.d_offset = t->variant % 3 == 1 ? gradient : output(t, "d_offset", AS_F32, NULL, count, EXACT);
+    op.given.d_log_step_factor = output(t, "d_log_step_factor", AS_F32, NULL, group_count(&op), for_sum(group_size, 1));
     t->ops->fake_quant_backward(t->device, &op);
 }
 
@@ -160,6 +209,8 @@ const op_case weight_cases[] = {
     {"fake_quant_forward", fake_quant_forward, 7 * OQ_COUNT(grids)},
     {"fold_without_rounding", fold_without_rounding, 2 * OQ_COUNT(grids)},
     {"fake_quant_backward", fake_quant_backward, 7 * OQ_COUNT(grids)},
+    {"given_codes_forward", given_codes_forward, 4 * OQ_COUNT(grids)},
+    {"given_codes_backward", given_codes_backward, 3 * OQ_COUNT(grids)},
     {"fold_vector_forward", fold_vector_forward, 2 * OQ_COUNT(grids)},
     {"fold_vector_backward", fold_vector_backward, 3 * OQ_COUNT(grids)},
     {0},

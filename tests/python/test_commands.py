@@ -99,12 +99,19 @@ def test_other_spellings_give_the_same_run(omniq, tiny, tmp_path):
         "--output_dir",
         tmp_path / "c",
         "--method",
-        "omniquant",
+        "best",
         "--calib",
         tokens,
         tiny,
     )
     assert weights(tmp_path / "a") == weights(tmp_path / "b") == weights(tmp_path / "c")
+
+
+@pytest.mark.parametrize(("bits", "asked", "taken"), [(3, [], 8), (4, [], 0), (8, ["--polish-steps", 32], 32)])
+def test_a_preset_polishes_only_coarse_grids(omniq, tiny, tmp_path, bits, asked, taken):
+    whole = omniq.calibrate(tiny, tmp_path / "out", "--wbits", bits, *asked)["whole_model"]
+    assert whole["polish_steps"] == taken
+    assert (whole["polished_kl"] not in (None, whole["blockwise_kl"])) == (taken > 0)
 
 
 def test_text_as_people_save_it_gives_the_same_model(omniq, tiny, tmp_path):

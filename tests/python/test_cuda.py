@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from programs import Omniq
 from pytest import approx
+from reference_models import make_model
 from safetensors.torch import load_file, save_file
+
+BRIEF = ["--rounding-steps", 2, "--polish-steps", 2]
 
 
 @pytest.fixture
@@ -34,9 +37,10 @@ def mean_results(program, scorer, model, output, seeds, *flags):
     another path, which in so small a model moves the result as a new seed would; so seeds are averaged."""
     results = []
     for seed in range(seeds):
-        schedule = ["--effort", "quick", "--let", "--batch-size", 4, "--epochs", 2, "--seed", seed]
+        schedule = ["--effort", "quick", "--let", "--batch-size", 4, "--epochs", 1, "--seed", seed]
+        schedule += ["--rounding-steps", 8, "--polish-steps", 2]
         blocks = program.calibrate(model, output, "--overwrite", *schedule, *flags)["blocks"]
-        assert all(block["steps"] == 30 and block["skipped_steps"] == 0 for block in blocks)
+        assert all(block["steps"] == 23 and block["skipped_steps"] == 0 for block in blocks)
         results.append([*(block["loss"] for block in blocks), score(scorer, model, output)["kl"]])
     return np.mean(results, axis=0)
 
@@ -55,7 +59,7 @@ def test_a_calibration_agrees_with_the_cpu(omniq, card, tmp_path, family, comput
 
 @pytest.mark.parametrize(("capability", "compute_type"), [(90, "bf16"), (80, "bf16"), (70, "f16"), (60, "f32")])
 def test_the_compute_type_follows_the_card(card, tiny, tmp_path, capability, compute_type):
-    report = card(capability=capability).calibrate(tiny, tmp_path / "out", "--epochs", 1, "--aug-loss")
+    report = card(capability=capability).calibrate(tiny, tmp_path / "out", "--epochs", 1, "--aug-loss", *BRIEF)
     assert (report["device"], report["compute_type"]) == ("cuda:0", compute_type)
 
 
@@ -68,14 +72,20 @@ def test_plain_rounding_gives_the_cpus_bytes_and_scores(omniq, card, tiny, tmp_p
 
 
 def test_streams_move_to_the_host_when_they_do_not_fit_and_change_no_byte(card, tiny, tmp_path):
-    np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (160, 24)))  # two streams of a megabyte
-    flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32"]
-    roomy, cramped = card(capability=80), card(capability=80, memory_mib=6, order="descending")
+    np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (160, 24)))  # streams of a megabyte each
+    flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32", *BRIEF]
+    roomy, cramped = card(capability=80), card(capability=80, memory_mib=7, order="descending")
     assert roomy.calibrate(tiny, tmp_path / "a", *flags, "--dry-run")["streams"] == "device"
     assert cramped.calibrate(tiny, tmp_path / "b", *flags, "--dry-run")["streams"] == "host"
     roomy.calibrate(tiny, tmp_path / "a", *flags)
     cramped.calibrate(tiny, tmp_path / "b", *flags)
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
+
+
+def test_many_short_windows_fit_the_workspace(omniq, card, tmp_path):
+    model = make_model(tmp_path / "model", "gpt2", n_layer=1)
+    np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (80, 16)))
+    assert card().calibrate(model, tmp_path / "out", "--batch-size", 2, *BRIEF)["blocks"][0]["second_order"]
 
 
 def test_rounding_noise_in_the_fold_check_costs_let_but_not_the_run(card, tiny, tmp_path):
@@ -120,14 +130,20 @@ def one_empty_block(directory, width, mlp_width, heads, kv_heads):
 
 
 @pytest.mark.parametrize(
-    ("shape", "gigabytes", "streams"),
-    [((4096, 11008, 32, 32), 12, "host"), ((8192, 28672, 64, 8), 40, "device")],
-    ids=["7b", "70b"],
+    ("shape", "gigabytes", "flags", "streams"),
+    [
+        ((4096, 11008, 32, 32), 12, ["--nsamples", 64], "host"),
+        ((8192, 28672, 64, 8), 40, ["--nsamples", 32], "host"),  # all 128 would take 37 GB of the host's memory
+        ((4096, 11008, 32, 32), 12, ["--method", "omniquant"], "host"),
+        ((8192, 28672, 64, 8), 40, ["--method", "omniquant"], "device"),
+    ],
+    ids=["7b", "70b", "7b-omniquant", "70b-omniquant"],
 )
-def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, streams):
+def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, flags, streams):
     model = one_empty_block(tmp_path, *shape)
     usable = gigabytes * 10**9 - 10**9  # the driver keeps some
-    plan = card(memory_mib=usable >> 20).result("calibrate", model, "--calib", model / "tokens.npy", "--dry-run")
+    arguments = [model, "--calib", model / "tokens.npy", "--dry-run", *flags]
+    plan = card(memory_mib=usable >> 20).result("calibrate", *arguments)
     assert plan["device_memory_bytes"] < usable and plan["streams"] == streams
 
     done = card(memory_mib=1024).run("calibrate", model, "--calib", model / "tokens.npy", "--dry-run")

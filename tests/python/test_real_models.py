@@ -36,7 +36,7 @@ full, both methods find a key in constant time on average, which is why most pro
 )
 def test_calibrates_loads_and_generates(omniq, tmp_path, name, written_format, dtype, share_of_size):
     output, text, tokens = tmp_path / "out", tmp_path / "text.txt", tmp_path / "tokens.npy"
-    report = omniq.result("calibrate", name, "-o", output, "--nsamples", 32, "--seqlen", 64, "--epochs", 1)
+    report = omniq.result("calibrate", name, "-o", output, "--nsamples", 32, "--seqlen", 64)
     omniq.result("calibrate", name, "-o", tmp_path / "rtn", "--method", "rtn", "--nsamples", 4)
     assert report["format"] == written_format
     assert report["linear_bytes"] < share_of_size * report["original_linear_bytes"]

@@ -37,7 +37,7 @@ void rig_open(rig *r, oq_calibrate_options options) {
 void rig_close(rig *r) {
     oq_workbench_close(&r->job.bench);
     oq_export_free(&r->job.export);
-    free(r->job.samples.windows.ids);
+    oq_samples_free(&r->job.samples);
     oq_checkpoint_free(&r->job.source);
     oq_device_close(r->job.device);
 }

@@ -14,17 +14,6 @@ static void fold_row(const oq_fake_quant_op *op, size_t row, float *restrict fol
     }
 }
 
-/* Zero always lies in the range, so the zeros that fill a short last vector change nothing. */
-INLINE oq_bounds extremes_of(const float *w, size_t count) {
-    vec high = {0}, low = {0};
-    for (size_t i = 0; i < count; i += LANES) {
-        vec value = load(w + i, count - i);
-        high = maximum(high, value);
-        low = minimum(low, value);
-    }
-    return (oq_bounds){largest_of(high), -largest_of(-low)};
-}
-
 INLINE oq_bounds keep_of(const oq_fake_quant_op *op, size_t group) {
     return op->keep ? (oq_bounds){op->keep[2 * group], op->keep[2 * group + 1]} : (oq_bounds){1, 1};
 }
@@ -33,36 +22,39 @@ INLINE oq_bounds clipped(oq_bounds extremes, oq_bounds keep) {
     return (oq_bounds){extremes.high * keep.high, extremes.low * keep.low};
 }
 
-/* Rounds a group in place. */
-INLINE void round_group(const oq_fake_quant_op *op, size_t group, float *w, size_t count, uint8_t *codes) {
+/* Rounds a group in place. `first` is its place among the layer's weights. */
+INLINE void round_group(const oq_fake_quant_op *op, size_t group, size_t first, size_t count, bool encode) {
+    float *w = (float *)op->temp_weight + first;
     oq_group_grid fit = oq_fit_group(&op->grid, clipped(extremes_of(w, count), keep_of(op, group)));
     float lowest = -fit.zero, highest = oq_grid_top(&op->grid) - fit.zero;
     for (size_t i = 0; i < count; i += LANES) {
-        vec level = round_even(clamp(load(w + i, count - i) / fit.step, lowest, highest));
+        vec steps = load(w + i, count - i) / fit.step, level = round_even(clamp(steps, lowest, highest));
         store(w + i, count - i, level * fit.step);
-        if (codes) {
-            vec code = maximum(level + fit.zero, splat(0)); /* a NaN has no code */
-            for (size_t lane = 0; lane < smaller(LANES, count - i); lane++)
-                codes[i + lane] = (uint8_t)code[lane];
-        }
+        if (encode)
+            store_codes(op->codes + first + i, count - i, level + fit.zero);
+        if (encode && op->remainder)
+            store(op->remainder + first + i, count - i, clamp(steps - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
     }
-    if (codes)
+    if (encode)
         op->group_grid[group] = fit;
 }
 
 static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
     (void)device;
+    if (op->given.codes) {
+        FOR_THIS_ISA(oq_cpu_given_forward)(op);
+        return;
+    }
     size_t size = op->grid.group_size, groups = op->grid.bits ? oq_grid_groups(&op->grid, op->columns) : 0;
 #pragma omp parallel for schedule(static) if (op->rows * op->columns >= OQ_CPU_PARALLEL_MIN)
     for (size_t row = 0; row < op->rows; row++) {
-        float *w = (float *)op->temp_weight + row * op->columns;
-        fold_row(op, row, w);
+        fold_row(op, row, (float *)op->temp_weight + row * op->columns);
         for (size_t g = 0; g < groups; g++) {
-            size_t start = g * size, count = smaller(size, op->columns - start);
+            size_t first = row * op->columns + g * size, count = smaller(size, op->columns - g * size);
             if (op->codes)
-                round_group(op, row * groups + g, w + start, count, op->codes + row * op->columns + start);
+                round_group(op, row * groups + g, first, count, true);
             else
-                round_group(op, row * groups + g, w + start, count, NULL);
+                round_group(op, row * groups + g, first, count, false);
         }
     }
 }
@@ -104,6 +96,10 @@ INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, c
 }
 
 static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
+    if (op->given.codes) {
+        FOR_THIS_ISA(oq_cpu_given_backward)(op);
+        return;
+    }
     size_t columns = op->columns, size = op->grid.group_size, groups = oq_grid_groups(&op->grid, columns);
 #pragma omp parallel if (op->rows * columns >= OQ_CPU_PARALLEL_MIN)
     {

@@ -8,4 +8,5 @@ void FOR_THIS_ISA(oq_cpu_install)(oq_backend *ops) {
     FOR_THIS_ISA(oq_cpu_install_elementwise)(ops);
     FOR_THIS_ISA(oq_cpu_install_training)(ops);
     FOR_THIS_ISA(oq_cpu_install_score)(ops);
+    FOR_THIS_ISA(oq_cpu_install_second_order)(ops);
 }

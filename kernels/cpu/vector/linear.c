@@ -41,8 +41,9 @@ static void linear_backward(oq_device *device, const oq_linear_op *op) {
     const float *d_y = (const float *)op->d_y;
     if (op->d_x)
         input_gradient(device, op);
-    oq_cpu_gemm(device, op->outputs, op->inputs, op->tokens, 1, (oq_matrix){d_y, op->outputs, true},
-                (oq_matrix){(const float *)op->x, op->inputs, false}, 0, op->d_weight, op->inputs);
+    if (op->d_weight)
+        oq_cpu_gemm(device, op->outputs, op->inputs, op->tokens, 1, (oq_matrix){d_y, op->outputs, true},
+                    (oq_matrix){(const float *)op->x, op->inputs, false}, 0, op->d_weight, op->inputs);
     if (!op->d_bias)
         return;
 #pragma omp parallel for schedule(static) if (op->tokens * op->outputs >= OQ_CPU_PARALLEL_MIN)

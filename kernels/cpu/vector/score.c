@@ -45,6 +45,14 @@ static float divergence(const distribution *p, const distribution *q, size_t cou
     return (float)(total / p->sum + log(q->sum / p->sum));
 }
 
+static void divergence_gradient(const distribution *p, const distribution *q, size_t count, float weight, float *d) {
+    float p_weight = (float)(weight / p->sum), q_weight = (float)(weight / q->sum);
+    for (size_t j = 0; j < count; j += LANES)
+        store(d + j, count - j,
+              q_weight * exponential(load(q->logits + j, count - j) - q->peak) -
+                  p_weight * exponential(load(p->logits + j, count - j) - p->peak));
+}
+
 static void score(oq_device *device, const oq_score_op *op) {
     (void)device;
     size_t count = op->vocabulary;
@@ -57,6 +65,8 @@ static void score(oq_device *device, const oq_score_op *op) {
             result.reference_surprise = surprise(&reference, op->next[token]);
             result.kl = divergence(&reference, &model, count);
             result.agrees = reference.top == model.top ? 1 : 0;
+            if (op->d_logits)
+                divergence_gradient(&reference, &model, count, op->weight, (float *)op->d_logits + token * count);
         }
         op->scores[token] = result;
     }

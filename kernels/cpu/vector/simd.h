@@ -22,6 +22,7 @@ typedef float vec __attribute__((vector_size(OQ_LANES * 4)));
 typedef int32_t mask __attribute__((vector_size(OQ_LANES * 4))); /* a comparison gives -1 or 0 in each lane */
 typedef uint32_t vec_bits __attribute__((vector_size(OQ_LANES * 4)));
 typedef uint16_t vec_halves __attribute__((vector_size(OQ_LANES * 2)));
+typedef uint8_t vec_bytes __attribute__((vector_size(OQ_LANES)));
 
 INLINE vec splat(float value) {
     return value - (vec){0};
@@ -171,6 +172,41 @@ INLINE vec load_stored(const void *array, oq_float_type type, size_t index, size
     return (vec)((vec_bits)value | (bits & 0x8000) << 16);
 }
 
+/* Zero always lies in the range, so the zeros that fill a short last vector change nothing. */
+INLINE oq_bounds extremes_of(const float *w, size_t count) {
+    vec high = {0}, low = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        vec value = load(w + i, count - i);
+        high = maximum(high, value);
+        low = minimum(low, value);
+    }
+    return (oq_bounds){largest_of(high), -largest_of(-low)};
+}
+
+/* The compiler would widen bytes one by one. */
+INLINE vec load_codes(const uint8_t *from, size_t left) {
+#if defined(NATIVE) && OQ_LANES == 16
+    if (left >= LANES)
+        return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from)));
+#elif defined(NATIVE)
+    if (left >= LANES)
+        return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+#endif
+    vec codes = {0};
+    for (size_t i = 0; i < smaller(LANES, left); i++)
+        codes[i] = from[i];
+    return codes;
+}
+
+INLINE void store_codes(uint8_t *to, size_t left, vec codes) {
+    mask whole = __builtin_convertvector(maximum(codes, splat(0)), mask); /* a NaN has no code */
+    vec_bytes bytes = __builtin_convertvector(whole, vec_bytes);
+    if (__builtin_expect(left >= LANES, 1))
+        memcpy(to, &bytes, sizeof bytes);
+    else
+        memcpy(to, &bytes, left);
+}
+
 /* Each file installs its kernels under a name that ends in the instruction set's. */
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -184,5 +220,10 @@ void FOR_THIS_ISA(oq_cpu_install_attention)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_elementwise)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_training)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_score)(oq_backend *ops);
+void FOR_THIS_ISA(oq_cpu_install_second_order)(oq_backend *ops);
+
+/* The fake-quant op with given codes. */
+void FOR_THIS_ISA(oq_cpu_given_forward)(const oq_fake_quant_op *op);
+void FOR_THIS_ISA(oq_cpu_given_backward)(const oq_fake_quant_op *op);
 
 #endif

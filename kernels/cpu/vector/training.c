@@ -25,10 +25,16 @@ static void loss(oq_device *device, const oq_loss_op *op) {
 }
 
 static bool all_finite(const float *x, size_t count) {
-    vec poison = {0}; /* x * 0 is 0 for a finite x and NaN for any other */
-    for (size_t i = 0; i < count; i += LANES)
-        poison += load(x + i, count - i) * 0;
-    return sum_of(poison) == 0;
+    float total = 0;
+#pragma omp parallel reduction(+ : total) if (count >= OQ_CPU_PARALLEL_MIN)
+    {
+        vec poison = {0}; /* x * 0 is 0 for a finite x and NaN for any other */
+#pragma omp for schedule(static) nowait
+        for (size_t i = 0; i < count; i += LANES)
+            poison += load(x + i, count - i) * 0;
+        total += sum_of(poison);
+    }
+    return total == 0;
 }
 
 static void update_segment(const oq_adam_op *op, size_t start, size_t end, float rate) {

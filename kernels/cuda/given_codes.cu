@@ -1,0 +1,98 @@
+/* The fake-quant op on codes that are already chosen, as learned rounding moves them. A team of lanes takes a group. */
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/quantizer.cuh"
+#include "kernels/cuda/reduce.cuh"
+
+namespace oq {
+namespace {
+
+unsigned team_size(const oq_fake_quant_op &op) {
+    unsigned team = 1;
+    while (team < WARP && team < divide_up(smaller(op.grid.group_size, op.columns), CHUNK))
+        team *= 2;
+    return team;
+}
+
+launch_shape team_shape(const oq_fake_quant_op &op) {
+    return per_element(op.rows * oq_grid_groups(&op.grid, op.columns) * team_size(op));
+}
+
+/* A lane's share of its group. One past the last group has no elements, and still takes part in the shuffles. */
+struct group_share {
+    size_t group, first = 0, end = 0, stride;
+    bool leads = false;
+    oq_group_grid fit = {};
+
+    DEVICE group_share(const oq_fake_quant_op &op, unsigned team)
+        : group(thread_index() / team), stride(static_cast<size_t>(team) * CHUNK) {
+        size_t groups = oq_grid_groups(&op.grid, op.columns), row = group / groups, lane = threadIdx.x % team;
+        if (row >= op.rows)
+            return;
+        size_t column = group % groups * op.grid.group_size;
+        first = row * op.columns + column + lane * CHUNK;
+        end = row * op.columns + smaller(column + op.grid.group_size, op.columns);
+        leads = lane == 0;
+        fit = op.given.group_grid[group];
+        if (op.given.step_factor)
+            fit.step = oq_stored_step(&op.grid, fit.step * op.given.step_factor[group]);
+    }
+};
+
+DEVICE chunk load_codes(const uint8_t *from, size_t left) {
+    if (left < CHUNK || reinterpret_cast<uintptr_t>(from) % sizeof(uint64_t) != 0)
+        return make_chunk([&](unsigned i) { return i < left ? static_cast<float>(from[i]) : 0.0F; });
+    uint64_t bytes = *reinterpret_cast<const uint64_t *>(from);
+    return make_chunk([&](unsigned i) { return static_cast<float>(static_cast<uint8_t>(bytes >> 8 * i)); });
+}
+
+DEVICE chunk adjusted_codes(const oq_fake_quant_op &op, size_t index, size_t left) {
+    chunk codes = load_codes(op.given.codes + index, left);
+    if (!op.given.offset)
+        return codes;
+    codes = codes + load(op.given.offset + index, left);
+    return make_chunk([&](unsigned i) { return round_even(bounded(codes.at[i], 0, oq_grid_top(&op.grid))); });
+}
+
+template <class T> KERNEL given_forward_kernel(oq_fake_quant_op op, unsigned team) {
+    group_share own(op, team);
+    for (size_t index = own.first; index < own.end; index += own.stride) {
+        size_t left = own.end - index;
+        chunk codes = adjusted_codes(op, index, left);
+        store(as<T>(op.temp_weight) + index, left, (codes - own.fit.zero) * own.fit.step);
+        for (unsigned i = 0; i < CHUNK; i++)
+            if (op.codes && i < left)
+                op.codes[index + i] = static_cast<uint8_t>(fmaxf(codes.at[i], 0)); /* NaN has no code */
+    }
+    if (op.codes && own.leads)
+        op.group_grid[own.group] = own.fit;
+}
+
+KERNEL given_backward_kernel(oq_fake_quant_op op, unsigned team) {
+    group_share own(op, team);
+    float d_log_step = 0;
+    for (size_t index = own.first; index < own.end; index += own.stride) {
+        size_t left = own.end - index;
+        chunk d_code = load(op.d_temp_weight + index, left) * own.fit.step;
+        d_log_step += sum_of(d_code * (adjusted_codes(op, index, left) - own.fit.zero));
+        if (op.given.d_offset)
+            store(op.given.d_offset + index, left, d_code);
+    }
+    d_log_step = team_reduce(d_log_step, team, add());
+    if (own.leads)
+        op.given.d_log_step_factor[own.group] = d_log_step;
+}
+
+} // namespace
+
+void given_forward(cuda_device &device, const oq_fake_quant_op &op) {
+    with_type(device.compute_type, [&](auto operand) {
+        launch(device, "fake_quant given_forward", given_forward_kernel<decltype(operand)>, team_shape(op), op,
+               team_size(op));
+    });
+}
+
+void given_backward(cuda_device &device, const oq_fake_quant_op &op) {
+    launch(device, "fake_quant given_backward", given_backward_kernel, team_shape(op), op, team_size(op));
+}
+
+} // namespace oq

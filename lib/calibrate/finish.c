@@ -1,0 +1,77 @@
+#include "lib/calibrate/finish.h"
+
+#include "lib/calibrate/polish.h"
+#include "lib/calibrate/records.h"
+#include "lib/calibrate/targets.h"
+#include "lib/notify.h"
+
+static const oq_weight_mode polished = {.recorded = true, .adjust = true, .as_stored = true};
+
+/* The held-out windows start at `first` in `stream`. */
+static oq_status held_out_kl(oq_workbench *bench, const oq_stream *stream, size_t first, double *kl, oq_error *err) {
+    const oq_samples *samples = bench->samples;
+    size_t windows = samples->windows.count - samples->n_training, length = samples->windows.length;
+    float *hidden = oq_block_input(&bench->runner.block);
+    double sum = 0;
+    for (size_t done = 0, count; done < windows; done += count) {
+        count = oq_runner_batch(&bench->runner, done, windows);
+        oq_stream_read(stream, first + done, count, hidden);
+        oq_stream_read(&bench->original, samples->n_training + done, count, bench->trainer.target);
+        OQ_TRY(oq_divergence_add(&bench->divergence, hidden, bench->trainer.target, count * length, &sum, err));
+        OQ_TRY(oq_workbench_advance(bench, 2 * bench->work.head * (double)count, err));
+    }
+    *kl = sum / (double)(windows * length);
+    return OQ_OK;
+}
+
+static oq_status polish_and_judge(oq_workbench *bench, oq_verdict *verdict, oq_error *err) {
+    size_t first = bench->samples->n_training;
+    OQ_TRY(oq_polish(bench, &verdict->polish_steps, err));
+    for (size_t index = 0; index < bench->runner.checkpoint->model.architecture.n_blocks; index++) {
+        OQ_TRY(oq_build_stored_block(bench, index, polished, err));
+        OQ_TRY(oq_advance_stream(bench, &bench->quantized, first, bench->samples->windows.count, err));
+    }
+    oq_divergence_build_gain(&bench->divergence);
+    return held_out_kl(bench, &bench->quantized, first, &verdict->kl[OQ_POLISHED_MODEL], err);
+}
+
+oq_status oq_choose_model(oq_workbench *bench, oq_verdict *verdict, oq_error *err) {
+    *verdict = (oq_verdict){.kl = {NAN, NAN, NAN}, .kept = OQ_BLOCKWISE_MODEL};
+    if (!bench->settings->learns)
+        return OQ_OK;
+    oq_workbench_leave_blocks(bench);
+    OQ_TRY(held_out_kl(bench, &bench->plain, 0, &verdict->kl[OQ_RTN_MODEL], err));
+    OQ_TRY(held_out_kl(bench, &bench->quantized, bench->samples->n_training, &verdict->kl[OQ_BLOCKWISE_MODEL], err));
+    if (bench->settings->polish_steps)
+        OQ_TRY(polish_and_judge(bench, verdict, err));
+    if (verdict->kl[OQ_POLISHED_MODEL] < verdict->kl[OQ_BLOCKWISE_MODEL])
+        verdict->kept = OQ_POLISHED_MODEL;
+    if (isfinite(verdict->kl[OQ_RTN_MODEL]) && !(verdict->kl[verdict->kept] <= verdict->kl[OQ_RTN_MODEL]))
+        verdict->kept = OQ_RTN_MODEL;
+    return OQ_OK;
+}
+
+static oq_status build_block(oq_workbench *bench, oq_candidate_model model, size_t index, oq_error *err) {
+    if (model != OQ_RTN_MODEL)
+        return oq_build_stored_block(bench, index,
+                                     model == OQ_POLISHED_MODEL ? polished : (oq_weight_mode){.recorded = true}, err);
+    OQ_TRY(oq_runner_select(&bench->runner, index, err));
+    oq_block_build_weights(&bench->runner.block, (oq_weight_mode){.quantize = true, .as_stored = true});
+    return OQ_OK;
+}
+
+oq_status oq_export_model(oq_workbench *bench, oq_candidate_model model, oq_export *export, oq_error *err) {
+    oq_block *block = &bench->runner.block;
+    const oq_architecture *architecture = &bench->runner.checkpoint->model.architecture;
+    for (size_t index = 0; index < architecture->n_blocks; index++) {
+        OQ_TRY(oq_advance(bench->progress, "writing", (double)index / (double)architecture->n_blocks, err));
+        OQ_TRY(build_block(bench, model, index, err));
+        oq_block_encode(block, bench->kept_record);
+        OQ_TRY(oq_export_record(export, block, bench->kept_record, err));
+    }
+    if (model != OQ_POLISHED_MODEL)
+        return oq_export_finish(export, NULL, err);
+    OQ_TRY(block->device->ops->download(block->device, bench->host_vectors, bench->divergence.quantized.gain,
+                                        architecture->width * sizeof(float), err));
+    return oq_export_finish(export, bench->host_vectors, err);
+}

@@ -1,0 +1,21 @@
+/* Once all blocks are in the store: polishes the model, compares it as a whole with RTN, and exports the best. */
+#ifndef OQ_CALIBRATE_FINISH_H
+#define OQ_CALIBRATE_FINISH_H
+
+#include "lib/calibrate/workbench.h"
+#include "lib/formats/export.h"
+
+typedef enum { OQ_RTN_MODEL, OQ_BLOCKWISE_MODEL, OQ_POLISHED_MODEL, OQ_CANDIDATE_MODELS } oq_candidate_model;
+
+typedef struct {
+    double kl[OQ_CANDIDATE_MODELS]; /* on the held-out windows; NaN for one that was not made */
+    oq_candidate_model kept;
+    size_t polish_steps;
+} oq_verdict;
+
+oq_status oq_choose_model(oq_workbench *bench, oq_verdict *verdict, oq_error *err);
+
+/* Writes all blocks, and finishes the export. */
+oq_status oq_export_model(oq_workbench *bench, oq_candidate_model model, oq_export *export, oq_error *err);
+
+#endif

@@ -1,0 +1,99 @@
+#include "lib/calibrate/options.h"
+
+#include <strings.h>
+
+static oq_status check_rate(const char *flag, double rate, oq_error *err) {
+    if (rate != OQ_AUTO && !(rate > 0 && rate <= 1e6))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s must be above 0 and at most 1e6, not %g", flag, rate);
+    return OQ_OK;
+}
+
+/* An option is applied or refused, never ignored. */
+static oq_status check_all_apply(const oq_calibrate_options *options, oq_error *err) {
+    const char *rtn = oq_has_method(options, "rtn") ? "--method rtn" : NULL;
+    const char *not_best = oq_has_method(options, "omniquant") ? "--method omniquant" : rtn;
+    const char *no_lwc = options->lwc == OQ_OFF ? "--no-lwc" : NULL,
+               *no_let = options->let == OQ_OFF ? "--no-let" : NULL;
+    const char *neither = rtn ? rtn : no_lwc && no_let ? "--no-lwc and --no-let" : NULL;
+    const char *untrained = neither ? neither : options->epochs == 0 ? "--epochs 0" : NULL;
+    const char *unrounded = not_best ? not_best : options->rounding_steps == 0 ? "--rounding-steps 0" : NULL;
+    const struct {
+        const char *flag;
+        bool given;
+        const char *ruled_out_by;
+    } uses[] = {
+        {"--lwc", options->lwc == OQ_ON, rtn},
+        {"--let", options->let == OQ_ON, rtn},
+        {"--epochs", options->epochs > 0, neither},
+        {"--aug-loss", options->aug_loss, unrounded ? untrained : NULL},
+        {"--lwc-lr", options->lwc_lr != OQ_AUTO, untrained ? untrained : no_lwc},
+        {"--let-lr", options->let_lr != OQ_AUTO, untrained ? untrained : no_let},
+        {"--alpha", options->alpha != OQ_AUTO, rtn ? rtn : no_let},
+        {"--rounding-steps", options->rounding_steps > 0, not_best},
+        {"--rounding-lr", options->rounding_lr != OQ_AUTO, unrounded},
+        {"--polish-steps", options->polish_steps > 0, not_best},
+    };
+    for (size_t i = 0; i < OQ_COUNT(uses); i++)
+        if (uses[i].given && uses[i].ruled_out_by)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s would have no effect with %s; leave one of them out", uses[i].flag,
+                           uses[i].ruled_out_by);
+    if (!rtn && not_best && neither)
+        return OQ_FAIL(
+            err, OQ_ERR_INPUT,
+            "--no-lwc with --no-let leaves --method omniquant nothing to learn; for plain rounding use --method rtn");
+    return OQ_OK;
+}
+
+oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
+    if (!options->model || !*options->model)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
+    if (options->output ? !*options->output : !options->dry_run)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "name the output directory with -o OUT");
+    const char *ending = options->output ? strrchr(options->output, '.') : NULL;
+    if (ending && strcasecmp(ending, ".gguf") == 0)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "%s names a GGUF file, which omniq does not write; name a directory with -o", options->output);
+    if (options->wbits < 2 || options->wbits > 8)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--wbits must be from 2 to 8, not %lld", (long long)options->wbits);
+    if (!oq_has_method(options, "best") && !oq_has_method(options, "omniquant") && !oq_has_method(options, "rtn"))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--method must be best, omniquant or rtn, not '%s'", options->method);
+    if (!oq_is_effort(options->effort))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--effort must be auto, quick, standard or thorough, not '%s'",
+                       options->effort);
+    const oq_format *format;
+    OQ_TRY(oq_format_parse(options->format, &format, err));
+    if (options->alpha != OQ_AUTO && !(options->alpha >= 0 && options->alpha <= 1))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--alpha must be from 0 to 1, not %g", options->alpha);
+    OQ_TRY(oq_check_range("--group-size", options->group_size, 0, 1 << 28, err));
+    OQ_TRY(oq_check_range("--nsamples", options->nsamples, 4, 1 << 20, err));
+    OQ_TRY(oq_check_range("--seqlen", options->seqlen, 2, 1 << 20, err));
+    OQ_TRY(oq_check_range("--epochs", options->epochs, 0, 1 << 20, err));
+    OQ_TRY(oq_check_range("--rounding-steps", options->rounding_steps, 0, 1 << 20, err));
+    OQ_TRY(oq_check_range("--polish-steps", options->polish_steps, 0, 1 << 20, err));
+    OQ_TRY(oq_check_range("--batch-size", options->batch_size, 1, 1 << 20, err));
+    if (options->seed < 0)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--seed must not be negative");
+    OQ_TRY(check_rate("--lwc-lr", options->lwc_lr, err));
+    OQ_TRY(check_rate("--let-lr", options->let_lr, err));
+    OQ_TRY(check_rate("--rounding-lr", options->rounding_lr, err));
+    return check_all_apply(options, err);
+}
+
+oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settings *settings, size_t training_windows,
+                            oq_error *err) {
+    const char *needs_rounding = options->rounding_lr != OQ_AUTO               ? "--rounding-lr"
+                                 : options->aug_loss && !settings->first_steps ? "--aug-loss"
+                                                                               : NULL;
+    if (needs_rounding && !settings->rounding_steps)
+        return OQ_FAIL(
+            err, OQ_ERR_INPUT,
+            "%s would have no effect, since --effort %s takes no rounding steps; add --rounding-steps, or leave it out",
+            needs_rounding, settings->effort);
+    if (options->batch_size > (int64_t)training_windows)
+        return OQ_FAIL(
+            err, OQ_ERR_INPUT,
+            "--batch-size is more than the %zu windows that there are to train on; lower it, or give more text",
+            training_windows);
+    return OQ_OK;
+}

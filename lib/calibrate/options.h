@@ -1,0 +1,14 @@
+/* Refuses options that are wrong, or that would have no effect. */
+#ifndef OQ_CALIBRATE_OPTIONS_H
+#define OQ_CALIBRATE_OPTIONS_H
+
+#include "lib/calibrate/settings.h"
+
+/* Whatever the model. */
+oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err);
+
+/* Once the preset and the text are known. */
+oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settings *settings, size_t training_windows,
+                            oq_error *err);
+
+#endif

@@ -1,0 +1,125 @@
+#include "lib/calibrate/polish.h"
+
+#include "lib/calibrate/batches.h"
+
+/* Keeps the gradient of an unlikely token's logit within f16. */
+#define FIRST_LOSS_SCALE 256.0F
+/* Adam's first steps move every parameter by the full rate, whether its gradient is noise or not. */
+#define WARM_UP_STEPS 3
+
+typedef struct {
+    oq_workbench *bench;
+    oq_block *block;
+    oq_device *device;
+    size_t n_blocks;
+    oq_batches batches;
+    size_t bytes; /* of the batch's activations */
+    oq_optimizer_state state;
+    float rate;
+} polishing;
+
+static const oq_weight_mode learning = {.recorded = true, .adjust = true, .as_stored = true, .through_input = true};
+
+oq_status oq_build_stored_block(oq_workbench *bench, size_t index, oq_weight_mode mode, oq_error *err) {
+    oq_block *block = &bench->runner.block;
+    OQ_TRY(oq_runner_select_shape(&bench->runner, index, err));
+    OQ_TRY(oq_store_get(&bench->store, index, OQ_PART_RECORD, block->record, block->record_bytes, err));
+    if (mode.adjust)
+        OQ_TRY(oq_store_get(&bench->store, index, OQ_PART_ADJUSTMENTS, block->adjustments,
+                            block->n_continuous * sizeof(float), err));
+    oq_block_build_weights(block, mode);
+    return OQ_OK;
+}
+
+/* Blocks may lay their buffers out differently, so activations and gradients travel between them in `carried`. */
+static oq_status run_forward(polishing *p, float *carried, oq_error *err) {
+    oq_read_batch(&p->batches, &p->bench->quantized, carried);
+    for (size_t index = 0; index < p->n_blocks; index++) {
+        OQ_TRY(oq_store_put(&p->bench->store, index, OQ_PART_INPUT, carried, p->bytes, err));
+        OQ_TRY(oq_build_stored_block(p->bench, index, learning, err));
+        p->device->ops->copy(p->device, oq_block_input(p->block), carried, p->bytes);
+        oq_block_forward(p->block, p->batches.count);
+        p->device->ops->copy(p->device, carried, oq_block_output(p->block), p->bytes);
+        OQ_TRY(oq_workbench_advance(p->bench, (double)p->batches.count, err));
+    }
+    return OQ_OK;
+}
+
+/* The last block is still selected, with its activations. */
+static void learn_head(polishing *p, float *original) {
+    const oq_divergence *d = &p->bench->divergence;
+    oq_adam_op adam = {
+        .segments = {{d->original.width, p->rate}},
+        .gradient = d->d_log_factors,
+        .parameters = d->log_factors,
+        .mean = d->mean,
+        .mean_square = d->mean_square,
+        .state = p->bench->trainer.state,
+    };
+    oq_read_batch(&p->batches, &p->bench->original, original);
+    oq_divergence_build_gain(d);
+    oq_divergence_backward(d, oq_block_output(p->block), original, p->batches.count * p->block->shape.length,
+                           p->state.loss_scale, oq_block_output_gradient(p->block));
+    p->device->ops->upload(p->device, adam.state, &p->state, sizeof p->state);
+    p->device->ops->adam(p->device, &adam);
+}
+
+static oq_status update_block(polishing *p, size_t index, oq_error *err) {
+    oq_store *store = &p->bench->store;
+    oq_trainer *trainer = &p->bench->trainer;
+    size_t bytes = p->block->n_continuous * sizeof(float);
+    OQ_TRY(oq_store_get(store, index, OQ_PART_MEAN, trainer->mean, bytes, err));
+    OQ_TRY(oq_store_get(store, index, OQ_PART_MEAN_SQUARE, trainer->mean_square, bytes, err));
+    p->device->ops->upload(p->device, trainer->state, &p->state, sizeof p->state);
+    oq_trainer_update(trainer, p->rate, 0);
+    OQ_TRY(oq_store_put(store, index, OQ_PART_MEAN, trainer->mean, bytes, err));
+    OQ_TRY(oq_store_put(store, index, OQ_PART_MEAN_SQUARE, trainer->mean_square, bytes, err));
+    return oq_store_put(store, index, OQ_PART_ADJUSTMENTS, p->block->adjustments, bytes, err);
+}
+
+static oq_status run_again(polishing *p, size_t index, const float *d_output, oq_error *err) {
+    OQ_TRY(oq_build_stored_block(p->bench, index, learning, err));
+    OQ_TRY(oq_store_get(&p->bench->store, index, OQ_PART_INPUT, oq_block_input(p->block), p->bytes, err));
+    oq_block_forward(p->block, p->batches.count);
+    p->device->ops->copy(p->device, oq_block_output_gradient(p->block), d_output, p->bytes);
+    return OQ_OK;
+}
+
+/* An overflow anywhere reaches block 0, so its optimizer's state is the one that the next step starts from. */
+static oq_status run_backward(polishing *p, float *carried, oq_error *err) {
+    for (size_t index = p->n_blocks; index--;) {
+        if (index + 1 < p->n_blocks)
+            OQ_TRY(run_again(p, index, carried, err));
+        oq_block_backward(p->block, p->batches.count);
+        p->device->ops->copy(p->device, carried, oq_block_input_gradient(p->block), p->bytes);
+        OQ_TRY(update_block(p, index, err));
+        OQ_TRY(oq_workbench_advance(p->bench, (OQ_POLISH_PASSES - 1) * (double)p->batches.count, err));
+    }
+    return p->device->ops->download(p->device, &p->state, p->bench->trainer.state, sizeof p->state, err);
+}
+
+oq_status oq_polish(oq_workbench *bench, size_t *steps, oq_error *err) {
+    const oq_settings *settings = bench->settings;
+    polishing p = {
+        .bench = bench,
+        .block = &bench->runner.block,
+        .device = bench->runner.device,
+        .n_blocks = bench->runner.checkpoint->model.architecture.n_blocks,
+        .batches = oq_batches_for(bench, 0, OQ_SERIES_POLISH),
+        .state = {.loss_scale = FIRST_LOSS_SCALE},
+    };
+    OQ_TRY(oq_runner_embed(&bench->runner, bench->samples->windows, &bench->quantized, err));
+    for (size_t step = 0; step < settings->polish_steps; step++) {
+        OQ_TRY(oq_next_batch(&p.batches, err));
+        p.bytes = p.batches.count * bench->runner.window_bytes;
+        double warmth = fmin(((double)step + 1) / WARM_UP_STEPS, 1),
+               left = 1 - (double)step / (double)settings->polish_steps;
+        p.rate = (float)(settings->polish_rate * warmth * left);
+        OQ_TRY(run_forward(&p, bench->trainer.target, err));
+        learn_head(&p, bench->trainer.target);
+        OQ_TRY(oq_workbench_advance(bench, 3 * bench->work.head * (double)p.batches.count, err));
+        OQ_TRY(run_backward(&p, bench->trainer.target, err));
+    }
+    *steps = p.state.steps;
+    return OQ_OK;
+}

@@ -1,0 +1,37 @@
+/* What the stages of a block's calibration share: the training loop, and the judging of what it gives. */
+#ifndef OQ_CALIBRATE_TRAINING_H
+#define OQ_CALIBRATE_TRAINING_H
+
+#include "lib/calibrate/batches.h"
+
+typedef struct {
+    double rtn_loss, loss; /* on the held-out windows */
+    bool lwc, let, second_order, rounding;
+    double drift;
+    size_t steps, skipped_steps;
+} oq_block_result;
+
+typedef struct {
+    oq_workbench *bench;
+    oq_block *block;
+    oq_device *device;
+    oq_block_result *result; /* has the best loss so far */
+    oq_weight_mode best;     /* its parameters are in bench->kept, or if it is a recorded one, its record */
+    double latest_loss;      /* of the state last judged */
+    double target_rms;
+} oq_tuning;
+
+/* Scores the weights as they would be stored, and keeps them if they are the best so far. A NaN never is. */
+oq_status oq_judge(oq_tuning *t, oq_weight_mode mode, oq_error *err);
+
+typedef struct {
+    oq_weight_mode mode;
+    size_t steps;
+    double rates[2];  /* as for oq_trainer_step; they fall linearly to 0 */
+    const char *name; /* for a note */
+} oq_schedule;
+
+/* Judges after each pass over the windows, and at the end. */
+oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err);
+
+#endif

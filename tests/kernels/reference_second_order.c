@@ -1,0 +1,95 @@
+/* The ops of the second-order start. Whatever decides a code is computed in float, since codes must match exactly. */
+#include "tests/kernels/reference.h"
+
+static double entry(oq_matrix m, size_t row, size_t column) {
+    return ((const float *)m.data)[m.transposed ? column * m.stride + row : row * m.stride + column];
+}
+
+static void product(oq_device *device, const oq_product_op *op) {
+    (void)device;
+    for (size_t i = 0; i < op->rows; i++)
+        for (size_t j = 0; j < op->columns; j++) {
+            double sum = 0;
+            for (size_t k = 0; k < op->inner; k++)
+                sum += entry(op->a, i, k) * entry(op->b, k, j);
+            float *y = op->y + i * op->y_stride + j;
+            *y = (float)(op->scale * sum + (op->add ? *y : 0));
+        }
+}
+
+static void reorder(oq_device *device, const oq_reorder_op *op) {
+    (void)device;
+    for (size_t i = 0; i < op->rows; i++)
+        for (size_t j = 0; j < op->columns; j++) {
+            size_t row = op->order && op->symmetric ? op->order[i] : i, column = op->order ? op->order[j] : j;
+            oq_matrix x = {op->x, op->x_stride, op->symmetric && row < column};
+            op->y[i * op->y_stride + j] = (float)entry(x, row, column);
+        }
+}
+
+static void weigh(oq_device *device, const oq_weigh_op *op) {
+    (void)device;
+    const float *x = op->x, *minus = op->minus;
+    for (size_t t = 0; t < op->tokens; t++) {
+        double energy = OQ_LOSS_EPSILON;
+        for (size_t j = 0; op->size && j < op->size_width; j++)
+            energy += pow(op->size[t * op->size_width + j], 2);
+        double weight = op->size ? op->unit * sqrt((double)op->size_width / energy) : 1;
+        for (size_t i = t * op->width; i < (t + 1) * op->width; i++)
+            ((float *)op->y)[i] = (float)(((double)x[i] - (minus ? minus[i] : 0)) * weight);
+    }
+}
+
+typedef struct {
+    oq_group_grid fit;
+    float cost, levels[OQ_PANEL_COLUMNS];
+} attempt;
+
+static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_group_grid fit) {
+    attempt a = {.fit = fit};
+    for (size_t i = op->columns; i--;) {
+        float target = wanted[i];
+        for (size_t j = op->columns - 1; j > i; j--)
+            target += (wanted[j] - a.levels[j] * fit.step) * op->feedback[j * op->columns + i];
+
+        a.levels[i] =
+            fminf(fmaxf(nearbyintf(target / fit.step) + fit.zero, 0), ldexpf(1, op->grid.bits) - 1) - fit.zero;
+        float error = target - a.levels[i] * fit.step;
+        a.cost += error * error * op->feedback[i * op->columns + i];
+    }
+    return a;
+}
+
+/* The candidates themselves are tested in test_numbers.c. */
+static attempt search(const oq_round_panel_op *op, const float *wanted) {
+    oq_bounds extremes = {0, 0};
+    for (size_t j = 0; j < op->columns; j++)
+        extremes = (oq_bounds){fmaxf(extremes.high, wanted[j]), fminf(extremes.low, wanted[j])};
+    attempt best = round_on(op, wanted, oq_candidate_grid(&op->grid, extremes, 0));
+    for (int i = 1; i < OQ_CANDIDATES; i++) {
+        attempt other = round_on(op, wanted, oq_candidate_grid(&op->grid, extremes, i));
+        best = other.cost < best.cost ? other : best;
+    }
+    return best;
+}
+
+static void round_panel(oq_device *device, const oq_round_panel_op *op) {
+    (void)device;
+    for (size_t row = 0; row < op->rows; row++) {
+        oq_group_grid *fit = &op->group_grid[row * oq_grid_groups(&op->grid, op->layer_columns) + op->group];
+        const float *wanted = op->wanted + row * op->columns;
+        attempt a = op->search ? search(op, wanted) : round_on(op, wanted, *fit);
+        *fit = a.fit;
+        for (size_t j = 0, first = row * op->layer_columns; j < op->columns; j++) {
+            op->codes[first + op->order[j]] = (uint8_t)(a.levels[j] + fit->zero);
+            op->error[first + j] -= a.levels[j] * fit->step;
+        }
+    }
+}
+
+void reference_install_second_order(oq_backend *ops) {
+    ops->product = product;
+    ops->reorder = reorder;
+    ops->weigh = weigh;
+    ops->round_panel = round_panel;
+}

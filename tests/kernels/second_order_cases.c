@@ -1,0 +1,120 @@
+/* Cases for the ops of the second-order start. */
+#include "tests/kernels/harness.h"
+
+static const struct {
+    size_t rows, columns, inner;
+} shapes[] = {{1, 1, 1}, {5, 9, 1}, {1, 40, 7}, {16, 64, 32}, {37, 29, 71}, {131, 300, 24}, {3, 2311, 9}};
+
+static oq_matrix factor(trial *t, const char *name, bool of_operands, size_t rows, size_t columns) {
+    oq_matrix m = {.transposed = flip(t)};
+    m.stride = (m.transposed ? rows : columns) + 3 * pick(t, 2);
+    size_t count = m.stride * (m.transposed ? columns : rows);
+    m.data = input(t, name, of_operands ? AS_OPERAND : AS_F32, noise(t, count, 1), count);
+    return m;
+}
+
+static void product(trial *t) {
+    oq_product_op op = {
+        .rows = IN_TURN(t, shapes).rows, .columns = IN_TURN(t, shapes).columns, .inner = IN_TURN(t, shapes).inner};
+    describe(t, "%zu x %zu x %zu", op.rows, op.columns, op.inner);
+    op.of_operands = flip(t);
+    op.add = flip(t);
+    op.scale = flip(t) ? 1 : -0.5F;
+    op.a = factor(t, "a", op.of_operands, op.rows, op.inner);
+    op.b = factor(t, "b", op.of_operands, op.inner, op.columns);
+    op.y_stride = op.columns + 5 * pick(t, 2);
+    op.y = output(t, "y", AS_F32, noise(t, op.rows * op.y_stride, 1), op.rows * op.y_stride, for_sum(op.inner, 1));
+    t->ops->product(t->device, &op);
+}
+
+static uint32_t *shuffled(trial *t, size_t count) {
+    uint32_t *order = host_zeros(t, count * sizeof *order);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = pick(t, i + 1);
+        order[i] = order[other];
+        order[other] = (uint32_t)i;
+    }
+    return order;
+}
+
+static void reorder(trial *t) {
+    oq_reorder_op op = {.rows = IN_TURN(t, shapes).rows, .symmetric = t->variant % 3 == 0};
+    op.columns = op.symmetric ? op.rows : IN_TURN(t, shapes).columns;
+    describe(t, "%zu x %zu", op.rows, op.columns);
+    op.of_operands = flip(t);
+    op.x_stride = op.columns + pick(t, 3);
+    op.y_stride = op.columns + pick(t, 3);
+    op.x =
+        input(t, "x", op.of_operands ? AS_OPERAND : AS_F32, noise(t, op.rows * op.x_stride, 1), op.rows * op.x_stride);
+    if (pick(t, 4))
+        op.order = input(t, "order", AS_BYTES, shuffled(t, op.columns), op.columns * sizeof *op.order);
+    op.y = output(t, "y", AS_F32, noise(t, op.rows * op.y_stride, 1), op.rows * op.y_stride, EXACT);
+    t->ops->reorder(t->device, &op);
+}
+
+static void weigh(trial *t) {
+    oq_weigh_op op = {.tokens = IN_TURN(t, shapes).rows, .width = IN_TURN(t, shapes).columns, .unit = 0.7F};
+    describe(t, "%zu x %zu", op.tokens, op.width);
+    size_t count = op.tokens * op.width;
+    op.of_operands = flip(t);
+    op.x = input(t, "x", op.of_operands ? AS_OPERAND : AS_F32, noise(t, count, 1), count);
+    if (flip(t))
+        op.minus = input(t, "minus", op.of_operands ? AS_OPERAND : AS_F32, noise(t, count, 1), count);
+    if (pick(t, 3)) {
+        op.size_width = ONE_OF(t, shapes).columns;
+        op.size = input(t, "size", AS_F32, between(t, op.tokens * op.size_width, 0.1F, 9), op.tokens * op.size_width);
+    }
+    op.y = output(t, "y", AS_OPERAND, NULL, count, (tolerance){0, 2e-6});
+    t->ops->weigh(t->device, &op);
+}
+
+static const struct {
+    size_t rows, columns, group_size, groups;
+} panels[] = {{1, 1, 1, 1},    {3, 7, 7, 3},     {19, 16, 16, 2}, {9, 37, 50, 2},
+              {11, 64, 64, 1}, {5, 128, 128, 2}, {300, 5, 5, 4},  {4, 128, 300, 1}};
+
+/* The upper triangle is huge, since nothing may read it. */
+static float *feedback_triangle(trial *t, size_t n) {
+    float *triangle = noise(t, n * n, 0.5F / sqrtf((float)n));
+    for (size_t j = 0; j < n; j++)
+        for (size_t i = j; i < n; i++)
+            triangle[j * n + i] = i == j ? uniform(t, 0.2F, 3) : 1e30F;
+    return triangle;
+}
+
+static void round_panel(trial *t) {
+    static const oq_float_type step_types[] = {OQ_F16, OQ_BF16};
+    oq_round_panel_op op = {.rows = IN_TURN(t, panels).rows, .columns = IN_TURN(t, panels).columns};
+    op.grid = (oq_grid){2 + (int)(t->variant % 7), IN_TURN(t, panels).group_size, flip(t), OQ_F16};
+    op.grid.step_type = ONE_OF(t, step_types);
+    op.search = pick(t, 3) > 0;
+    describe(t, "%zu x %zu, %d bits%s", op.rows, op.columns, op.grid.bits, op.search ? ", searching" : "");
+    size_t groups = IN_TURN(t, panels).groups;
+    op.layer_columns = groups * op.grid.group_size;
+    op.group = pick(t, groups);
+    size_t weights = op.rows * op.layer_columns;
+
+    float *wanted = noise(t, op.rows * op.columns, 1), *grids = between(t, 2 * op.rows * groups, 0.01F, 1);
+    for (size_t j = 0; op.rows > 2 && j < op.columns; j++) {
+        wanted[j] = 0; /* every candidate ties */
+        wanted[op.columns + j] = fabsf(wanted[op.columns + j]);
+    }
+    for (size_t i = 0; i < op.rows * groups; i++)
+        grids[2 * i + 1] = (float)pick(t, (size_t)1 << op.grid.bits);
+    op.wanted = input(t, "wanted", AS_F32, wanted, op.rows * op.columns);
+    op.feedback = input(t, "feedback", AS_F32, feedback_triangle(t, op.columns), op.columns * op.columns);
+    op.order = input(t, "order", AS_BYTES, shuffled(t, op.layer_columns), op.columns * sizeof *op.order);
+    op.group_grid = output(t, "group_grid", AS_F32, grids, 2 * op.rows * groups, EXACT);
+    op.codes = output(t, "codes", AS_BYTES, NULL, weights, EXACT);
+    op.error = output(t, "error", AS_F32, noise(t, weights, 1), weights, EXACT);
+
+    t->ops->round_panel(t->device, &op);
+}
+
+const op_case second_order_cases[] = {
+    {"product", product, 6 * OQ_COUNT(shapes)},
+    {"reorder", reorder, 6 * OQ_COUNT(shapes)},
+    {"weigh", weigh, 4 * OQ_COUNT(shapes)},
+    {"round_panel", round_panel, 7 * OQ_COUNT(panels)},
+    {0},
+};
