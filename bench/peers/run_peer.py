@@ -92,6 +92,11 @@ def save_decoded(model: Any, source: str, output: Path) -> None:
     result.save_pretrained(output)
 
 
+def has_bf16() -> bool:
+    """Without the instructions, a bf16 model would slow a peer down many times over."""
+    return "bf16" in Path("/proc/cpuinfo").read_text()
+
+
 def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
@@ -112,7 +117,7 @@ def main() -> None:
 
     wall, cpu = time.perf_counter(), cpu_seconds()
     run = run_autoround if args.peer == "autoround" else run_llm_compressor
-    model = AutoModelForCausalLM.from_pretrained(args.model)
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype="auto" if has_bf16() else torch.float32)
     model = run(model, AutoTokenizer.from_pretrained(args.model), torch.from_numpy(np.load(args.windows)).long(), args)
     cost = {"seconds": time.perf_counter() - wall, "cpu_seconds": cpu_seconds() - cpu}
     cost["peak_bytes"] = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
