@@ -103,7 +103,7 @@ oq_status oq_checkpoint_open(oq_checkpoint *checkpoint, const char *directory, o
     oq_model *model = &checkpoint->model;
     OQ_TRY(oq_model_read_config(model, directory, err));
     OQ_TRY(choose_reader(checkpoint, err));
-    OQ_TRY(oq_safetensors_open_directory(&model->tensors, directory, err));
+    OQ_TRY(oq_tensor_set_open_directory(&model->tensors, directory, err));
     OQ_TRY(find_embedding_and_head(checkpoint, err));
     const oq_family *family = model->family;
     size_t width = model->architecture.width;

@@ -2,7 +2,7 @@
 #ifndef OQ_MODELS_MODEL_H
 #define OQ_MODELS_MODEL_H
 
-#include "lib/io/safetensors.h"
+#include "lib/io/tensor_set.h"
 #include "lib/models/family.h"
 
 /* Start from {0}, and free it after a failure too. */

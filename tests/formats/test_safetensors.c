@@ -10,9 +10,9 @@ static oq_status open_with_header(const char *header, size_t data_bytes, oq_erro
     uint8_t file[1024] = {0};
     uint64_t length = (uint64_t)snprintf((char *)file + 8, sizeof file - 8, "%s", header);
     memcpy(file, &length, sizeof length);
-    scratch_write("file", file, 8 + length + data_bytes);
+    scratch_write("model.safetensors", file, 8 + length + data_bytes);
     oq_tensor_set set = {0};
-    oq_status status = oq_safetensors_open(&set, "file", err);
+    oq_status status = oq_tensor_set_open_directory(&set, ".", err);
     oq_tensor_set_free(&set);
     return status;
 }

@@ -1,0 +1,149 @@
+#include "lib/io/tensor_set.h"
+
+#include <stdlib.h>
+
+#include "lib/io/safetensors.h"
+
+static int by_name(const void *first, const void *second) {
+    return strcmp(((const oq_tensor *)first)->name, ((const oq_tensor *)second)->name);
+}
+
+/* With an index, keeps only the tensors that it places in the file `listed_as`. */
+static oq_status add_shard(oq_tensor_set *set, const char *path, const json_t *index, const char *listed_as,
+                           oq_error *err) {
+    oq_shard *shards = reallocarray(set->shards, set->n_shards + 1, sizeof *shards);
+    if (!shards)
+        return OQ_NO_MEMORY(err);
+    set->shards = shards;
+    oq_shard *shard = &shards[set->n_shards++];
+    *shard = (oq_shard){.path = strdup(path)};
+    if (!shard->path)
+        return OQ_NO_MEMORY(err);
+    OQ_TRY(oq_map_file(path, &shard->mapping, err));
+    OQ_TRY(oq_safetensors_read(shard, err));
+
+    oq_tensor *all = reallocarray(set->tensors, set->count + shard->count + 1, sizeof *all);
+    if (!all)
+        return OQ_NO_MEMORY(err);
+    set->tensors = all;
+    for (size_t i = 0; i < shard->count; i++) {
+        const char *home = json_string_value(json_object_get(index, shard->tensors[i].name));
+        if (!index || (home && strcmp(home, listed_as) == 0))
+            all[set->count++] = shard->tensors[i];
+    }
+    qsort(all, set->count, sizeof *all, by_name);
+    return OQ_OK;
+}
+
+/* Makes the shard names the keys of `names`, and names all that are missing. */
+static oq_status list_shards(const char *directory, const char *index_path, json_t *index, json_t *names,
+                             oq_error *err) {
+    if (!json_object_size(index))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s has no weight_map; download it again", index_path);
+    oq_error missing = {""};
+    const char *tensor;
+    json_t *value;
+    json_object_foreach(index, tensor, value) {
+        const char *name = json_string_value(value);
+        if (!name || !oq_path_stays_inside(name))
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s: the shard of %s must be a file inside the model directory",
+                           index_path, tensor);
+        if (!json_object_get(names, name) && !oq_directory_has(directory, name))
+            oq_set_message(&missing, "%s%s%s", missing.message, *missing.message ? ", " : "", name);
+        if (json_object_set_new(names, name, json_null()) != 0)
+            return OQ_NO_MEMORY(err);
+    }
+    if (*missing.message)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s names shards that are missing; finish the download to get %s", index_path,
+                       missing.message);
+    return OQ_OK;
+}
+
+static oq_status open_shards(oq_tensor_set *set, const char *directory, json_t *index, json_t *names, oq_error *err) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(names, name, value) {
+        oq_path path;
+        OQ_TRY(oq_path_join(&path, directory, name, err));
+        OQ_TRY(add_shard(set, path.text, index, name, err));
+    }
+    json_object_foreach(index, name, value) {
+        if (!oq_tensor_set_find(set, name))
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "%s: tensor %s is missing from %s, where the index places it; download the model again",
+                           directory, name, json_string_value(value));
+    }
+    return OQ_OK;
+}
+
+oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, directory, "model.safetensors", err));
+    if (oq_is_file(path.text))
+        return add_shard(set, path.text, NULL, NULL, err);
+    OQ_TRY(oq_path_join(&path, directory, "model.safetensors.index.json", err));
+    if (!oq_is_file(path.text)) {
+        if (oq_directory_has(directory, "pytorch_model.bin") ||
+            oq_directory_has(directory, "pytorch_model.bin.index.json"))
+            return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                           "%s has its weights in pytorch_model.bin, and omniq reads only safetensors; "
+                           "load the model in transformers and call save_pretrained",
+                           directory);
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%s has neither model.safetensors nor model.safetensors.index.json; "
+                       "download the weights",
+                       directory);
+    }
+    json_t *root;
+    OQ_TRY(oq_json_read(path.text, &root, err));
+    json_t *index = json_object_get(root, "weight_map"), *names = json_object();
+    oq_status status = list_shards(directory, path.text, index, names, err);
+    if (status == OQ_OK)
+        status = open_shards(set, directory, index, names, err);
+    json_decref(names);
+    json_decref(root);
+    return status;
+}
+
+oq_status oq_tensor_set_replace(oq_tensor_set *set, const oq_tensor *tensors, size_t count, oq_error *err) {
+    size_t bytes = (count + 1) * sizeof *tensors;
+    for (size_t i = 0; i < count; i++)
+        bytes += strlen(tensors[i].name) + 1;
+    oq_tensor *copies = malloc(bytes); /* the names follow the array, and are freed with it */
+    if (!copies)
+        return OQ_NO_MEMORY(err);
+    char *name = (char *)(copies + count);
+    for (size_t i = 0; i < count; i++) {
+        copies[i] = tensors[i];
+        copies[i].name = name;
+        name = stpcpy(name, tensors[i].name) + 1;
+    }
+    qsort(copies, count, sizeof *copies, by_name);
+    for (size_t i = 1; i < count; i++)
+        if (by_name(&copies[i - 1], &copies[i]) == 0) {
+            oq_set_message(err, "%s: two tensors stand for %s; keep only one of them", copies[i].file, copies[i].name);
+            free(copies);
+            return OQ_ERR_INPUT;
+        }
+    free(set->tensors);
+    set->tensors = copies;
+    set->count = count;
+    return OQ_OK;
+}
+
+void oq_tensor_set_free(oq_tensor_set *set) {
+    for (size_t i = 0; i < set->n_shards; i++) {
+        free(set->shards[i].path);
+        oq_unmap_file(&set->shards[i].mapping);
+        json_decref(set->shards[i].header);
+        free(set->shards[i].tensors);
+    }
+    free(set->shards);
+    free(set->tensors);
+    *set = (oq_tensor_set){0};
+}
+
+const oq_tensor *oq_tensor_set_find(const oq_tensor_set *set, const char *name) {
+    oq_tensor key = {.name = name};
+    return set->count ? bsearch(&key, set->tensors, set->count, sizeof key, by_name) : NULL;
+}

@@ -1,0 +1,27 @@
+/* The weights of a model directory, whichever files they lie in. */
+#ifndef OQ_IO_TENSOR_SET_H
+#define OQ_IO_TENSOR_SET_H
+
+#include "lib/io/shard.h"
+
+/* The tensors of one or more files, sorted by name. Start from {0}, and free it after a failure too. */
+typedef struct {
+    oq_tensor *tensors;
+    size_t count;
+    oq_shard *shards;
+    size_t n_shards;
+} oq_tensor_set;
+
+/* Opens model.safetensors, or else the shards that model.safetensors.index.json names. */
+oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory, oq_error *err);
+
+/* Makes `tensors`, which are views into the set's own files, its contents. The array and the names are copied, and
+ * may be the set's own. Pointers to the former tensors and their names go stale. A failure changes nothing. */
+oq_status oq_tensor_set_replace(oq_tensor_set *set, const oq_tensor *tensors, size_t count, oq_error *err);
+
+void oq_tensor_set_free(oq_tensor_set *set);
+
+/* NULL if there is none. */
+const oq_tensor *oq_tensor_set_find(const oq_tensor_set *set, const char *name);
+
+#endif
