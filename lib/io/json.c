@@ -39,6 +39,15 @@ static size_t copy_string(const char *start, FILE *out) {
     return (size_t)(at - start);
 }
 
+/* Closes a stream from open_memstream, and returns its text unless a write failed. */
+static char *close_text(FILE *out, char **text) {
+    bool failed = ferror(out);
+    if (fclose(out) == 0 && !failed)
+        return *text;
+    free(*text);
+    return NULL;
+}
+
 static char *rewrite(const char *text, token_rewriter *rewrite_token) {
     char *result = NULL;
     size_t size;
@@ -47,11 +56,7 @@ static char *rewrite(const char *text, token_rewriter *rewrite_token) {
         return NULL;
     while (*text)
         text += *text == '"' ? copy_string(text, out) : rewrite_token(text, out);
-    if (ferror(out) | fclose(out)) {
-        free(result);
-        return NULL;
-    }
-    return result;
+    return close_text(out, &result);
 }
 
 static size_t number_length(const char *token) {
@@ -73,10 +78,62 @@ static size_t make_strict(const char *token, FILE *out) {
     return length;
 }
 
-oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t **value, oq_error *err) {
+/* Where the string that opens at `start` ends. */
+static const char *string_end(const char *start) {
+    const char *at = start + 1;
+    for (at += strcspn(at, "\"\\"); *at == '\\' && at[1]; at += strcspn(at, "\"\\"))
+        at += 2;
+    return at + (*at != '\0');
+}
+
+/* In keys, U+0000 and U+0001 become U+0001 followed by the digit 0 or 1. */
+static char *escape_keys(const char *text) {
+    char *result = NULL;
+    size_t size;
+    FILE *out = open_memstream(&result, &size);
+    if (!out)
+        return NULL;
+    const char *copied = text;
+    for (const char *at = strchr(text, '"'), *end; at; at = strchr(end, '"')) {
+        end = string_end(at);
+        if (end[strspn(end, " \t\r\n")] != ':')
+            continue;
+        for (; at < end; at += *at == '\\' ? 2 : 1) {
+            long unit = escaped_unit(at);
+            if (unit == 0 || unit == 1) {
+                fwrite(copied, 1, (size_t)(at - copied), out);
+                fprintf(out, "\\u0001%ld", unit);
+                copied = at + 6;
+            }
+        }
+    }
+    fputs(copied, out);
+    return close_text(out, &result);
+}
+
+size_t oq_json_unescape_key(const char *key, char *bytes) {
+    size_t size = 0;
+    for (; *key; key++) {
+        bool escaped = *key == 1 && key[1];
+        key += escaped;
+        bytes[size++] = (char)(escaped ? *key - '0' : *key);
+    }
+    return size;
+}
+
+static oq_status parse(const void *data, size_t size, const char *name, bool escaping_keys, json_t **value,
+                       oq_error *err) {
     char *text;
     size_t length;
     OQ_TRY(oq_decode_text(data, size, name, &text, &length, err));
+    if (escaping_keys && strlen(text) == length && (strstr(text, "\\u0000") || strstr(text, "\\u0001"))) {
+        char *escaped = escape_keys(text);
+        free(text);
+        if (!escaped)
+            return OQ_NO_MEMORY(err);
+        text = escaped;
+        length = strlen(text);
+    }
     json_error_t problem;
     *value = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
     char *strict = *value || strlen(text) != length ? NULL : rewrite(text, make_strict);
@@ -90,11 +147,15 @@ oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t 
     return OQ_OK;
 }
 
-oq_status oq_json_read(const char *path, json_t **object, oq_error *err) {
+oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t **value, oq_error *err) {
+    return parse(data, size, name, false, value, err);
+}
+
+static oq_status read_object(const char *path, bool escaping_keys, json_t **object, oq_error *err) {
     oq_mapped_file file;
     *object = NULL;
     OQ_TRY(oq_map_file(path, &file, err));
-    oq_status status = oq_json_parse(file.data, file.size, path, object, err);
+    oq_status status = parse(file.data, file.size, path, escaping_keys, object, err);
     oq_unmap_file(&file);
     if (status == OQ_OK && !json_is_object(*object)) {
         json_decref(*object);
@@ -102,6 +163,14 @@ oq_status oq_json_read(const char *path, json_t **object, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s must hold a JSON object", path);
     }
     return status;
+}
+
+oq_status oq_json_read(const char *path, json_t **object, oq_error *err) {
+    return read_object(path, false, object, err);
+}
+
+oq_status oq_json_read_escaping_keys(const char *path, json_t **object, oq_error *err) {
+    return read_object(path, true, object, err);
 }
 
 /* Jansson prints 17 digits, which turns a config's 1e-05 into 1.0000000000000001e-5. */

@@ -13,6 +13,12 @@ oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t 
 /* Reads a file that must hold an object. */
 oq_status oq_json_read(const char *path, json_t **object, oq_error *err);
 
+/* The same for a vocabulary, whose keys may hold U+0000. Jansson's cannot, so they stay escaped. */
+oq_status oq_json_read_escaping_keys(const char *path, json_t **object, oq_error *err);
+
+/* Writes the bytes that such a key stands for, which are no more than its own, and returns their number. */
+size_t oq_json_unescape_key(const char *key, char *bytes);
+
 /* Indented text with a final newline, in which each real has the fewest digits that keep its value. Free it. */
 char *oq_json_format(const json_t *value);
 oq_status oq_json_write(const char *path, const json_t *value, oq_error *err);

@@ -42,6 +42,31 @@ static void bad_json_is_refused_with_its_name_and_line(void **state) {
     assert_null(value);
 }
 
+static void a_vocabulary_may_have_nul_in_its_keys(void **state) {
+    (void)state;
+    oq_error err;
+    json_t *object;
+    scratch_write_text("v.json",
+                       "{\"a\\u0000\\u0000\" \n: \"\\u0000\\u0001\", \"\\u00010\": NaN, \"\\\\u0000\\\"\": 2}");
+    assert_refused(oq_json_read("v.json", &object, &err), "NUL");
+    assert_ok(oq_json_read_escaping_keys("v.json", &object, &err));
+    static const struct {
+        const char *bytes;
+        size_t size;
+    } keys[] = {{"a\0\0", 3}, {"\0010", 2}, {"\\u0000\"", 7}};
+    assert_int_equal(json_object_size(object), OQ_COUNT(keys));
+    void *at = json_object_iter(object);
+    assert_int_equal(json_string_length(json_object_iter_value(at)), 2);
+    for (size_t i = 0; i < OQ_COUNT(keys); i++, at = json_object_iter_next(object, at)) {
+        char bytes[16];
+        assert_int_equal(oq_json_unescape_key(json_object_iter_key(at), bytes), keys[i].size);
+        assert_memory_equal(bytes, keys[i].bytes, keys[i].size);
+    }
+    json_decref(object);
+    scratch_write_text("v.json", "{\"\\u0000\": 1,\n\"\\u0000\\");
+    assert_refused(oq_json_read_escaping_keys("v.json", &object, &err), "line 2");
+}
+
 static void reals_are_written_short_and_exact(void **state) {
     (void)state;
     oq_error err;
@@ -99,9 +124,13 @@ static void invalid_text_is_refused_with_its_offset(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(reads_what_python_writes),      scratch_test(bad_json_is_refused_with_its_name_and_line),
-        scratch_test(reals_are_written_short_and_exact), cmocka_unit_test(any_bytes_can_become_a_string),
-        cmocka_unit_test(text_is_decoded_by_its_mark),   cmocka_unit_test(invalid_text_is_refused_with_its_offset),
+        cmocka_unit_test(reads_what_python_writes),
+        scratch_test(bad_json_is_refused_with_its_name_and_line),
+        scratch_test(reals_are_written_short_and_exact),
+        cmocka_unit_test(any_bytes_can_become_a_string),
+        scratch_test(a_vocabulary_may_have_nul_in_its_keys),
+        cmocka_unit_test(text_is_decoded_by_its_mark),
+        cmocka_unit_test(invalid_text_is_refused_with_its_offset),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
