@@ -1,5 +1,6 @@
 /* Byte-pair encoding: a piece starts as its characters, and the neighbours whose merge ranks lowest are joined,
- * leftmost first, until no merge applies. */
+ * leftmost first, until no merge applies. Merges are listed in pairs, as in the `tokenizers` library, or follow from
+ * the scores of tokens, as in SentencePiece. */
 #ifndef OQ_TEXT_BPE_H
 #define OQ_TEXT_BPE_H
 
@@ -21,6 +22,14 @@ void oq_bpe_free(oq_bpe *bpe);
 
 /* Merges rank in the order in which they are added. */
 oq_status oq_bpe_add_merge(oq_bpe *bpe, oq_span left, oq_span right, oq_error *err);
+
+/* For a vocabulary whose ids are all below `n_tokens`. Any neighbours that spell a scored token are joined, highest
+ * score first, and unknown characters are dealt with last. */
+oq_status oq_bpe_create_scored(const oq_vocabulary *vocabulary, size_t n_tokens, oq_bpe_options options,
+                               oq_bpe **result, oq_error *err);
+
+/* Text never yields a token that has no score. The token must be in the vocabulary, and the score must not be NaN. */
+void oq_bpe_set_score(oq_bpe *bpe, oq_span token, float score);
 
 /* Appends the piece's ids, as int32_t, in O(n log n). */
 oq_status oq_bpe_encode(oq_bpe *bpe, oq_span piece, oq_buffer *ids, oq_error *err);

@@ -3,6 +3,8 @@ text_dependencies = [io, pcre2]
 text_sources = files(
   'added_tokens.c', 'bpe.c', 'buffer.c', 'corpus.c', 'nfc.c', 'npy.c', 'oniguruma.c', 'pattern.c', 'source.c',
   'stages.c', 'tokenizer.c', 'tokenizer_json.c', 'vocabulary.c')
+text_sources += files(
+  'protobuf.c', 'sentencepiece.c', 'tokenizer_config.c', 'tokenizer_model.c', 'tokenizer_parts.c', 'vocab_and_merges.c')
 text = declare_dependency(
   link_with: static_library('oq_text', text_sources, dependencies: text_dependencies),
   dependencies: text_dependencies)

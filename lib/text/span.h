@@ -12,6 +12,10 @@ typedef struct {
 
 #define OQ_SPAN(literal) ((oq_span){(literal), sizeof(literal) - 1})
 
+static inline oq_span oq_span_of(const char *string) {
+    return (oq_span){string, strlen(string)};
+}
+
 static inline oq_span oq_span_slice(oq_span text, size_t start, size_t end) {
     return (oq_span){text.data + start, end - start};
 }

@@ -5,6 +5,8 @@
 
 #include "lib/text/nfc.h"
 
+#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
 enum { MOST_STAGES = 256 }; /* each is a level of recursion */
 
 struct oq_stage {
@@ -40,6 +42,21 @@ oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error 
     if (settings.kind == OQ_STAGE_REPLACE || settings.kind == OQ_STAGE_SPLIT)
         OQ_TRY(oq_pattern_compile(settings.pattern, settings.syntax, &stage->pattern, err));
     return oq_buffer_append(&stage->content, settings.content.data, settings.content.size, err);
+}
+
+oq_status oq_stages_add_regex_split(oq_stages *stages, oq_span pattern, oq_split_behavior behavior, oq_error *err) {
+    oq_stage_settings split = {
+        .kind = OQ_STAGE_SPLIT, .pattern = pattern, .syntax = OQ_PATTERN_REGEX, .behavior = behavior};
+    return oq_stages_add(stages, split, err);
+}
+
+oq_status oq_stages_add_byte_level(oq_stages *stages, bool prefix_space, bool gpt2_split, oq_error *err) {
+    oq_stage_settings prepend = {.kind = OQ_STAGE_PREPEND, .content = OQ_SPAN(" "), .if_absent = true};
+    if (prefix_space)
+        OQ_TRY(oq_stages_add(stages, prepend, err));
+    if (gpt2_split)
+        OQ_TRY(oq_stages_add_regex_split(stages, OQ_SPAN(GPT2_PATTERN), OQ_SPLIT_ISOLATED, err));
+    return oq_stages_add(stages, (oq_stage_settings){.kind = OQ_STAGE_SPELL_BYTES}, err);
 }
 
 void oq_stages_free(oq_stages *stages) {

@@ -57,6 +57,11 @@ typedef struct {
 oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error *err);
 void oq_stages_free(oq_stages *stages);
 
+oq_status oq_stages_add_regex_split(oq_stages *stages, oq_span pattern, oq_split_behavior behavior, oq_error *err);
+
+/* The stages of the `tokenizers` library's ByteLevel. */
+oq_status oq_stages_add_byte_level(oq_stages *stages, bool prefix_space, bool gpt2_split, oq_error *err);
+
 oq_status oq_stages_run(oq_stages *stages, oq_piece piece, oq_piece_sink *sink, void *context, oq_error *err);
 
 #endif

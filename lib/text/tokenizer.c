@@ -14,24 +14,35 @@ struct oq_tokenizer {
 };
 
 static oq_status refuse_missing(const char *directory, oq_error *err) {
-    static const char *const other_formats[] = {"tokenizer.model", "vocab.json"};
+    static const char *const other_formats[][2] = {{"vocab.txt", "WordPiece"},
+                                                   {"spiece.model", "SentencePiece, usually Unigram"},
+                                                   {"sentencepiece.bpe.model", "SentencePiece with shifted ids"},
+                                                   {"tekken.json", "Mistral's own format"},
+                                                   {"qwen.tiktoken", "tiktoken"}};
     for (size_t i = 0; i < OQ_COUNT(other_formats); i++)
-        if (oq_directory_has(directory, other_formats[i]))
+        if (oq_directory_has(directory, other_formats[i][0]))
             return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                           "%s has no tokenizer.json, and %s is not supported; write one with transformers' "
-                           "AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR); " USE_IDS,
-                           directory, other_formats[i]);
-    return OQ_FAIL(err, OQ_ERR_INPUT, "%s has no tokenizer.json; copy it from the original model; " USE_IDS, directory);
+                           "%s has no tokenizer.json, and %s (%s) is not supported; copy a tokenizer.json from the "
+                           "original model",
+                           directory, other_formats[i][0], other_formats[i][1]);
+    bool vocab = oq_directory_has(directory, "vocab.json"), merges = oq_directory_has(directory, "merges.txt");
+    return OQ_FAIL(err, OQ_ERR_INPUT, "%s has %s; copy it from the original model; " USE_IDS, directory,
+                   vocab    ? "vocab.json but no merges.txt"
+                   : merges ? "merges.txt but no vocab.json"
+                            : "no tokenizer.json, nor an older kind of tokenizer");
 }
 
-static oq_status read_parts(const char *directory, oq_tokenizer *tokenizer, oq_error *err) {
+static oq_status read_first_format(const char *directory, oq_tokenizer *tokenizer, oq_error *err) {
     OQ_TRY(oq_path_join(&tokenizer->path, directory, "tokenizer.json", err));
-    if (!oq_is_file(tokenizer->path.text))
-        return refuse_missing(directory, err);
-    oq_status status = oq_read_tokenizer_json(tokenizer->path.text, &tokenizer->parts, err);
-    if (status == OQ_ERR_UNSUPPORTED)
-        oq_set_message(err, "%s; " USE_IDS, err->message);
-    return status;
+    if (oq_is_file(tokenizer->path.text))
+        return oq_read_tokenizer_json(tokenizer->path.text, &tokenizer->parts, err);
+    OQ_TRY(oq_path_join(&tokenizer->path, directory, "vocab.json", err));
+    if (oq_is_file(tokenizer->path.text) && oq_directory_has(directory, "merges.txt"))
+        return oq_read_vocab_and_merges(directory, &tokenizer->parts, err);
+    OQ_TRY(oq_path_join(&tokenizer->path, directory, "tokenizer.model", err));
+    if (oq_is_file(tokenizer->path.text))
+        return oq_read_tokenizer_model(directory, &tokenizer->parts, err);
+    return refuse_missing(directory, err);
 }
 
 oq_status oq_tokenizer_open(const char *model_directory, oq_tokenizer **tokenizer, oq_error *err) {
@@ -39,7 +50,9 @@ oq_status oq_tokenizer_open(const char *model_directory, oq_tokenizer **tokenize
     if (!*tokenizer)
         return OQ_NO_MEMORY(err);
     (*tokenizer)->parts.bos = OQ_NO_TOKEN;
-    oq_status status = read_parts(model_directory, *tokenizer, err);
+    oq_status status = read_first_format(model_directory, *tokenizer, err);
+    if (status == OQ_ERR_UNSUPPORTED)
+        oq_set_message(err, "%s; " USE_IDS, err->message);
     if (status != OQ_OK) {
         oq_tokenizer_close(*tokenizer);
         *tokenizer = NULL;

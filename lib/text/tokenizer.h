@@ -9,7 +9,8 @@
 /* One thread at a time may use it. */
 typedef struct oq_tokenizer oq_tokenizer;
 
-/* Reads the directory's tokenizer.json, which must describe BPE. A part that is not supported is refused by name. */
+/* Reads the first that the directory has of tokenizer.json, vocab.json with merges.txt, and tokenizer.model. It must
+ * describe BPE. A part that is not supported is refused by name. */
 oq_status oq_tokenizer_open(const char *model_directory, oq_tokenizer **tokenizer, oq_error *err);
 
 /* Accepts NULL. */

@@ -1,43 +1,9 @@
 /* Reads tokenizer.json, the file of the `tokenizers` library. Its decoder, truncation and padding play no part. */
-#include "lib/io/json.h"
+#include "lib/text/json_fields.h"
 #include "lib/text/tokenizer_parts.h"
 
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define DIGIT_PATTERN "\\p{N}"
 #define PUNCTUATION_PATTERN "[!-/:-@\\[-`{-~\\p{P}]"
-
-/* NULL for a key that is absent or null. */
-static json_t *field(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-static bool flag(const json_t *object, const char *key, bool fallback) {
-    const json_t *value = field(object, key);
-    return json_is_boolean(value) ? json_is_true(value) : fallback;
-}
-
-static const char *name_in(const json_t *object, const char *key, const char *fallback) {
-    const char *name = json_string_value(field(object, key));
-    return name ? name : fallback;
-}
-
-static oq_span span_of(const json_t *string) {
-    return (oq_span){json_string_value(string), json_string_length(string)};
-}
-
-static bool is_id(const json_t *value) {
-    return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) < INT32_MAX;
-}
-
-static oq_status refuse_field(const char *key, const char *wanted, oq_error *err) {
-    return OQ_FAIL(err, OQ_ERR_INPUT, "\"%s\" must be %s", key, wanted);
-}
-
-static oq_status read_string(const json_t *object, const char *key, oq_span *text, oq_error *err) {
-    *text = span_of(field(object, key));
-    return text->data ? OQ_OK : refuse_field(key, "a string", err);
-}
 
 static oq_status read_pattern(const json_t *object, oq_stage_settings *stage, oq_error *err) {
     const json_t *pattern = field(object, "pattern"), *regex = field(pattern, "Regex");
@@ -60,12 +26,6 @@ static oq_status read_behavior(const json_t *object, oq_split_behavior *behavior
         }
     }
     return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the split behavior %.100s is not supported", name);
-}
-
-static oq_status add_regex_split(oq_stages *stages, oq_span pattern, oq_split_behavior behavior, oq_error *err) {
-    oq_stage_settings split = {
-        .kind = OQ_STAGE_SPLIT, .pattern = pattern, .syntax = OQ_PATTERN_REGEX, .behavior = behavior};
-    return oq_stages_add(stages, split, err);
 }
 
 static oq_status read_nfc(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
@@ -95,23 +55,18 @@ static oq_status read_split(const json_t *object, oq_tokenizer_parts *parts, oq_
 
 static oq_status read_digits(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
     oq_split_behavior behavior = flag(object, "individual_digits", false) ? OQ_SPLIT_ISOLATED : OQ_SPLIT_CONTIGUOUS;
-    return add_regex_split(&parts->pre_tokenizer, OQ_SPAN(DIGIT_PATTERN), behavior, err);
+    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(DIGIT_PATTERN), behavior, err);
 }
 
 static oq_status read_punctuation(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
     oq_split_behavior behavior;
     OQ_TRY(read_behavior(object, &behavior, err));
-    return add_regex_split(&parts->pre_tokenizer, OQ_SPAN(PUNCTUATION_PATTERN), behavior, err);
+    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(PUNCTUATION_PATTERN), behavior, err);
 }
 
 static oq_status read_byte_level(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
-    oq_stages *stages = &parts->pre_tokenizer;
-    oq_stage_settings prepend = {.kind = OQ_STAGE_PREPEND, .content = OQ_SPAN(" "), .if_absent = true};
-    if (flag(object, "add_prefix_space", true))
-        OQ_TRY(oq_stages_add(stages, prepend, err));
-    if (flag(object, "use_regex", true))
-        OQ_TRY(add_regex_split(stages, OQ_SPAN(GPT2_PATTERN), OQ_SPLIT_ISOLATED, err));
-    return oq_stages_add(stages, (oq_stage_settings){.kind = OQ_STAGE_SPELL_BYTES}, err);
+    return oq_stages_add_byte_level(&parts->pre_tokenizer, flag(object, "add_prefix_space", true),
+                                    flag(object, "use_regex", true), err);
 }
 
 static oq_status read_metaspace(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
@@ -199,36 +154,20 @@ static oq_status check_model(const json_t *model, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status read_vocabulary(json_t *tokens, oq_vocabulary *vocabulary, oq_error *err) {
-    if (!json_object_size(tokens))
-        return refuse_field("vocab", "an object that maps tokens to ids", err);
-    OQ_TRY(oq_vocabulary_init(vocabulary, json_object_size(tokens), err));
-    const char *token;
-    json_t *id;
-    json_object_foreach(tokens, token, id) {
-        if (!is_id(id))
-            return OQ_FAIL(err, OQ_ERR_INPUT, "the token \"%.100s\" has no valid id", token);
-        OQ_TRY(oq_vocabulary_add(vocabulary, (oq_span){token, strlen(token)}, (int32_t)json_integer_value(id), err));
-    }
-    return OQ_OK;
-}
-
 static oq_status read_merge(const json_t *merge, oq_bpe *bpe, oq_error *err) {
     oq_span left = span_of(json_array_get(merge, 0)), right = span_of(json_array_get(merge, 1)), line = span_of(merge);
     if (left.data && right.data && json_array_size(merge) == 2)
         return oq_bpe_add_merge(bpe, left, right, err);
-    if (oq_span_starts_with(line, OQ_SPAN("#version")))
-        return OQ_OK;
-    const char *space = line.data ? memchr(line.data, ' ', line.size) : NULL;
-    if (!space)
+    if (!line.data || !oq_is_merge_line(line))
         return refuse_field("merges", "a list of \"a b\" strings or [\"a\", \"b\"] pairs", err);
-    size_t cut = (size_t)(space - line.data);
-    return oq_bpe_add_merge(bpe, oq_span_slice(line, 0, cut), oq_span_slice(line, cut + 1, line.size), err);
+    return oq_add_merge_line(bpe, line, err);
 }
 
 static oq_status read_model(const json_t *model, oq_tokenizer_parts *parts, oq_error *err) {
     OQ_TRY(check_model(model, err));
-    OQ_TRY(read_vocabulary(field(model, "vocab"), &parts->vocabulary, err));
+    if (!json_object_size(field(model, "vocab")))
+        return refuse_field("vocab", "an object that maps tokens to ids", err);
+    OQ_TRY(oq_read_vocabulary(field(model, "vocab"), &parts->vocabulary, err));
     const json_t *merges = field(model, "merges");
     if (!json_is_array(merges))
         return refuse_field("merges", "a list", err);
@@ -242,47 +181,22 @@ static oq_status read_model(const json_t *model, oq_tokenizer_parts *parts, oq_e
     return OQ_OK;
 }
 
-typedef struct {
-    oq_added_tokens *tokens;
-    oq_added_token token;
-} token_to_add;
-
-static oq_status add_as_normalized(void *context, oq_piece piece, oq_error *err) {
-    const token_to_add *adding = context;
-    return oq_added_tokens_add(adding->tokens, piece.text, adding->token, err);
+static oq_status list_added_token(const json_t *object, oq_buffer *entries, oq_error *err) {
+    oq_token_entry entry;
+    OQ_TRY(oq_read_token_entry(object, flag(object, "special", false), &entry, err));
+    return oq_buffer_append(entries, &entry, sizeof entry, err);
 }
 
-/* Like the library, this disregards an entry's "id": a token that the vocabulary lacks takes the next free one. */
-static oq_status read_added_token(const json_t *entry, oq_vocabulary *new_tokens, oq_tokenizer_parts *parts,
-                                  oq_error *err) {
-    oq_span content;
-    OQ_TRY(read_string(entry, "content", &content, err));
-    if (!content.size)
-        return OQ_OK;
-    oq_added_token token = {.id = oq_vocabulary_find(&parts->vocabulary, content),
-                            .single_word = flag(entry, "single_word", false),
-                            .lstrip = flag(entry, "lstrip", false),
-                            .rstrip = flag(entry, "rstrip", false)};
-    if (token.id == OQ_NO_TOKEN)
-        token.id = oq_vocabulary_find(new_tokens, content);
-    if (token.id == OQ_NO_TOKEN) {
-        token.id = (int32_t)(parts->vocabulary.count + new_tokens->count);
-        OQ_TRY(oq_vocabulary_add(new_tokens, content, token.id, err));
-    }
-    if (!flag(entry, "normalized", !flag(entry, "special", false)))
-        return oq_added_tokens_add(&parts->raw_tokens, content, token, err);
-    token_to_add adding = {&parts->normalized_tokens, token};
-    return oq_stages_run(&parts->normalizer, (oq_piece){content, true}, add_as_normalized, &adding, err);
-}
-
-static oq_status read_added_tokens(const json_t *entries, oq_tokenizer_parts *parts, oq_error *err) {
-    if (entries && !json_is_array(entries))
+static oq_status read_added_tokens(const json_t *list, oq_tokenizer_parts *parts, oq_error *err) {
+    if (list && !json_is_array(list))
         return refuse_field("added_tokens", "a list", err);
-    oq_vocabulary new_tokens;
-    oq_status status = oq_vocabulary_init(&new_tokens, json_array_size(entries), err);
-    for (size_t i = 0; i < json_array_size(entries) && status == OQ_OK; i++)
-        status = read_added_token(json_array_get(entries, i), &new_tokens, parts, err);
-    oq_vocabulary_free(&new_tokens);
+    oq_buffer entries = {0};
+    oq_status status = OQ_OK;
+    for (size_t i = 0; i < json_array_size(list) && status == OQ_OK; i++)
+        status = list_added_token(json_array_get(list, i), &entries, err);
+    if (status == OQ_OK)
+        status = oq_add_token_entries(&entries, parts->vocabulary.count, (oq_span){0}, parts, err);
+    oq_buffer_free(&entries);
     return status;
 }
 
@@ -296,12 +210,8 @@ static oq_status read_root(const json_t *root, oq_tokenizer_parts *parts, oq_err
 
 oq_status oq_read_tokenizer_json(const char *path, oq_tokenizer_parts *parts, oq_error *err) {
     json_t *root;
-    OQ_TRY(oq_json_read(path, &root, err));
+    OQ_TRY(oq_json_read_escaping_keys(path, &root, err));
     oq_status status = read_root(root, parts, err);
     json_decref(root);
-    if (status == OQ_ERR_INPUT)
-        oq_set_message(err, "%s; repair the file or download it again", err->message);
-    if (status != OQ_OK)
-        oq_add_context(err, "%s", path);
-    return status;
+    return oq_blame_file(path, status, err);
 }

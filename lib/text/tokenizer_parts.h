@@ -1,7 +1,9 @@
-/* What a tokenizer is made of, and the readers that fill it in: one for each file format. */
+/* What a tokenizer is made of, the readers that fill it in (one for each file format), and the steps that they share.
+ */
 #ifndef OQ_TEXT_TOKENIZER_PARTS_H
 #define OQ_TEXT_TOKENIZER_PARTS_H
 
+#include "lib/io/json.h"
 #include "lib/text/added_tokens.h"
 #include "lib/text/bpe.h"
 #include "lib/text/stages.h"
@@ -19,5 +21,40 @@ typedef struct {
 
 /* A reader gets empty parts. The caller frees them, also after a failure. */
 oq_status oq_read_tokenizer_json(const char *path, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_vocab_and_merges(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_tokenizer_model(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
+
+/* Yields `status`. After a failure it names the file and, if that is damaged, says what to do. */
+static inline oq_status oq_blame_file(const char *path, oq_status status, oq_error *err) {
+    if (status == OQ_ERR_INPUT)
+        oq_set_message(err, "%s; repair the file or download it again", err->message);
+    if (status != OQ_OK)
+        oq_add_context(err, "%s", path);
+    return status;
+}
+
+/* From an object that maps tokens to ids, read by oq_json_read_escaping_keys. */
+oq_status oq_read_vocabulary(json_t *tokens, oq_vocabulary *vocabulary, oq_error *err);
+
+/* Two tokens with a space between them, or the "#version" line, which adds nothing. */
+bool oq_is_merge_line(oq_span line);
+oq_status oq_add_merge_line(oq_bpe *bpe, oq_span line, oq_error *err);
+
+/* An added token as a file describes it. */
+typedef struct {
+    oq_span content;
+    oq_added_token token; /* with the id that the file states, or OQ_NO_TOKEN */
+    bool normalized;      /* it is looked for after the normalizer has run */
+    bool only_if_new;     /* otherwise it replaces an earlier entry with the same content */
+} oq_token_entry;
+
+/* Unless the object says otherwise, a token is normalized if it is not special. The entry points into the object. */
+oq_status oq_read_token_entry(const json_t *object, bool special, oq_token_entry *entry, oq_error *err);
+
+/* Needs the vocabulary and the normalizer. Like the `tokenizers` library, this disregards the ids that entries state:
+ * those that the vocabulary lacks are numbered from `first_new_id`. Unless it is empty, `bos` is the content of the
+ * entry that becomes the BOS. */
+oq_status oq_add_token_entries(const oq_buffer *entries, size_t first_new_id, oq_span bos, oq_tokenizer_parts *parts,
+                               oq_error *err);
 
 #endif

@@ -6,8 +6,19 @@
 
 static void weights_code_and_training_state_are_not_side_files(void **state) {
     (void)state;
-    const char *const side[] = {"tokenizer.model", "preprocessor_config.json", "LICENSE", "LICENSE.MIT",
-                                "Licence.txt",     "MODEL_LICENSE.md",         "Notice",  "USE_POLICY.md"};
+    const char *const side[] = {"tokenizer.model",
+                                "vocab.json",
+                                "merges.txt",
+                                "tokenizer_config.json",
+                                "special_tokens_map.json",
+                                "added_tokens.json",
+                                "preprocessor_config.json",
+                                "LICENSE",
+                                "LICENSE.MIT",
+                                "Licence.txt",
+                                "MODEL_LICENSE.md",
+                                "Notice",
+                                "USE_POLICY.md"};
     const char *const other[] = {"config.json",
                                  "README.md",
                                  "model.safetensors.index.json",

@@ -1,6 +1,8 @@
 """Fixtures shared by the tests that run omniq's programs and compare them with other libraries."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,3 +28,16 @@ def omniq(build_dir):
 def tiny(omniq, tmp_path):
     """A small random Llama in bf16 with its tokens.npy, which the test may damage."""
     return omniq.tiny_model(tmp_path / "model")
+
+
+@pytest.fixture
+def print_ids(build_dir):
+    def run(*arguments, stdin=b""):
+        command = [build_dir / "tests/text/print_ids", *map(str, arguments)]
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=60)
+        if done.returncode == 2:
+            raise ValueError(done.stderr.decode())
+        assert done.returncode == 0, done.stderr.decode()
+        return json.loads(done.stdout)
+
+    return run

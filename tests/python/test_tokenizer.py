@@ -3,15 +3,14 @@
 import gzip
 import itertools
 import json
-import random
 import shutil
-import subprocess
 import unicodedata
 import zlib
 
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
+from sample_texts import AWKWARD, OLD_CHARACTERS, TEXTS, random_texts
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -42,55 +41,6 @@ DEEPSEEK3_PATTERNS = [
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 ]
-
-AWKWARD = [
-    "",
-    " ",
-    "The quick brown fox jumps over the lazy dog, and then the other dogs.",
-    "  leading, inner    and trailing spaces   ",
-    "one\r\ntwo\rthree\n\n\n \n\tfour \t\n",
-    "I'm sure they'Re saying it'S what we'll've DON'T, it'ſ ''s",
-    "1 12 123 1234 1234567 3.14159 ١٢٣٤ ²³ ½ Ⅷ ①",
-    "def f(x):\n    return {x[0]: x**2 + $y} # ~`|^",
-    "e\u0301 é a\u0323\u0307 a\u0307\u0323 \u0301 \u212b \u0958 \u0344 \u1100\u1161\u11a8 \uac00\u11a7 ﬁ",
-    "中文、日本語のテキスト。한국어 ไทย हिन्दी العربية Ελληνικά ПРИВЕТ мир",
-    "👩\u200d👩\u200d👧 🇩🇪 ❤\ufe0f 👍🏽 \U0010ffff \ufffd \ufeff",
-    "nul\0byte \x1c\x1f\x7f a\x85b\xa0c\xadd\u180ee\u2028f\u3000g\u200bh \x0b\x0c",
-    "<s>Hello</s> <s> world </s><unk><|endoftext|> <|im_start|>user\n<|im_end|><|endoftext",
-    "▁already▁▁marked ▁ <0x41> Ġ Ċ",
-]
-# The libraries know different versions of Unicode, so random text keeps to old characters whose category has stayed.
-OLD_CHARACTERS = [
-    c
-    for c in map(chr, range(0x20000))
-    if unicodedata.ucd_3_2_0.category(c) == unicodedata.category(c) not in ("Cn", "Cs", "Co")
-]
-
-
-def random_texts(fragments, count=150):
-    generator = random.Random(1)
-    return ["".join(generator.choices(fragments, k=generator.randrange(1, 30))) for _ in range(count)]
-
-
-TEXTS = [
-    *AWKWARD,
-    *random_texts(list("".join(AWKWARD))),
-    *random_texts(" ".join(AWKWARD).split(" ") + [" "] * 60 + ["\n"] * 10),
-    *random_texts(OLD_CHARACTERS),
-]
-
-
-@pytest.fixture
-def print_ids(build_dir):
-    def run(*arguments, stdin=b""):
-        command = [build_dir / "tests/text/print_ids", *map(str, arguments)]
-        done = subprocess.run(command, input=stdin, capture_output=True, timeout=60)
-        if done.returncode == 2:
-            raise ValueError(done.stderr.decode())
-        assert done.returncode == 0, done.stderr.decode()
-        return json.loads(done.stdout)
-
-    return run
 
 
 @pytest.fixture
@@ -125,7 +75,7 @@ def train(pre_tokenizer, alphabet, special_tokens):
     trainer = trainers.BpeTrainer(
         vocab_size=1500, initial_alphabet=alphabet, special_tokens=special_tokens, limit_alphabet=256
     )
-    tokenizer.train_from_iterator([text.replace("\0", "") for text in TEXTS[:300]], trainer)
+    tokenizer.train_from_iterator(TEXTS[:300], trainer)
     model = json.loads(tokenizer.to_str())["model"]
     return model["vocab"], [tuple(pair) for pair in model["merges"]]
 

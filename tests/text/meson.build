@@ -1,6 +1,6 @@
-foreach name : ['bpe', 'corpus', 'tokenizer']
+foreach name : ['bpe', 'corpus', 'tokenizer', 'tokenizer_files']
   test('text_' + name, executable('test_' + name, 'test_' + name + '.c', dependencies: [text, test_support]))
 endforeach
 
-# For tests/python/test_tokenizer.py.
+# For the Python tests.
 executable('print_ids', 'print_ids.c', dependencies: text)

@@ -74,6 +74,8 @@ static void refuses_unknown_parts_by_name(void **state) {
     (void)state;
     static const refusal cases[] = {
         {"'model': {'type': 'Unigram'}", "model Unigram"},
+        {"'model': {'type': 'WordPiece'}", "model WordPiece"},
+        {WITH("'normalizer': {'type': 'Precompiled'}"), "normalizer Precompiled"},
         {"'model': {" TINY_VOCAB "}", "without merges"},
         {BPE_WITH("'merges': [], 'dropout': 0.1"), "dropout"},
         {BPE_WITH("'merges': [], 'end_of_word_suffix': '</w>'"), "end_of_word_suffix"},
@@ -121,8 +123,12 @@ static void a_missing_file_points_to_npy(void **state) {
     oq_error err;
     oq_tokenizer *tokenizer;
     assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "token ids in a .npy");
-    scratch_write_text("tokenizer.model", "");
-    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "tokenizer.model is not supported");
+    scratch_write_text("merges.txt", "");
+    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "merges.txt but no vocab.json");
+    require(rename("merges.txt", "vocab.json") == 0);
+    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "vocab.json but no merges.txt");
+    scratch_write_text("vocab.txt", "");
+    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "vocab.txt (WordPiece) is not supported");
     assert_null(tokenizer);
 }
 
