@@ -8,12 +8,10 @@
 
 #include "lib/hub/download.h"
 #include "lib/hub/side_files.h"
-#include "lib/io/json.h"
+#include "lib/io/tensor_set.h"
 #include "lib/notify.h"
 
 #define CONFIG "config.json"
-#define WEIGHTS "model.safetensors"
-#define INDEX "model.safetensors.index.json"
 
 enum { LONGEST_LISTING = 64 << 20 };
 
@@ -59,12 +57,12 @@ static oq_status refuse_file(const char *path, oq_error *err) {
 }
 
 /* Gives an object whose keys are the files that the index names. */
-static oq_status read_shard_names(const char *snapshot, json_t **shards, oq_error *err) {
+static oq_status read_shard_names(const char *snapshot, const char *index_name, json_t **shards, oq_error *err) {
     oq_path path;
     json_t *index, *value;
     const char *tensor;
     *shards = NULL;
-    OQ_TRY(oq_path_join(&path, snapshot, INDEX, err));
+    OQ_TRY(oq_path_join(&path, snapshot, index_name, err));
     OQ_TRY(oq_json_read(path.text, &index, err));
     json_t *map = json_object_get(index, "weight_map");
     *shards = json_object();
@@ -92,10 +90,13 @@ static oq_status find_cached(const search *s, oq_path *snapshot, oq_error *err) 
     if (!oq_hub_find_snapshot(s->cache.folder.text, s->revision, snapshot))
         return OQ_FAIL(err, OQ_ERR_INPUT, "revision %s is not cached in %s", s->revision, s->cache.folder.text);
     OQ_TRY(require_cached(snapshot->text, CONFIG, err));
-    if (oq_directory_has(snapshot->text, WEIGHTS) || !oq_directory_has(snapshot->text, INDEX))
-        return require_cached(snapshot->text, WEIGHTS, err);
+    const oq_weights_file *weights = oq_find_weights_file(snapshot->text);
+    if (!weights)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "its cached copy lacks the weights");
+    if (!weights->is_index)
+        return OQ_OK;
     json_t *shards;
-    oq_status status = read_shard_names(snapshot->text, &shards, err);
+    oq_status status = read_shard_names(snapshot->text, weights->name, &shards, err);
     for (void *at = json_object_iter(shards); at && status == OQ_OK; at = json_object_iter_next(shards, at))
         status = require_cached(snapshot->text, json_object_iter_key(at), err);
     json_decref(shards);
@@ -160,23 +161,30 @@ static oq_status request_listing(search *s, json_t **listing, oq_http_reply *rep
     return status;
 }
 
+static const oq_weights_file *listed_weights(const json_t *listing) {
+    for (size_t i = 0; i < OQ_COUNT(oq_weights_files); i++)
+        if (is_listed(listing, oq_weights_files[i].name))
+            return &oq_weights_files[i];
+    return NULL;
+}
+
 static oq_status refuse_without_weights(const search *s, const json_t *listing, oq_error *err) {
-    const char *found = is_listed(listing, "adapter_config.json")  ? " (it is an adapter: merge it into its base model)"
-                        : is_listed(listing, "pytorch_model*.bin") ? " (it has pytorch_model.bin)"
-                        : is_listed(listing, "*.gguf")             ? " (it has GGUF files)"
-                                                                   : "";
+    const char *found = is_listed(listing, "adapter_config.json") ? " (it is an adapter: merge it into its base model)"
+                        : is_listed(listing, "*.gguf")            ? " (it has GGUF files)"
+                                                                  : "";
     return OQ_FAIL(err, OQ_ERR_INPUT,
-                   "%s has no safetensors weights at revision %s%s; pass a repository or a --revision that has " WEIGHTS
-                   " or " INDEX,
+                   "%s has no weights that omniq reads at revision %s%s; pass a repository or a --revision that has "
+                   "model.safetensors, pytorch_model.bin or an index of their shards",
                    s->name, s->revision, found);
 }
 
-static oq_status download_weights(const oq_hub_source *source, const json_t *listing, oq_error *err) {
-    if (is_listed(listing, WEIGHTS))
-        return oq_hub_download(source, WEIGHTS, err);
-    OQ_TRY(oq_hub_download(source, INDEX, err));
+static oq_status download_weights(const oq_hub_source *source, const json_t *listing, const oq_weights_file *weights,
+                                  oq_error *err) {
+    OQ_TRY(oq_hub_download(source, weights->name, err));
+    if (!weights->is_index)
+        return OQ_OK;
     json_t *shards;
-    oq_status status = read_shard_names(source->snapshot, &shards, err);
+    oq_status status = read_shard_names(source->snapshot, weights->name, &shards, err);
     for (void *at = json_object_iter(shards); at && status == OQ_OK; at = json_object_iter_next(shards, at))
         if (!is_listed(listing, json_object_iter_key(at)))
             status = OQ_FAIL(err, OQ_ERR_INPUT, "%s lacks %s, which its index names; try another --revision",
@@ -190,7 +198,8 @@ static oq_status download_weights(const oq_hub_source *source, const json_t *lis
 /* The weights come last, so that a snapshot which has them is whole. The ref moves only then, so that a failed update
  * leaves the earlier snapshot in use. */
 static oq_status download_model(search *s, const json_t *listing, oq_path *snapshot, oq_error *err) {
-    if (!is_listed(listing, WEIGHTS) && !is_listed(listing, INDEX))
+    const oq_weights_file *weights = listed_weights(listing);
+    if (!weights)
         return refuse_without_weights(s, listing, err);
     if (!is_listed(listing, CONFIG))
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s has no " CONFIG "; pass a model in the transformers layout", s->name);
@@ -201,7 +210,7 @@ static oq_status download_model(search *s, const json_t *listing, oq_path *snaps
     for (size_t i = 0; i < listed_count(listing); i++)
         if (oq_is_side_file(listed_name(listing, i)))
             OQ_TRY(oq_hub_download(&source, listed_name(listing, i), err));
-    OQ_TRY(download_weights(&source, listing, err));
+    OQ_TRY(download_weights(&source, listing, weights, err));
     if (oq_hub_write_ref(s->cache.folder.text, s->revision, source.commit, err) != OQ_OK)
         oq_note(s->options->progress, "%s; offline, this copy will need --revision %s", err->message, source.commit);
     return OQ_OK;

@@ -18,8 +18,9 @@ typedef struct {
 } oq_locate_options;
 
 /* An existing directory is itself, except that a repository folder of the hub cache leads to one of its snapshots.
- * Otherwise `owner/name` is fetched into the cache that huggingface_hub uses: its config, safetensors weights and
- * side files. A wrong, gated or unavailable name is OQ_ERR_INPUT; a failed transfer is OQ_ERR_IO. */
+ * Otherwise `owner/name` is fetched into the cache that huggingface_hub uses: its config, side files and weights,
+ * which are safetensors if it has them. A wrong, gated or unavailable name is OQ_ERR_INPUT; a failed transfer is
+ * OQ_ERR_IO. */
 oq_status oq_locate_model(const char *name, const oq_locate_options *options, oq_path *directory, oq_error *err);
 
 #endif

@@ -59,7 +59,7 @@ static bool is_lfs_pointer(const oq_mapped_file *file) {
     return file->size >= sizeof start && file->size < 1024 && memcmp(file->data, start, sizeof start - 1) == 0;
 }
 
-static oq_status map_descriptor(int fd, const char *path, oq_mapped_file *file, oq_error *err) {
+oq_status oq_map_descriptor(int fd, const char *path, oq_mapped_file *file, oq_error *err) {
     struct stat info;
     if (fstat(fd, &info) != 0)
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot read %s: %s", path, strerror(errno));
@@ -80,7 +80,7 @@ oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a pipe must not wait for a writer */
     if (fd < 0)
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot open %s: %s", path, strerror(errno));
-    oq_status status = map_descriptor(fd, path, file, err);
+    oq_status status = oq_map_descriptor(fd, path, file, err);
     close(fd);
     if (status == OQ_OK && is_lfs_pointer(file)) {
         oq_unmap_file(file);

@@ -30,9 +30,13 @@ typedef struct {
 
 /* Refuses a Git LFS pointer, which is never what a caller wants. */
 oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err);
+
+/* The descriptor may be closed afterwards. `file` is left alone if there is nothing to map. */
+oq_status oq_map_descriptor(int fd, const char *path, oq_mapped_file *file, oq_error *err);
 void oq_unmap_file(oq_mapped_file *file);
 
-/* Lets the system drop the pages of a mapped range from this process. They come back when next read. */
+/* Lets the system drop the pages of a mapped file from this process. They come back when next read. Any other memory
+ * would come back as zeros. */
 void oq_release_pages(const void *data, size_t size);
 
 /* Writes all of `data` at `offset`. `path` is for the message. */

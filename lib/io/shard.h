@@ -9,7 +9,8 @@
 typedef struct {
     char *path;
     oq_mapped_file mapping;
-    json_t *header; /* owns the tensors' names */
+    oq_mapped_file copies; /* of the tensors that are not row-major in the file */
+    json_t *header;        /* owns the tensors' names */
     oq_tensor *tensors;
     size_t count;
 } oq_shard;

@@ -20,7 +20,7 @@ typedef struct {
     const char *name;
     const char *dtype; /* as safetensors spells it: "BF16", "I32" */
     oq_shape shape;
-    const uint8_t *data; /* little-endian, row-major, read-only, and not always aligned */
+    const uint8_t *data; /* little-endian, row-major, in a mapped file, and not always aligned */
     size_t bytes;
     const char *file;
 } oq_tensor;

@@ -1,16 +1,32 @@
 #include "lib/io/tensor_set.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "lib/io/safetensors.h"
+#include "lib/io/torch_file.h"
+
+const oq_weights_file oq_weights_files[] = {
+    {"model.safetensors", false, oq_safetensors_read},
+    {"model.safetensors.index.json", true, oq_safetensors_read},
+    {"pytorch_model.bin", false, oq_torch_file_read},
+    {"pytorch_model.bin.index.json", true, oq_torch_file_read},
+};
+
+const oq_weights_file *oq_find_weights_file(const char *directory) {
+    for (size_t i = 0; i < OQ_COUNT(oq_weights_files); i++)
+        if (oq_directory_has(directory, oq_weights_files[i].name))
+            return &oq_weights_files[i];
+    return NULL;
+}
 
 static int by_name(const void *first, const void *second) {
     return strcmp(((const oq_tensor *)first)->name, ((const oq_tensor *)second)->name);
 }
 
 /* With an index, keeps only the tensors that it places in the file `listed_as`. */
-static oq_status add_shard(oq_tensor_set *set, const char *path, const json_t *index, const char *listed_as,
-                           oq_error *err) {
+static oq_status add_shard(oq_tensor_set *set, const char *path, oq_shard_reader *read, const json_t *index,
+                           const char *listed_as, oq_error *err) {
     oq_shard *shards = reallocarray(set->shards, set->n_shards + 1, sizeof *shards);
     if (!shards)
         return OQ_NO_MEMORY(err);
@@ -20,7 +36,7 @@ static oq_status add_shard(oq_tensor_set *set, const char *path, const json_t *i
     if (!shard->path)
         return OQ_NO_MEMORY(err);
     OQ_TRY(oq_map_file(path, &shard->mapping, err));
-    OQ_TRY(oq_safetensors_read(shard, err));
+    OQ_TRY(read(shard, err));
 
     oq_tensor *all = reallocarray(set->tensors, set->count + shard->count + 1, sizeof *all);
     if (!all)
@@ -59,13 +75,15 @@ static oq_status list_shards(const char *directory, const char *index_path, json
     return OQ_OK;
 }
 
-static oq_status open_shards(oq_tensor_set *set, const char *directory, json_t *index, json_t *names, oq_error *err) {
+static oq_status open_shards(oq_tensor_set *set, const char *directory, oq_shard_reader *read, json_t *index,
+                             json_t *names, oq_error *err) {
     const char *name;
     json_t *value;
     json_object_foreach(names, name, value) {
         oq_path path;
         OQ_TRY(oq_path_join(&path, directory, name, err));
-        OQ_TRY(add_shard(set, path.text, index, name, err));
+        bool converted = fnmatch("*.safetensors", name, 0) == 0; /* some converters keep the old index's name */
+        OQ_TRY(add_shard(set, path.text, converted ? oq_safetensors_read : read, index, name, err));
     }
     json_object_foreach(index, name, value) {
         if (!oq_tensor_set_find(set, name))
@@ -77,29 +95,22 @@ static oq_status open_shards(oq_tensor_set *set, const char *directory, json_t *
 }
 
 oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory, oq_error *err) {
-    oq_path path;
-    OQ_TRY(oq_path_join(&path, directory, "model.safetensors", err));
-    if (oq_is_file(path.text))
-        return add_shard(set, path.text, NULL, NULL, err);
-    OQ_TRY(oq_path_join(&path, directory, "model.safetensors.index.json", err));
-    if (!oq_is_file(path.text)) {
-        if (oq_directory_has(directory, "pytorch_model.bin") ||
-            oq_directory_has(directory, "pytorch_model.bin.index.json"))
-            return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                           "%s has its weights in pytorch_model.bin, and omniq reads only safetensors; "
-                           "load the model in transformers and call save_pretrained",
-                           directory);
+    const oq_weights_file *file = oq_find_weights_file(directory);
+    if (!file)
         return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "%s has neither model.safetensors nor model.safetensors.index.json; "
+                       "%s has neither model.safetensors nor pytorch_model.bin, nor an index of their shards; "
                        "download the weights",
                        directory);
-    }
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, directory, file->name, err));
+    if (!file->is_index)
+        return add_shard(set, path.text, file->read, NULL, NULL, err);
     json_t *root;
     OQ_TRY(oq_json_read(path.text, &root, err));
     json_t *index = json_object_get(root, "weight_map"), *names = json_object();
     oq_status status = list_shards(directory, path.text, index, names, err);
     if (status == OQ_OK)
-        status = open_shards(set, directory, index, names, err);
+        status = open_shards(set, directory, file->read, index, names, err);
     json_decref(names);
     json_decref(root);
     return status;
@@ -135,6 +146,7 @@ void oq_tensor_set_free(oq_tensor_set *set) {
     for (size_t i = 0; i < set->n_shards; i++) {
         free(set->shards[i].path);
         oq_unmap_file(&set->shards[i].mapping);
+        oq_unmap_file(&set->shards[i].copies);
         json_decref(set->shards[i].header);
         free(set->shards[i].tensors);
     }

@@ -12,7 +12,19 @@ typedef struct {
     size_t n_shards;
 } oq_tensor_set;
 
-/* Opens model.safetensors, or else the shards that model.safetensors.index.json names. */
+/* A file that holds a model's weights, or an index of the shards that do. */
+typedef struct {
+    const char *name;
+    bool is_index;
+    oq_shard_reader *read;
+} oq_weights_file;
+
+/* In order of preference: safetensors before pytorch_model.bin, and a whole file before an index. */
+extern const oq_weights_file oq_weights_files[4];
+
+/* The first of those that the directory has, or NULL. */
+const oq_weights_file *oq_find_weights_file(const char *directory);
+
 oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory, oq_error *err);
 
 /* Makes `tensors`, which are views into the set's own files, its contents. The array and the names are copied, and

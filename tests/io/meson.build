@@ -1,3 +1,4 @@
 foreach name : ['files', 'json', 'tensor_set']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: test_support))
 endforeach
+test('torch_file', executable('test_torch_file', 'test_torch_file.c', 'torch_samples.c', dependencies: test_support))

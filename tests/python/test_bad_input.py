@@ -119,7 +119,9 @@ def test_already_quantized(omniq, tiny, tmp_path, refused):
 def test_not_a_model(tiny, tmp_path, refused):
     refused("absent", model=tmp_path / "absent")
     (tiny / "model.safetensors").rename(tiny / "pytorch_model.bin")
-    refused("pytorch_model.bin", "safetensors")
+    refused("pytorch_model.bin is a safetensors file")
+    (tiny / "pytorch_model.bin").unlink()
+    refused("neither model.safetensors nor pytorch_model.bin")
     (tiny / "config.json").write_text("{")
     refused("config.json", "not valid JSON")
     (tiny / "config.json").rename(tiny / "adapter_config.json")

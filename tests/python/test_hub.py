@@ -257,6 +257,26 @@ def test_only_the_shards_in_the_index_are_fetched(locate, hub):
     locate(REPO, HF_HUB_OFFLINE="1", expect="input", saying="lacks 2.safetensors")
 
 
+def test_bin_weights_are_fetched_only_for_want_of_safetensors(locate, hub):
+    del hub.files[WEIGHTS]
+    hub.files |= {"training_args.bin": b"1", "1.bin": b"2", "stale.bin": b"3"}
+    hub.files["pytorch_model.bin.index.json"] = json.dumps({"weight_map": {"t": "1.bin"}}).encode()
+
+    def fetched_weights(commit):
+        hub.commit = commit * 40
+        snapshot = locate(REPO).text
+        assert locate(REPO, HF_HUB_OFFLINE="1").text == snapshot
+        return set(contents(snapshot)) - set(WANTED)
+
+    assert fetched_weights("a") == {"pytorch_model.bin"}
+    hub.files[INDEX] = json.dumps({"weight_map": {"t": "consolidated.safetensors"}}).encode()
+    assert fetched_weights("b") == {INDEX, "consolidated.safetensors"}
+    del hub.files[INDEX], hub.files["pytorch_model.bin"]
+    assert fetched_weights("c") == {"pytorch_model.bin.index.json", "1.bin"}
+    Path(locate(REPO).text, "1.bin").unlink()
+    locate(REPO, HF_HUB_OFFLINE="1", expect="input", saying="lacks 1.bin")
+
+
 @pytest.mark.parametrize(("shard", "words"), [("../LICENSE", "not a file of the model"), ("gone", "lacks gone")])
 def test_a_bad_index_costs_no_weights(locate, hub, shard, words):
     hub.shard("consolidated.safetensors", shard)
@@ -274,8 +294,8 @@ def test_what_is_missing_is_explained(locate, hub, tmp_path):
     locate(REPO, "--revision", "v9", expect="input", saying="has no revision v9")
     del hub.files["config.json"]
     locate(REPO, expect="input", saying="has no config.json")
-    del hub.files[WEIGHTS]
-    locate(REPO, expect="input", saying="has no safetensors weights")
+    del hub.files[WEIGHTS], hub.files["pytorch_model.bin"]
+    locate(REPO, expect="input", saying="has no weights that omniq reads")
     assert not list(tmp_path.iterdir())
 
 
