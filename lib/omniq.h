@@ -45,6 +45,7 @@ typedef struct {
     oq_switch second_order; /* OQ_OFF for --no-second-order */
     int64_t rounding_steps, polish_steps;
     double rounding_lr;
+    const char *text_field;
 } oq_calibrate_options;
 
 typedef struct {
@@ -53,6 +54,7 @@ typedef struct {
     const char *const *text;
     size_t n_text;
     int64_t seqlen, windows;
+    const char *text_field;
 } oq_eval_options;
 
 const char *oq_version(void);

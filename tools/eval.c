@@ -24,7 +24,9 @@ int main(int argc, char **argv) {
     arguments args = {.options = oq_eval_defaults()};
     oq_eval_options *o = &args.options;
     const flag flags[] = {
-        {"--text", FLAG_FILES, &args.text, "FILE...", "Text (.txt, .txt.gz) or windows of token ids (.npy) to score."},
+        {"--text", FLAG_FILES, &args.text, "FILE...",
+         "Text (.txt, .jsonl, .json, .csv; also .gz) or ids (.npy) to score."},
+        {"--text-field", FLAG_TEXT, &o->text_field, "KEY", "The field or column with the text (default: by its name)."},
         {"--reference", FLAG_TEXT, &o->reference, "MODEL",
          "The original, to measure KL divergence and agreement against."},
         {"--seqlen", FLAG_INTEGER, &o->seqlen, "N",

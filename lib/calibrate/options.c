@@ -37,6 +37,9 @@ static oq_status check_all_apply(const oq_calibrate_options *options, oq_error *
         if (uses[i].given && uses[i].ruled_out_by)
             return OQ_FAIL(err, OQ_ERR_INPUT, "%s would have no effect with %s; leave one of them out", uses[i].flag,
                            uses[i].ruled_out_by);
+    if (options->text_field && !options->n_calib)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--text-field would have no effect on the built-in text; add --calib FILE, or leave it out");
     if (!rtn && not_best && neither)
         return OQ_FAIL(
             err, OQ_ERR_INPUT,

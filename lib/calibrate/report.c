@@ -29,9 +29,11 @@ static json_t *describe_text(const oq_job *job) {
     json_t *files = json_array();
     for (size_t i = 0; i < job->options->n_calib; i++)
         json_array_append_new(files, oq_json_text(job->options->calib[i]));
+    json_t *field = job->options->text_field ? oq_json_text(job->options->text_field) : json_null();
     const oq_samples *samples = &job->samples;
-    return json_pack("{s:o, s:I, s:I, s:I, s:I, s:I}", "files", files, "crc32", (json_int_t)samples->crc32, "nsamples",
-                     (json_int_t)samples->windows.count, "seqlen", (json_int_t)samples->windows.length, "held_out",
+    return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I}", "files", files, "text_field", field, "crc32",
+                     (json_int_t)samples->crc32, "nsamples", (json_int_t)samples->windows.count, "seqlen",
+                     (json_int_t)samples->windows.length, "held_out",
                      (json_int_t)(samples->windows.count - samples->n_training), "tokens",
                      (json_int_t)samples->windows.count * (json_int_t)samples->windows.length);
 }

@@ -99,9 +99,10 @@ oq_status oq_read_samples(const oq_calibrate_options *options, const oq_model *m
                           oq_settings *settings, oq_samples *samples, oq_error *err) {
     oq_corpus corpus;
     oq_text_source builtin = {"the built-in text", oq_builtin_text, oq_builtin_text_size};
-    OQ_TRY(options->n_calib
-               ? oq_read_corpus_files(options->calib, options->n_calib, model, &corpus, err)
-               : oq_corpus_read(&builtin, 1, model->directory.text, model->architecture.vocabulary, &corpus, err));
+    oq_text_options reading = {options->text_field, progress};
+    OQ_TRY(options->n_calib ? oq_read_corpus_files(options->calib, options->n_calib, reading, model, &corpus, err)
+                            : oq_corpus_read(&builtin, 1, reading, model->directory.text,
+                                             model->architecture.vocabulary, &corpus, err));
     oq_status status = cut_samples(options, model, &corpus, progress, settings, samples, err);
     oq_corpus_free(&corpus);
     return status;

@@ -83,7 +83,8 @@ static oq_status evaluate(evaluation *e, oq_error *err) {
     e->job.model = &e->model;
     if (options->reference)
         OQ_TRY(open_reference(e, err));
-    OQ_TRY(oq_read_corpus_files(options->text, options->n_text, &e->model.model, &e->corpus, err));
+    oq_text_options reading = {options->text_field, e->progress};
+    OQ_TRY(oq_read_corpus_files(options->text, options->n_text, reading, &e->model.model, &e->corpus, err));
     OQ_TRY(cut_windows(e, err));
     oq_footprint need;
     OQ_TRY(oq_score_footprint(&e->job, &need, err));

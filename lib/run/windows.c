@@ -4,15 +4,15 @@
 
 #include "lib/omniq.h"
 
-oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, const oq_model *model, oq_corpus *corpus,
-                               oq_error *err) {
+oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text_options options, const oq_model *model,
+                               oq_corpus *corpus, oq_error *err) {
     oq_text_source *sources = calloc(n_paths, sizeof *sources);
     if (!sources)
         return OQ_NO_MEMORY(err);
     for (size_t i = 0; i < n_paths; i++)
         sources[i].name = paths[i];
     oq_status status =
-        oq_corpus_read(sources, n_paths, model->directory.text, model->architecture.vocabulary, corpus, err);
+        oq_corpus_read(sources, n_paths, options, model->directory.text, model->architecture.vocabulary, corpus, err);
     free(sources);
     return status;
 }

@@ -15,8 +15,8 @@ static inline oq_windows oq_windows_slice(oq_windows all, size_t first, size_t c
     return (oq_windows){all.ids + first * all.length, count, all.length, all.skips ? all.skips + first : NULL};
 }
 
-oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, const oq_model *model, oq_corpus *corpus,
-                               oq_error *err);
+oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text_options options, const oq_model *model,
+                               oq_corpus *corpus, oq_error *err);
 
 /* The length that a .npy file has, or else the one asked for, or else `usual` as far as the model reaches. */
 oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, int64_t asked, size_t usual, size_t *length,

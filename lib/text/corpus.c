@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "lib/io/unicode.h"
+#include "lib/text/document.h"
 #include "lib/text/npy.h"
 #include "lib/text/source.h"
 #include "lib/text/tokenizer.h"
@@ -12,21 +12,10 @@
 typedef struct {
     const char *first_name;
     size_t vocabulary, window_length;
+    oq_text_options options;
     oq_buffer text, ids;
+    bool has_fields;
 } gathering;
-
-/* CRLF becomes LF. So does a lone CR in a file without any LF, where it can only be the line end. */
-static size_t unify_line_ends(char *text, size_t length) {
-    bool has_line_feeds = memchr(text, '\n', length) != NULL;
-    size_t kept = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == '\r' && !has_line_feeds)
-            text[kept++] = '\n';
-        else if (text[i] != '\r' || i + 1 == length || text[i + 1] != '\n')
-            text[kept++] = text[i];
-    }
-    return kept;
-}
 
 static oq_status end_with_blank_line(oq_buffer *text, oq_error *err) {
     size_t present = 0;
@@ -35,21 +24,10 @@ static oq_status end_with_blank_line(oq_buffer *text, oq_error *err) {
     return oq_buffer_append(text, "\n\n", 2 - present, err);
 }
 
-static oq_status append_document(oq_buffer *text, const char *name, char *document, size_t length, oq_error *err) {
-    if (strspn(document, " \t\r\n\f\v") == length)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s is empty but for white space; give a file with text", name);
-    if (text->size)
-        OQ_TRY(end_with_blank_line(text, err));
-    return oq_buffer_append(text, document, unify_line_ends(document, length), err);
-}
-
 static oq_status gather_text(gathering *all, const char *name, oq_span bytes, oq_error *err) {
-    char *document;
-    size_t length;
-    OQ_TRY(oq_decode_text(bytes.data, bytes.size, name, &document, &length, err));
-    oq_status status = append_document(&all->text, name, document, length, err);
-    free(document);
-    return status;
+    if (all->text.size)
+        OQ_TRY(end_with_blank_line(&all->text, err));
+    return oq_append_document(name, bytes, all->options, &all->text, &all->has_fields, err);
 }
 
 static oq_status gather_windows(gathering *all, const char *name, oq_span bytes, oq_error *err) {
@@ -102,15 +80,20 @@ static oq_status tokenize(const gathering *all, const char *model_directory, oq_
     return OQ_OK;
 }
 
-oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, const char *model_directory,
-                         size_t vocabulary, oq_corpus *corpus, oq_error *err) {
+oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_text_options options,
+                         const char *model_directory, size_t vocabulary, oq_corpus *corpus, oq_error *err) {
     *corpus = (oq_corpus){.bos = -1};
     if (!n_sources)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "there is no text to read; name a .txt or .npy file");
-    gathering all = {.first_name = sources[0].name, .vocabulary = vocabulary};
+        return OQ_FAIL(err, OQ_ERR_INPUT, "there is no text to read; name a .txt, .jsonl, .json, .csv or .npy file");
+    gathering all = {.first_name = sources[0].name, .vocabulary = vocabulary, .options = options};
     oq_status status = OQ_OK;
     for (size_t i = 0; i < n_sources && status == OQ_OK; i++)
         status = gather(&all, &sources[i], err);
+    if (status == OQ_OK && options.field && !all.has_fields)
+        status = OQ_FAIL(err, OQ_ERR_INPUT,
+                         "--text-field would have no effect, since %s%s no records with named fields; leave it out, or "
+                         "give a .jsonl, .json or .csv file that has them",
+                         all.first_name, n_sources > 1 ? " and the other files have" : " has");
     corpus->ids = (int32_t *)all.ids.data;
     corpus->count = all.ids.size / sizeof *corpus->ids;
     corpus->window_length = all.window_length;

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "lib/progress.h"
 #include "lib/status.h"
 
 /* With `data` NULL, `name` is a path to read, which may be a pipe. Otherwise `name` is only for messages. */
@@ -14,6 +15,11 @@ typedef struct {
 } oq_text_source;
 
 typedef struct {
+    const char *field;           /* --text-field, or NULL to go by the usual names */
+    const oq_progress *progress; /* told what is left out and what is assumed; may be NULL */
+} oq_text_options;
+
+typedef struct {
     int32_t *ids;
     size_t count;
     size_t window_length; /* non-zero for .npy: whole windows, never to be cut, joined or given a BOS */
@@ -21,11 +27,11 @@ typedef struct {
     uint32_t crc32;       /* of `ids` */
 } oq_corpus;
 
-/* Reads plain text or .npy ids, either of them perhaps gzipped, but not a mix of the two. Texts are joined with a blank
- * line and encoded by the tokenizer in `model_directory`, which .npy files do not need. Every id is below `vocabulary`.
- * After a failure there is nothing to free. */
-oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, const char *model_directory,
-                         size_t vocabulary, oq_corpus *corpus, oq_error *err);
+/* Reads text (plain, JSON or CSV) or .npy ids, either of them perhaps gzipped, but not a mix of the two. Texts are
+ * joined with a blank line and encoded by the tokenizer in `model_directory`, which .npy files do not need. Every id is
+ * below `vocabulary`. After a failure there is nothing to free. */
+oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_text_options options,
+                         const char *model_directory, size_t vocabulary, oq_corpus *corpus, oq_error *err);
 void oq_corpus_free(oq_corpus *corpus);
 
 #endif

@@ -5,6 +5,8 @@ text_sources = files(
   'stages.c', 'tokenizer.c', 'tokenizer_json.c', 'vocabulary.c')
 text_sources += files(
   'protobuf.c', 'sentencepiece.c', 'tokenizer_config.c', 'tokenizer_model.c', 'tokenizer_parts.c', 'vocab_and_merges.c')
+text_sources += files(
+  'csv.c', 'csv_header.c', 'csv_records.c', 'document.c', 'fields.c', 'json_records.c', 'records.c')
 text = declare_dependency(
   link_with: static_library('oq_text', text_sources, dependencies: text_dependencies),
   dependencies: text_dependencies)

@@ -13,10 +13,11 @@
 
 enum { SNIFFED_BYTES = 4096, BLOCK_BYTES = 1 << 16 };
 
-#define WRITE_COLUMN                                                                                                   \
-    "write its text to a .txt file, in Python with "                                                                   \
-    "open('calib.txt', 'w', encoding='utf-8').write('\\n\\n'.join(dataset['text']))"
-#define WRITE_RECORDS "write the records' text to a .txt file, with a blank line between them"
+#define WITH_DATASETS(loader) "convert it in Python with datasets.Dataset." loader "(path).to_json('calib.jsonl')"
+#define FROM_PARQUET WITH_DATASETS("from_parquet")
+#define FROM_ARROW WITH_DATASETS("from_file")
+#define FROM_FEATHER                                                                                                   \
+    "convert it in Python with pandas.read_feather(path).to_json('calib.jsonl', orient='records', lines=True)"
 #define UNPACK "unpack it, or compress it with gzip"
 #define MAGIC(bytes)                                                                                                   \
     { (bytes), sizeof(bytes) - 1 }
@@ -27,22 +28,18 @@ typedef struct {
 } foreign_format;
 
 static const foreign_format foreign_formats[] = {
-    {MAGIC("PAR1\x15"), ".parquet", "a Parquet file", WRITE_COLUMN},
-    {MAGIC("PAR1\0"), NULL, "a Parquet file", WRITE_COLUMN},
-    {MAGIC("ARROW1\0"), ".feather", "an Arrow file", WRITE_COLUMN},
-    {MAGIC("\xff\xff\xff\xff"), ".arrow", "an Arrow file", WRITE_COLUMN},
-    {MAGIC("PK\3\4"), NULL, "a zip archive (such as .npz, .pt or .docx)", "give plain text, or ids from numpy.save"},
+    {MAGIC("PAR1\x15"), ".parquet", "a Parquet file", FROM_PARQUET},
+    {MAGIC("PAR1\0"), NULL, "a Parquet file", FROM_PARQUET},
+    {MAGIC("ARROW1\0"), ".feather", "an Arrow file", FROM_FEATHER},
+    {MAGIC("\xff\xff\xff\xff"), ".arrow", "an Arrow file", FROM_ARROW},
+    {MAGIC("PK\3\4"), NULL, "a zip archive (such as .xlsx, .docx, .npz or .pt)",
+     "unpack it, or save it as text or CSV, or give ids from numpy.save"},
     {MAGIC("%PDF-"), NULL, "a PDF file", "extract its text, for example with pdftotext"},
     {MAGIC("\x28\xb5\x2f\xfd"), NULL, "compressed with zstd", UNPACK},
     {MAGIC("\3757zXZ"), NULL, "compressed with xz", UNPACK},
     {MAGIC("BZh91AY"), ".bz2", "compressed with bzip2", UNPACK},
     {MAGIC("\xff\xfe\0\0"), NULL, "UTF-32 text", "save it as UTF-8"},
     {MAGIC("\0\0\xfe\xff"), NULL, "UTF-32 text", "save it as UTF-8"},
-    {MAGIC(""), ".jsonl", "a JSON Lines file", WRITE_RECORDS},
-    {MAGIC(""), ".ndjson", "a JSON Lines file", WRITE_RECORDS},
-    {MAGIC(""), ".json", "a JSON file", WRITE_RECORDS},
-    {MAGIC(""), ".csv", "a CSV file", WRITE_RECORDS},
-    {MAGIC(""), ".tsv", "a TSV file", WRITE_RECORDS},
 };
 
 static oq_span span_of(const oq_buffer *bytes) {
@@ -57,8 +54,7 @@ static bool ends_with(const char *name, size_t length, const char *suffix) {
     return length >= strlen(suffix) && strncasecmp(name + length - strlen(suffix), suffix, strlen(suffix)) == 0;
 }
 
-/* Looks past a final .gz. */
-static bool has_extension(const char *name, const char *extension) {
+bool oq_has_extension(const char *name, const char *extension) {
     size_t length = strlen(name);
     return ends_with(name, ends_with(name, length, ".gz") ? length - 3 : length, extension);
 }
@@ -75,10 +71,10 @@ static bool looks_binary(oq_span bytes) {
 
 static const foreign_format *find_foreign(const char *name, oq_span bytes) {
     for (size_t i = 0; i < OQ_COUNT(foreign_formats); i++)
-        if (foreign_formats[i].magic.size && oq_span_starts_with(bytes, foreign_formats[i].magic))
+        if (oq_span_starts_with(bytes, foreign_formats[i].magic))
             return &foreign_formats[i];
     for (size_t i = 0; i < OQ_COUNT(foreign_formats); i++)
-        if (foreign_formats[i].extension && has_extension(name, foreign_formats[i].extension))
+        if (foreign_formats[i].extension && oq_has_extension(name, foreign_formats[i].extension))
             return &foreign_formats[i];
     return NULL;
 }
@@ -97,7 +93,7 @@ static oq_status identify(const char *name, oq_span bytes, oq_source_kind *kind,
     if (foreign)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s is %s, which is not supported; %s", name, foreign->description,
                        foreign->advice);
-    if (has_extension(name, ".npy"))
+    if (oq_has_extension(name, ".npy"))
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s is not a NumPy file, despite its name; write it with numpy.save", name);
     if (looks_binary(bytes))
         return OQ_FAIL(err, OQ_ERR_INPUT,

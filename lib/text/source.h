@@ -10,4 +10,7 @@ typedef enum { OQ_SOURCE_TEXT, OQ_SOURCE_NPY } oq_source_kind;
 /* Fills the empty `bytes`, undoing gzip, and refuses every other kind of data. Free them, also after a failure. */
 oq_status oq_source_load(const oq_text_source *source, oq_buffer *bytes, oq_source_kind *kind, oq_error *err);
 
+/* In any letter case, and looking past a final .gz. */
+bool oq_has_extension(const char *name, const char *extension);
+
 #endif

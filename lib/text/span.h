@@ -10,6 +10,7 @@ typedef struct {
     size_t size;
 } oq_span;
 
+#define OQ_BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define OQ_SPAN(literal) ((oq_span){(literal), sizeof(literal) - 1})
 
 static inline oq_span oq_span_of(const char *string) {
@@ -22,6 +23,25 @@ static inline oq_span oq_span_slice(oq_span text, size_t start, size_t end) {
 
 static inline bool oq_span_starts_with(oq_span text, oq_span prefix) {
     return text.size >= prefix.size && (!prefix.size || memcmp(text.data, prefix.data, prefix.size) == 0);
+}
+
+static inline bool oq_span_has(oq_span text, size_t at, char wanted) {
+    return at < text.size && text.data[at] == wanted;
+}
+
+/* Where the ASCII white space that starts at `at` ends. */
+static inline size_t oq_skip_space(oq_span text, size_t at) {
+    while (at < text.size && (text.data[at] == ' ' || (text.data[at] >= '\t' && text.data[at] <= '\r')))
+        at++;
+    return at;
+}
+
+/* How many lines end in the text. */
+static inline size_t oq_count_lines(oq_span text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += text.data[i] == '\n';
+    return count;
 }
 
 /* Where the character that starts at `at` ends. */

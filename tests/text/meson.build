@@ -1,4 +1,4 @@
-foreach name : ['bpe', 'corpus', 'tokenizer', 'tokenizer_files']
+foreach name : ['bpe', 'corpus', 'document', 'tokenizer', 'tokenizer_files']
   test('text_' + name, executable('test_' + name, 'test_' + name + '.c', dependencies: [text, test_support]))
 endforeach
 

@@ -52,7 +52,7 @@ static oq_status print_corpus(const char *model, size_t vocabulary, char **paths
     for (size_t i = 0; i < n_paths; i++)
         sources[i].name = paths[i];
     oq_corpus corpus;
-    oq_status status = oq_corpus_read(sources, n_paths, model, vocabulary, &corpus, err);
+    oq_status status = oq_corpus_read(sources, n_paths, (oq_text_options){0}, model, vocabulary, &corpus, err);
     free(sources);
     OQ_TRY(status);
     printf("{\"bos\": %d, \"window_length\": %zu, \"crc32\": %u, \"ids\": ", (int)corpus.bos, corpus.window_length,

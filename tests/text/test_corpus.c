@@ -13,7 +13,7 @@
 #define ONE_WINDOW NPY_OF_SHAPE("(1, 2)", TWO_IDS)
 
 static oq_status read_all(const oq_text_source *sources, size_t count, oq_corpus *corpus, oq_error *err) {
-    return oq_corpus_read(sources, count, ".", TINY_VOCABULARY, corpus, err);
+    return oq_corpus_read(sources, count, (oq_text_options){0}, ".", TINY_VOCABULARY, corpus, err);
 }
 
 static oq_status read_bytes(const void *data, size_t size, oq_corpus *corpus, oq_error *err) {
@@ -133,11 +133,11 @@ static void ids_must_be_in_the_vocabulary(void **state) {
     static const oq_text_source windows = NAMED("ids", ONE_WINDOW), prose = NAMED("prose", "ab");
     oq_error err;
     oq_corpus corpus;
-    assert_refused(oq_corpus_read(&windows, 1, ".", 6, &corpus, &err), "id 6 at [0, 1]");
+    assert_refused(oq_corpus_read(&windows, 1, (oq_text_options){0}, ".", 6, &corpus, &err), "id 6 at [0, 1]");
     write_tokenizer(TINY_MODEL);
-    assert_refused(oq_corpus_read(&prose, 1, ".", AB, &corpus, &err), "id 2, outside");
+    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, ".", AB, &corpus, &err), "id 2, outside");
     write_tokenizer(TINY_MODEL ", " TEMPLATE(BOS_ITEM ", " TEXT_ITEM));
-    assert_refused(oq_corpus_read(&prose, 1, ".", BOS, &corpus, &err), "id 6, outside");
+    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, ".", BOS, &corpus, &err), "id 6, outside");
 }
 
 static void refusals_name_the_file_and_the_cause(void **state) {
@@ -161,9 +161,9 @@ static void refusals_name_the_file_and_the_cause(void **state) {
         {NAMED("a.txt", "\xff\xff\xff\xff"), OQ_ERR_UNSUPPORTED, "Arrow"},
         {NAMED("a.npz", "PK\3\4"), OQ_ERR_UNSUPPORTED, "numpy.save"},
         {NAMED("a.txt.xz", "\3757zXZ\0"), OQ_ERR_UNSUPPORTED, "unpack"},
-        {NAMED("a.JSONL.GZ", "{}"), OQ_ERR_UNSUPPORTED, "JSON Lines"},
-        {NAMED("a.json", "[]"), OQ_ERR_UNSUPPORTED, "to a .txt file"},
-        {NAMED("a.csv", "text"), OQ_ERR_UNSUPPORTED, "CSV"},
+        {NAMED("a.JSONL.GZ", "PAR1\x15\4"), OQ_ERR_UNSUPPORTED, "from_parquet(path).to_json('calib.jsonl')"},
+        {NAMED("a.arrow", "a"), OQ_ERR_UNSUPPORTED, "from_file(path).to_json('calib.jsonl')"},
+        {NAMED("a.csv", "\1\0\0\0"), OQ_ERR_INPUT, "binary"},
         {NAMED("a.npy", "1 2 3"), OQ_ERR_INPUT, "not a NumPy file"},
         {NAMED("a.npy", "\x93NUMPY\4\0\0\0\0\0"), OQ_ERR_UNSUPPORTED, "version 4"},
         {NAMED("a.npy", NPY_OF_SHAPE("(2, 2)", TWO_IDS)), OQ_ERR_INPUT, "truncated"},

@@ -1,0 +1,140 @@
+#include "lib/text/fields.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "lib/text/span.h"
+
+/* PROSE and CHAT are a whole record. The others are the parts of one, and are read in this order. */
+typedef enum { PROSE, CHAT, INSTRUCTION, REQUEST, REPLY, BACKGROUND, ROLES } field_role;
+
+static const struct {
+    const char *name;
+    field_role role;
+} known[OQ_KNOWN_FIELDS] = {
+    {"text", PROSE},
+    {"content", PROSE},
+    {"messages", CHAT},
+    {"conversations", CHAT},
+    {"conversation", CHAT},
+    {"system", BACKGROUND},
+    {"system_prompt", BACKGROUND},
+    {"instruction", INSTRUCTION},
+    {"prompt", REQUEST},
+    {"question", REQUEST},
+    {"context", BACKGROUND},
+    {"input", REQUEST},
+    {"output", REPLY},
+    {"response", REPLY},
+    {"completion", REPLY},
+    {"answer", REPLY},
+};
+
+static size_t find_known(const char *name) {
+    size_t i = 0;
+    while (i < OQ_KNOWN_FIELDS && strcasecmp(name, known[i].name) != 0)
+        i++;
+    return i;
+}
+
+bool oq_is_chat_field(const char *name) {
+    size_t i = find_known(name);
+    return i < OQ_KNOWN_FIELDS && known[i].role == CHAT;
+}
+
+const char *oq_path_after(const char *path, const char *key) {
+    size_t length = strlen(key);
+    return strncmp(path, key, length) == 0 && path[length] == '.' ? path + length + 1 : NULL;
+}
+
+static json_t *follow_path(json_t *object, const char *path) {
+    json_t *found = json_object_get(object, path), *value;
+    const char *key;
+    json_object_foreach(object, key, value) {
+        const char *rest = found ? NULL : oq_path_after(path, key);
+        if (rest)
+            found = follow_path(value, rest);
+    }
+    return found;
+}
+
+/* Data sets that were merged give every record every field, and leave most of them empty. */
+static bool is_filled(const json_t *value) {
+    if (json_is_string(value))
+        return json_string_length(value) > 0;
+    return json_is_array(value) ? json_array_size(value) > 0 : value && !json_is_null(value);
+}
+
+static void add_field(oq_fields *fields, const char *name, json_t *value) {
+    fields->names[fields->count] = name;
+    fields->values[fields->count++] = value;
+}
+
+static oq_status refuse_rivals(const char *first, const char *second, oq_error *err) {
+    return OQ_FAIL(err, OQ_ERR_INPUT, "both '%s' and '%s' could be the text; pick one with --text-field KEY", first,
+                   second);
+}
+
+/* Puts each field of a known name at that name's index. */
+static oq_status sort_known(json_t *record, oq_fields *slots, oq_error *err) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(record, key, value) {
+        size_t i = find_known(key);
+        if (i == OQ_KNOWN_FIELDS)
+            continue;
+        if (!is_filled(slots->values[i])) {
+            slots->names[i] = key;
+            slots->values[i] = value;
+        } else if (is_filled(value)) {
+            return refuse_rivals(slots->names[i], key, err);
+        }
+    }
+    return OQ_OK;
+}
+
+oq_status oq_choose_fields(json_t *record, const char *wanted, oq_fields *chosen, oq_error *err) {
+    chosen->count = 0;
+    if (wanted) {
+        json_t *value = follow_path(record, wanted);
+        if (value)
+            add_field(chosen, wanted, value);
+        return OQ_OK;
+    }
+    oq_fields slots = {0};
+    OQ_TRY(sort_known(record, &slots, err));
+    bool has[ROLES] = {false};
+    for (size_t i = 0; i < OQ_KNOWN_FIELDS; i++) {
+        has[known[i].role] |= slots.values[i] != NULL;
+        if (known[i].role <= CHAT && is_filled(slots.values[i]))
+            add_field(chosen, slots.names[i], slots.values[i]);
+    }
+    if (chosen->count)
+        return chosen->count == 1 ? OQ_OK : refuse_rivals(chosen->names[0], chosen->names[1], err);
+    bool has_parts = has[INSTRUCTION] || (has[REQUEST] && has[REPLY]);
+    for (size_t i = 0; i < OQ_KNOWN_FIELDS; i++)
+        if (slots.values[i] && has_parts == (known[i].role > CHAT))
+            add_field(chosen, slots.names[i], slots.values[i]);
+    return OQ_OK;
+}
+
+oq_key_list oq_list_keys(json_t *object) {
+    enum { MOST_KEYS = 12, LONGEST_KEY = 40 };
+    oq_key_list list = {"none"};
+    _Static_assert(MOST_KEYS * (LONGEST_KEY + sizeof ", '...'") + sizeof " and 18446744073709551615 more" <=
+                       sizeof list.text,
+                   "the longest list fits");
+    size_t used = 0, listed = 0;
+    for (void *at = json_object_iter(object); at && listed < MOST_KEYS; at = json_object_iter_next(object, at)) {
+        oq_span key = {json_object_iter_key(at), strlen(json_object_iter_key(at))};
+        size_t shown = key.size <= LONGEST_KEY ? key.size : oq_previous_character(key, LONGEST_KEY + 1);
+        used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s'%.*s%s'", listed++ ? ", " : "",
+                                 (int)shown, key.data, shown < key.size ? "..." : "");
+    }
+    if (listed < json_object_size(object))
+        snprintf(list.text + used, sizeof list.text - used, " and %zu more", json_object_size(object) - listed);
+    for (size_t i = 0; i < used; i++)
+        if ((unsigned char)list.text[i] < ' ')
+            list.text[i] = ' ';
+    return list;
+}

@@ -1,0 +1,36 @@
+/* Joins the text of one file's records: a newline between a record's parts, and a blank line between records. */
+#ifndef OQ_TEXT_RECORDS_H
+#define OQ_TEXT_RECORDS_H
+
+#include "lib/progress.h"
+#include "lib/text/buffer.h"
+#include "lib/text/fields.h"
+#include "lib/text/span.h"
+
+typedef struct {
+    const char *name, *field; /* of the file; --text-field or NULL */
+    const oq_progress *progress;
+    oq_buffer text;
+    size_t count, empty;     /* records with text, and without */
+    json_t *offered, *taken; /* sets: the names of all fields, and of those that were read */
+    bool in_record;
+} oq_records;
+
+/* The three that add leave it to the caller to say where in the file a failure lies. */
+
+/* Adds a record that has no fields: a string, a list of turns, or null. */
+oq_status oq_records_add_value(oq_records *records, json_t *value, oq_error *err);
+oq_status oq_records_add_fields(oq_records *records, const oq_fields *fields, oq_error *err);
+/* `wanted` is as for oq_choose_fields. An object that lacks it counts as empty. */
+oq_status oq_records_add_object(oq_records *records, json_t *object, const char *wanted, oq_error *err);
+
+/* Remembers an object's keys as fields that the file has. */
+oq_status oq_records_offer(oq_records *records, json_t *object, oq_error *err);
+
+/* Refuses a file that gave no text, and tells the user what was left out of one that did. */
+oq_status oq_records_finish(oq_records *records, oq_error *err);
+
+/* Back to no records, after which they may be added again. */
+void oq_records_clear(oq_records *records);
+
+#endif
