@@ -97,6 +97,9 @@ oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_tex
     corpus->ids = (int32_t *)all.ids.data;
     corpus->count = all.ids.size / sizeof *corpus->ids;
     corpus->window_length = all.window_length;
+    /* Whether a file ends in a newline is up to the editor, and should not change the ids. */
+    while (all.text.size && all.text.data[all.text.size - 1] == '\n')
+        all.text.size--;
     if (status == OQ_OK && all.text.size)
         status = tokenize(&all, model_directory, corpus, err);
     oq_buffer_free(&all.text);

@@ -37,6 +37,9 @@ static void every_way_to_save_a_text_gives_the_same_ids(void **state) {
         NAMED("plain.txt", "ab\nb"),
         NAMED("windows.TXT", "\357\273\277ab\r\nb"),
         NAMED("stray-nul.txt", "ab\nb-unknown\0"),
+        NAMED("final-newlines.txt", "ab\nb\r\n\n"),
+        NAMED("record.jsonl", "{\"prompt\": \"ab\", \"completion\": \"b\"}\n"),
+        NAMED("record.csv", "text\r\n\"ab\r\nb\"\r\n"),
         NAMED("old-mac", "ab\rb"),
         NAMED("little.txt", "\377\376a\0b\0\r\0\n\0b\0"),
         NAMED("big.txt", "\376\377\0a\0b\0\n\0b"),
@@ -86,13 +89,13 @@ static void reads_a_pipe(void **state) {
 static void gzip_members_are_all_read_and_must_be_whole(void **state) {
     (void)state;
     uint8_t packed[2 * PACKED_ROOM] = {0};
-    size_t first = gzip("b a", 3, packed), size = first + gzip("b\n", 2, packed + first);
+    size_t first = gzip("b a", 3, packed), size = first + gzip("b\nb", 3, packed + first);
     write_tokenizer(TINY_MODEL);
     oq_error err;
     oq_corpus corpus;
     for (size_t padding = 0; padding < 3; padding++) {
         assert_ok(read_bytes(packed, size + padding, &corpus, &err));
-        assert_ids(corpus.ids, corpus.count, B, SPACE, AB, LF);
+        assert_ids(corpus.ids, corpus.count, B, SPACE, AB, LF, B);
         oq_corpus_free(&corpus);
     }
     for (size_t cut = 2; cut < size; cut++)
