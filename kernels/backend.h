@@ -24,7 +24,8 @@ typedef enum {
 typedef struct {
     size_t windows, length;
     oq_heads shape;
-    size_t rows, columns; /* of any weight matrix; they also bound the width of any activation */
+    size_t rows, columns;  /* of any weight matrix; they also bound the width of any activation */
+    size_t experts, picks; /* 0 without any. An activation then has up to `picks` rows for each token. */
 } oq_extents;
 
 typedef struct {
@@ -60,6 +61,17 @@ typedef struct {
     void (*activation_backward)(oq_device *, const oq_activation_op *);
     void (*residual_forward)(oq_device *, const oq_residual_op *);
     void (*residual_backward)(oq_device *, const oq_residual_op *);
+    void (*head_norm_forward)(oq_device *, const oq_head_norm_op *);
+    void (*head_norm_backward)(oq_device *, const oq_head_norm_op *);
+    void (*quantize_tokens_forward)(oq_device *, const oq_quantize_tokens_op *);
+    void (*quantize_tokens_backward)(oq_device *, const oq_quantize_tokens_op *);
+    void (*route_forward)(oq_device *, const oq_route_op *);
+    void (*route_backward)(oq_device *, const oq_route_op *);
+    void (*dispatch_forward)(oq_device *, const oq_dispatch_op *);
+    void (*dispatch_backward)(oq_device *, const oq_dispatch_op *);
+    void (*combine_forward)(oq_device *, const oq_combine_op *);
+    void (*combine_backward)(oq_device *, const oq_combine_op *);
+    void (*convert)(oq_device *, const oq_convert_op *);
     void (*rope)(oq_device *, const oq_rope_op *);
     void (*loss)(oq_device *, const oq_loss_op *);
     void (*adam)(oq_device *, const oq_adam_op *);

@@ -53,6 +53,19 @@ OQ_SHARED oq_group_grid oq_fit_group(const oq_grid *grid, oq_bounds range) {
     return fit;
 }
 
+#define OQ_MIN_TOKEN_STEP 1e-30F
+
+/* The grid of one token's activations, as compressed-tensors fits it. Its step is never stored, so never rounded. */
+OQ_SHARED oq_group_grid oq_fit_token(int bits, bool symmetric, oq_bounds extremes) {
+    oq_grid grid = {bits, 1, symmetric, OQ_F32};
+    float top = oq_grid_top(&grid), step = oq_exact_step(&grid, extremes);
+    oq_group_grid fit;
+    fit.step = step < OQ_MIN_TOKEN_STEP ? 1 : step;
+    fit.zero = symmetric ? (top + 1) / 2 : rintf((0 - extremes.low) / fit.step);
+    fit.zero = fit.zero > top ? top : fit.zero;
+    return fit;
+}
+
 #define OQ_CANDIDATES 32
 
 /* One of the grids worth trying for a group with these extremes: 16 steps, each with the two zero points that come
@@ -76,21 +89,39 @@ OQ_SHARED float oq_remainder(float in_steps, float level) {
     return miss < -OQ_MAX_REMAINDER ? -OQ_MAX_REMAINDER : miss > OQ_MAX_REMAINDER ? OQ_MAX_REMAINDER : miss;
 }
 
+/* A symmetric step follows the end that lies further out. `slope` is one over the top code, or 0 for a fixed step. */
+OQ_SHARED oq_bounds oq_symmetric_step_backward(oq_bounds range, float slope, float d_step) {
+    float share = range.high > -range.low ? 1 : range.high < -range.low ? 0 : 0.5F;
+    oq_bounds d_range = {2 * slope * share * d_step, 2 * slope * (share - 1) * d_step};
+    return d_range;
+}
+
 /* Carries gradients from a group's step and zero point back to its range. Each rounding counts as slope 1; giving
  * the zero point that slope too is what lets the two ends move apart. */
 OQ_SHARED oq_bounds oq_fit_group_backward(const oq_grid *grid, oq_bounds range, float d_step, float d_zero) {
     float exact = oq_exact_step(grid, range), step = oq_fit_group(grid, range).step;
     float slope = exact >= OQ_MIN_STEP && exact <= OQ_MAX_STEP ? 1 / oq_grid_top(grid) : 0;
+    if (grid->symmetric)
+        return oq_symmetric_step_backward(range, slope, d_step);
     oq_bounds d_range;
-    if (grid->symmetric) {
-        float share = range.high > -range.low ? 1 : range.high < -range.low ? 0 : 0.5F;
-        d_range.high = 2 * slope * share * d_step;
-        d_range.low = 2 * slope * (share - 1) * d_step;
-    } else {
-        d_range.high = slope * (d_step + d_zero * range.low / (step * step));
-        d_range.low = -d_range.high - d_zero / step;
-    }
+    d_range.high = slope * (d_step + d_zero * range.low / (step * step));
+    d_range.low = -d_range.high - d_zero / step;
     return d_range;
+}
+
+/* The same for a token. Its step has no bounds and cannot be squared, so the zero point's gradient comes divided by
+ * -step: `d_clipped` is the sum of the gradients of the clipped elements. */
+OQ_SHARED oq_bounds oq_fit_token_backward(int bits, bool symmetric, oq_bounds extremes, float d_step, float d_clipped) {
+    oq_grid grid = {bits, 1, symmetric, OQ_F32};
+    float step = oq_exact_step(&grid, extremes), slope = 1 / oq_grid_top(&grid);
+    oq_bounds d_extremes = {0, 0};
+    if (step < OQ_MIN_TOKEN_STEP)
+        return d_extremes;
+    if (symmetric)
+        return oq_symmetric_step_backward(extremes, slope, d_step);
+    d_extremes.high = slope * (d_step - d_clipped * (extremes.low / step));
+    d_extremes.low = d_clipped - d_extremes.high;
+    return d_extremes;
 }
 
 #endif

@@ -37,7 +37,11 @@ typedef struct {
     oq_group_grid *group_grid; /* optional, [rows, groups] */
     float *remainder;          /* optional, with codes and without given ones: see oq_remainder */
 
-    /* The backward pass needs grid.bits > 0, and treats rounding as slope 1. Each result is optional. */
+    /* Optional, with 0 bits and no given codes: the weights are rounded to original_type, and written here in that type
+     * as well. */
+    void *stored;
+
+    /* The backward pass treats rounding as slope 1. Each result is optional, and with 0 bits d_keep_logit is NULL. */
     const float *d_temp_weight;
     float *d_keep_logit;                         /* with respect to x, where keep = sigmoid(x) */
     float *d_log_column_scale, *d_log_row_scale; /* added to */
@@ -51,7 +55,8 @@ typedef struct {
     oq_float_type original_type;
     const float *row_scale, *shift_in, *shift_out; /* each optional */
     oq_float_type round_to;
-    float *y; /* the backward pass reads it */
+    float stored_less; /* the result is rounded as the output will hold it: round(y - stored_less) + stored_less */
+    float *y;          /* the backward pass reads it */
 
     const float *d_y;
     float *d_log_row_scale, *d_shift_in, *d_shift_out; /* each optional; added to */
@@ -96,22 +101,40 @@ OQ_SHARED size_t oq_qkv_width(oq_heads shape) {
     return (shape.heads + 2 * shape.kv_heads) * shape.head_size;
 }
 
-/* Turns channels j and j + head_size/2 of each query and key head, and copies the values. Turning back is the
- * backward pass. */
+/* RMSNorm within each query and key head. The values are copied. The gains do not learn. */
+typedef struct {
+    size_t tokens;
+    oq_heads shape;
+    float epsilon;
+    const float *gain; /* [2, head_size]: the queries', then the keys' */
+    const oq_operand *x;
+    oq_operand *y;
+
+    const oq_operand *d_y;
+    oq_operand *d_x;
+} oq_head_norm_op;
+
+/* Turns channels j and j + turned/2 of each query and key head, and copies the other channels and the values. Turning
+ * back is the backward pass. */
 typedef struct {
     size_t windows, length;
     oq_heads shape;
-    const float *table; /* [length, head_size]: a position's cosines, then its sines */
+    size_t turned;      /* even, from 2 to head_size */
+    const float *table; /* [length, turned]: a position's cosines, then its sines */
     bool turn_back;
     const oq_operand *x;
     oq_operand *y;
 } oq_rope_op;
 
-/* Causal attention within each window. The backward pass recomputes the probabilities. */
+/* Causal attention within each window, on the scores cap * tanh(scale * q . k / cap) + key_bias. The backward pass
+ * recomputes the probabilities. */
 typedef struct {
     size_t windows, length;
     oq_heads shape;
     float scale;
+    float cap;             /* 0 means none */
+    size_t reach;          /* query i sees the keys j with i - reach < j <= i; 0 means all up to i */
+    const float *key_bias; /* optional, [heads, length] */
     const oq_operand *qkv;
     oq_operand *y; /* [tokens, heads * head_size] */
 
@@ -145,6 +168,80 @@ typedef struct {
     bool add_to_d_stream;
     oq_operand *d_branch;
 } oq_residual_op;
+
+/* y = x, or y + x, from float to the compute type or back. */
+typedef struct {
+    size_t count;
+    bool to_operand; /* x is float and y an operand; otherwise the reverse */
+    bool add;
+    const void *x;
+    void *y;
+} oq_convert_op;
+
+/* Rounds each row to a grid of its own, fitted to its extremes and zero: see oq_fit_token. With 0 bits it copies.
+ * The backward pass treats rounding as slope 1, and carries the step's gradient back to the extremes, as fake_quant's
+ * does for weights. Elements that tie for an extreme share it equally. */
+typedef struct {
+    size_t rows, width;
+    int bits; /* 0, or 2 to 8 */
+    bool symmetric;
+    const oq_operand *x;
+    oq_operand *y;
+
+    const oq_operand *d_y;
+    oq_operand *d_x;
+    bool add_to_d_x;
+} oq_quantize_tokens_op;
+
+#define OQ_MAX_EXPERTS ((size_t)1024)
+
+/* Each token's picks among the experts. Sorted by expert, and within an expert by token, the picks make
+ * tokens * picks rows. */
+typedef struct {
+    size_t tokens, experts, picks; /* picks <= experts <= OQ_MAX_EXPERTS */
+    uint32_t *expert, *row;        /* [tokens, picks], the likeliest first */
+    float *weight, *d_weight;      /* likewise */
+    uint32_t *starts;              /* [experts + 1]: each expert's first row, and then the number of rows */
+} oq_routing;
+
+/* Experts are ranked by their logits, which every device holds alike. A NaN ranks with the lowest. */
+OQ_SHARED float oq_expert_merit(float logit) {
+    return logit > -INFINITY ? logit : -INFINITY;
+}
+
+/* Fills `routing` from the softmax of each token's logits. The lowest index wins a tie, and a token whose logits are
+ * not finite still picks different experts within range. The backward pass reads the logits, the picks and
+ * their weights as the forward pass left them, and routing.d_weight. */
+typedef struct {
+    oq_routing routing;
+    bool normalize;           /* a token's picked weights are scaled to sum to 1 */
+    const oq_operand *logits; /* [tokens, experts] */
+
+    oq_operand *d_logits;
+} oq_route_op;
+
+/* Copies each token to the rows of its picks. */
+typedef struct {
+    oq_routing routing;
+    size_t width;
+    const oq_operand *x; /* [tokens, width] */
+    oq_operand *y;       /* [tokens * picks, width] */
+
+    const oq_operand *d_y;
+    oq_operand *d_x;
+    bool add_to_d_x;
+} oq_dispatch_op;
+
+/* Sums the rows of each token's picks, times their weights. The backward pass also writes routing.d_weight. */
+typedef struct {
+    oq_routing routing;
+    size_t width;
+    const oq_operand *x; /* [tokens * picks, width] */
+    oq_operand *y;       /* [tokens, width] */
+
+    const oq_operand *d_y;
+    oq_operand *d_x;
+} oq_combine_op;
 
 /* Lives on the device, so that a training step never waits for the host. */
 typedef struct {
@@ -232,6 +329,7 @@ typedef struct {
 typedef struct {
     size_t tokens, vocabulary;
     const float *logits, *reference_logits; /* without a reference, only `surprise` is meaningful */
+    float cap, reference_cap;               /* unless 0, each logit x first becomes cap * tanh(x / cap) */
     const int32_t *next;                    /* -1 for none */
     oq_token_score *scores;
 

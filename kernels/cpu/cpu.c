@@ -36,7 +36,7 @@ static size_t workspace_bytes(const oq_device *device, const oq_extents *extents
     (void)device;
     size_t threads = (size_t)omp_get_max_threads();
     size_t row_wise = threads * larger(2 * oq_cpu_padded(larger(extents->rows, extents->columns)), OQ_CPU_PANEL_FLOATS);
-    size_t scores = threads * 2 * OQ_CPU_QUERY_TILE * oq_cpu_padded(extents->length);
+    size_t scores = threads * oq_cpu_attention_floats(extents->length);
     size_t key_value_gradients =
         extents->windows * extents->length * 2 * extents->shape.heads * extents->shape.head_size;
     return sizeof(float) * larger(row_wise, scores + key_value_gradients);

@@ -32,6 +32,11 @@ static inline size_t oq_cpu_padded(size_t count) {
     return (count + 15) / 16 * 16;
 }
 
+/* What a thread needs for attention: a tile of probabilities, one of their gradients, and a row of the cap's slopes. */
+static inline size_t oq_cpu_attention_floats(size_t length) {
+    return (2 * OQ_CPU_QUERY_TILE + 1) * oq_cpu_padded(length);
+}
+
 /* The calling thread's share of the workspace, when each takes `count` floats. */
 static inline float *oq_cpu_scratch(const oq_device *device, size_t count) {
     return (float *)device->workspace + (size_t)omp_get_thread_num() * oq_cpu_padded(count);

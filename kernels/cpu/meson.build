@@ -1,8 +1,8 @@
 dnnl = cc.find_library('dnnl', has_headers: 'dnnl.h')
 
-vector_sources = files('vector/attention.c', 'vector/elementwise.c', 'vector/fake_quant.c', 'vector/given_codes.c',
-  'vector/install.c', 'vector/linear.c', 'vector/norm.c', 'vector/score.c', 'vector/second_order.c',
-  'vector/training.c')
+vector_sources = files('vector/attention.c', 'vector/elementwise.c', 'vector/experts.c', 'vector/fake_quant.c',
+  'vector/given_codes.c', 'vector/install.c', 'vector/linear.c', 'vector/norm.c', 'vector/quantize_tokens.c',
+  'vector/score.c', 'vector/second_order.c', 'vector/training.c')
 
 instruction_sets = {'portable': ['-DOQ_LANES=4']}
 if host_machine.cpu_family() == 'x86_64'

@@ -30,7 +30,8 @@ oq_status oq_estimate_seconds(const oq_job *job, double *seconds, oq_error *err)
     size_t side = smaller(width, 4096), rows = smaller(tokens, 2048), size = oq_float_size(device->compute_type);
     size_t weight_bytes = oq_aligned(side * side * size), row_bytes = oq_aligned(rows * side * size);
     void *memory;
-    OQ_TRY(oq_device_reserve(device, &(oq_extents){1, rows, {1, 1, 1}, side, side}, err));
+    oq_extents extents = {.windows = 1, .length = rows, .shape = {1, 1, 1}, .rows = side, .columns = side};
+    OQ_TRY(oq_device_reserve(device, &extents, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, weight_bytes + 2 * row_bytes, &memory, err));
     device->ops->clear(device, memory, weight_bytes + row_bytes);
     oq_linear_op op = {.tokens = rows,

@@ -55,6 +55,7 @@ static void run_rope(const node_call *call) {
         .windows = call->windows,
         .length = call->block->shape.length,
         .shape = call->node->heads,
+        .turned = call->node->heads.head_size,
         .table = call->block->rope_table,
         .turn_back = call->backward,
         .x = call->backward ? call->own->gradient : call->x,

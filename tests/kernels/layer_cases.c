@@ -83,15 +83,20 @@ static void norm_backward(trial *t) {
     t->ops->norm_backward(t->device, &op);
 }
 
+typedef struct {
+    size_t windows, length;
+    oq_heads shape;
+} batch;
+
 /* The longer windows end inside, at and just past a tile of queries. */
-static const oq_extents windows[] = {
-    {1, 1, {1, 1, 2}, 0, 0},   {3, 5, {2, 2, 6}, 0, 0},   {2, 33, {4, 2, 16}, 0, 0}, {2, 64, {3, 1, 10}, 0, 0},
-    {1, 70, {6, 3, 34}, 0, 0}, {2, 9, {2, 2, 128}, 0, 0}, {1, 256, {1, 1, 8}, 0, 0}, {2, 257, {2, 1, 4}, 0, 0},
-    {1, 270, {3, 3, 8}, 0, 0}, {1, 200, {6, 3, 2}, 0, 0}, {1, 530, {1, 1, 4}, 0, 0},
+static const batch windows[] = {
+    {1, 1, {1, 1, 2}},   {3, 5, {2, 2, 6}},   {2, 33, {4, 2, 16}}, {2, 64, {3, 1, 10}},
+    {1, 70, {6, 3, 34}}, {2, 9, {2, 2, 128}}, {1, 256, {1, 1, 8}}, {2, 257, {2, 1, 4}},
+    {1, 270, {3, 3, 8}}, {1, 200, {6, 3, 2}}, {1, 530, {1, 1, 4}},
 };
 
-static oq_extents next_windows(trial *t) {
-    oq_extents e = IN_TURN(t, windows);
+static oq_extents reserve_batch(trial *t, batch b) {
+    oq_extents e = {.windows = b.windows, .length = b.length, .shape = b.shape};
     e.rows = e.columns = oq_qkv_width(e.shape);
     describe(t, "%zu windows of %zu, %zu heads on %zu of size %zu", e.windows, e.length, e.shape.heads,
              e.shape.kv_heads, e.shape.head_size);
@@ -99,18 +104,48 @@ static oq_extents next_windows(trial *t) {
     return e;
 }
 
+static size_t head_norm_count(const oq_head_norm_op *op) {
+    return op->tokens * oq_qkv_width(op->shape);
+}
+
+static const batch head_batches[] = {{1, 1, {1, 1, 1}},   {3, 5, {2, 2, 6}},   {1, 9, {4, 2, 16}}, {2, 22, {6, 3, 34}},
+                                     {1, 3, {2, 1, 128}}, {1, 2, {3, 1, 300}}, {1, 2, {40, 8, 64}}};
+
+static oq_head_norm_op head_norm_inputs(trial *t) {
+    oq_extents e = reserve_batch(t, IN_TURN(t, head_batches));
+    oq_head_norm_op op = {.tokens = e.windows * e.length, .shape = e.shape};
+    op.epsilon = e.shape.head_size == 1 || flip(t) ? 0.25F : 1e-6F;
+    op.gain = input(t, "gain", AS_F32, noise(t, 2 * e.shape.head_size, 1), 2 * e.shape.head_size);
+    op.x = input(t, "x", AS_OPERAND, between(t, head_norm_count(&op), -1, 3), head_norm_count(&op));
+    return op;
+}
+
+static void head_norm_forward(trial *t) {
+    oq_head_norm_op op = head_norm_inputs(t);
+    op.y = output(t, "y", AS_OPERAND, NULL, head_norm_count(&op), (tolerance){0, 2e-6});
+    t->ops->head_norm_forward(t->device, &op);
+}
+
+static void head_norm_backward(trial *t) {
+    oq_head_norm_op op = head_norm_inputs(t);
+    op.d_y = input(t, "d_y", AS_OPERAND, noise(t, head_norm_count(&op), 1), head_norm_count(&op));
+    op.d_x = output(t, "d_x", AS_OPERAND, NULL, head_norm_count(&op), (tolerance){4e-6, 2e-6});
+    t->ops->head_norm_backward(t->device, &op);
+}
+
 static void rope(trial *t) {
-    oq_extents e = next_windows(t);
-    size_t count = e.windows * e.length * oq_qkv_width(e.shape), angles = e.length * e.shape.head_size;
+    oq_extents e = reserve_batch(t, IN_TURN(t, windows));
     oq_rope_op op = {.windows = e.windows, .length = e.length, .shape = e.shape, .turn_back = t->variant % 2 == 1};
+    op.turned = t->variant < 2 * OQ_COUNT(windows) ? e.shape.head_size : 2 + 2 * pick(t, e.shape.head_size / 2 * 3 / 4);
+    size_t count = e.windows * e.length * oq_qkv_width(e.shape), angles = e.length * op.turned;
     op.table = input(t, "table", AS_F32, between(t, angles, -1, 1), angles);
     op.x = input(t, "x", AS_OPERAND, noise(t, count, 1), count);
     op.y = output(t, "y", AS_OPERAND, NULL, count, (tolerance){5e-7, 0});
     t->ops->rope(t->device, &op);
 }
 
-static oq_attention_op attention_inputs(trial *t) {
-    oq_extents e = next_windows(t);
+static oq_attention_op attention_inputs(trial *t, batch b) {
+    oq_extents e = reserve_batch(t, b);
     size_t count = e.windows * e.length * oq_qkv_width(e.shape);
     oq_attention_op op = {.windows = e.windows, .length = e.length, .shape = e.shape};
     op.scale = 1 / sqrtf((float)e.shape.head_size);
@@ -122,11 +157,32 @@ static size_t attention_outputs(const oq_attention_op *op) {
     return op->windows * op->length * op->shape.heads * op->shape.head_size;
 }
 
+/* The reaches end before, at and past the edges of the tiles of both back ends. */
+static const struct {
+    batch of;
+    size_t reach;
+    float cap;
+    bool biased;
+} shaped[] = {
+    {{1, 1, {1, 1, 2}}, 1, 2, true},         {{3, 5, {2, 2, 6}}, 2, 0, false},    {{2, 33, {4, 2, 16}}, 0, 1.5F, false},
+    {{2, 33, {4, 2, 16}}, 0, 0, true},       {{1, 70, {6, 3, 10}}, 7, 50, true},  {{1, 130, {2, 1, 4}}, 65, 0, false},
+    {{2, 9, {2, 2, 8}}, SIZE_MAX, 0, false}, {{1, 260, {1, 1, 4}}, 1, 0, false},  {{1, 270, {3, 3, 2}}, 64, 3, true},
+    {{1, 515, {1, 1, 4}}, 258, 0, false},    {{1, 530, {2, 1, 2}}, 257, 2, true},
+};
+
+static oq_attention_op shaped_attention_inputs(trial *t) {
+    oq_attention_op op = attention_inputs(t, IN_TURN(t, shaped).of);
+    op.reach = IN_TURN(t, shaped).reach;
+    op.cap = IN_TURN(t, shaped).cap;
+    if (IN_TURN(t, shaped).biased)
+        op.key_bias = input(t, "key_bias", AS_F32, noise(t, op.shape.heads * op.length, 1), op.shape.heads * op.length);
+    return op;
+}
+
 /* Probabilities are operands, and they weigh values of up to 3. */
-static void attention_forward(trial *t) {
-    oq_attention_op op = attention_inputs(t);
+static void attend(trial *t, oq_attention_op op, bool sharply) {
     tolerance allowed = {4e-6 + 3 * rounding_error(t->operand_type), 0};
-    if (t->variant >= OQ_COUNT(windows)) { /* scores whose exponentials overflow unless the peak is taken off */
+    if (sharply) { /* scores whose exponentials overflow unless the peak is taken off */
         op.scale *= 32;
         allowed.absolute += 32 * 4e-6;
     }
@@ -135,12 +191,27 @@ static void attention_forward(trial *t) {
 }
 
 /* Here the gradients of the probabilities and of the scores are operands as well. */
-static void attention_backward(trial *t) {
-    oq_attention_op op = attention_inputs(t);
+static void attend_backward(trial *t, oq_attention_op op) {
     op.d_y = input(t, "d_y", AS_OPERAND, noise(t, attention_outputs(&op), 1), attention_outputs(&op));
     op.d_qkv = output(t, "d_qkv", AS_OPERAND, NULL, op.windows * op.length * oq_qkv_width(op.shape),
                       (tolerance){1e-5 + 6 * rounding_error(t->operand_type), 2e-6});
     t->ops->attention_backward(t->device, &op);
+}
+
+static void attention_forward(trial *t) {
+    attend(t, attention_inputs(t, IN_TURN(t, windows)), t->variant >= OQ_COUNT(windows));
+}
+
+static void attention_backward(trial *t) {
+    attend_backward(t, attention_inputs(t, IN_TURN(t, windows)));
+}
+
+static void shaped_attention_forward(trial *t) {
+    attend(t, shaped_attention_inputs(t), t->variant >= OQ_COUNT(shaped));
+}
+
+static void shaped_attention_backward(trial *t) {
+    attend_backward(t, shaped_attention_inputs(t));
 }
 
 static size_t activation_inputs_count(const oq_activation_op *op) {
@@ -198,17 +269,30 @@ static void residual_backward(trial *t) {
     t->ops->residual_backward(t->device, &op);
 }
 
+static void convert(trial *t) {
+    oq_convert_op op = {
+        .count = residual_shape(t).count, .to_operand = t->variant % 2 == 1, .add = t->variant % 4 >= 2};
+    op.x = input(t, "x", op.to_operand ? AS_F32 : AS_OPERAND, noise(t, op.count, 1), op.count);
+    op.y = output(t, "y", op.to_operand ? AS_OPERAND : AS_F32, op.add ? noise(t, op.count, 1) : NULL, op.count, EXACT);
+    t->ops->convert(t->device, &op);
+}
+
 const op_case layer_cases[] = {
     {"linear_forward", linear_forward, 3 * OQ_COUNT(products)},
     {"linear_backward", linear_backward, 4 * OQ_COUNT(products)},
     {"norm_forward", norm_forward, 4 * OQ_COUNT(tables)},
     {"norm_backward", norm_backward, 6 * OQ_COUNT(tables)},
-    {"rope", rope, 2 * OQ_COUNT(windows)},
+    {"head_norm_forward", head_norm_forward, 2 * OQ_COUNT(head_batches)},
+    {"head_norm_backward", head_norm_backward, 2 * OQ_COUNT(head_batches)},
+    {"rope", rope, 3 * OQ_COUNT(windows)},
     {"attention_forward", attention_forward, 2 * OQ_COUNT(windows)},
     {"attention_backward", attention_backward, OQ_COUNT(windows)},
+    {"shaped_attention_forward", shaped_attention_forward, OQ_COUNT(shaped) + 6},
+    {"shaped_attention_backward", shaped_attention_backward, OQ_COUNT(shaped)},
     {"activation_forward", activation_forward, 8 * OQ_COUNT(tables)},
     {"activation_backward", activation_backward, 8 * OQ_COUNT(tables)},
     {"residual_forward", residual_forward, OQ_COUNT(tables)},
     {"residual_backward", residual_backward, 4 * OQ_COUNT(tables)},
+    {"convert", convert, 4 * OQ_COUNT(tables)},
     {0},
 };

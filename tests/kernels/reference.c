@@ -19,6 +19,8 @@ static void install(oq_backend *ops) {
     reference_install_layers(ops);
     reference_install_training(ops);
     reference_install_second_order(ops);
+    reference_install_tokens(ops);
+    reference_install_experts(ops);
 }
 
 oq_device *reference_open(void) {

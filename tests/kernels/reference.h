@@ -14,9 +14,20 @@ void reference_install_weights(oq_backend *ops);
 void reference_install_layers(oq_backend *ops);
 void reference_install_training(oq_backend *ops);
 void reference_install_second_order(oq_backend *ops);
+void reference_install_tokens(oq_backend *ops);
+void reference_install_experts(oq_backend *ops);
 
 static inline double reference_sigmoid(double x) {
     return 1 / (1 + exp(-x));
+}
+
+/* A cap of 0 is none. */
+static inline double reference_capped(double x, double cap) {
+    return cap == 0 ? x : cap * tanh(x / cap);
+}
+
+static inline double reference_cap_slope(double x, double cap) {
+    return cap == 0 ? 1 : pow(cosh(x / cap), -2);
 }
 
 #endif

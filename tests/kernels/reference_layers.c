@@ -96,16 +96,54 @@ static void norm_backward(oq_device *device, const oq_norm_op *op) {
     free(normal);
 }
 
+/* One head as a norm of its own, which works on floats like the reference's operands. */
+static oq_norm_op norm_of_head(const oq_head_norm_op *op, size_t first) {
+    bool is_key = first % oq_qkv_width(op->shape) >= op->shape.heads * op->shape.head_size;
+    return (oq_norm_op){.tokens = 1,
+                        .width = op->shape.head_size,
+                        .epsilon = op->epsilon,
+                        .x = (const float *)op->x + first,
+                        .gain = op->gain + (is_key ? op->shape.head_size : 0)};
+}
+
+static bool is_value(oq_heads shape, size_t index) {
+    return index % oq_qkv_width(shape) / shape.head_size >= shape.heads + shape.kv_heads;
+}
+
+static void head_norm_forward(oq_device *device, const oq_head_norm_op *op) {
+    for (size_t i = 0; i < op->tokens * oq_qkv_width(op->shape); i += op->shape.head_size) {
+        oq_norm_op head = norm_of_head(op, i);
+        head.y = (oq_operand *)((float *)op->y + i);
+        if (is_value(op->shape, i))
+            memcpy(head.y, head.x, head.width * sizeof(float));
+        else
+            norm_forward(device, &head);
+    }
+}
+
+static void head_norm_backward(oq_device *device, const oq_head_norm_op *op) {
+    for (size_t i = 0; i < op->tokens * oq_qkv_width(op->shape); i += op->shape.head_size) {
+        oq_norm_op head = norm_of_head(op, i);
+        head.d_y = (const oq_operand *)((const float *)op->d_y + i);
+        head.d_x = (float *)op->d_x + i;
+        if (is_value(op->shape, i))
+            memcpy((float *)op->d_x + i, head.d_y, head.width * sizeof(float));
+        else
+            norm_backward(device, &head);
+    }
+}
+
 static void rope(oq_device *device, const oq_rope_op *op) {
     (void)device;
     const float *x = (const float *)op->x;
-    size_t size = op->shape.head_size, half = size / 2, width = oq_qkv_width(op->shape);
+    size_t half = op->turned / 2, width = oq_qkv_width(op->shape);
     for (size_t i = 0; i < op->windows * op->length * width; i++) {
-        const float *table = op->table + i / width % op->length * size;
-        double cosine = table[i % half], sine = op->turn_back ? -table[half + i % half] : table[half + i % half];
-        bool is_value = i % width / size >= op->shape.heads + op->shape.kv_heads;
+        size_t channel = i % op->shape.head_size;
+        const float *table = op->table + i / width % op->length * op->turned + channel % half;
+        double cosine = table[0], sine = op->turn_back ? -table[half] : table[half];
+        bool is_copied = is_value(op->shape, i) || channel >= op->turned;
         ((float *)op->y)[i] =
-            is_value ? x[i] : (float)(x[i] * cosine + (i % size < half ? -x[i + half] : x[i - half]) * sine);
+            is_copied ? x[i] : (float)(x[i] * cosine + (channel < half ? -x[i + half] : x[i - half]) * sine);
     }
 }
 
@@ -114,8 +152,12 @@ typedef struct {
     size_t query, key, value, output, visible;
 } query;
 
-static query attend(const oq_attention_op *op, size_t index, double *p) {
+static double uncapped_score(const oq_attention_op *op, const query *q, size_t key) {
     const float *qkv = (const float *)op->qkv;
+    return op->scale * dot(qkv + q->query, 1, qkv + q->key + key * oq_qkv_width(op->shape), 1, op->shape.head_size);
+}
+
+static query attend(const oq_attention_op *op, size_t index, double *p) {
     oq_heads shape = op->shape;
     size_t token = index / shape.heads, head = index % shape.heads, kv_head = head / (shape.heads / shape.kv_heads);
     size_t width = oq_qkv_width(shape), window = token / op->length * op->length * width;
@@ -126,7 +168,11 @@ static query attend(const oq_attention_op *op, size_t index, double *p) {
                .visible = token % op->length + 1};
     double peak = -INFINITY, sum = 0;
     for (size_t k = 0; k < q.visible; k++) {
-        p[k] = op->scale * dot(qkv + q.query, 1, qkv + q.key + k * width, 1, shape.head_size);
+        p[k] = reference_capped(uncapped_score(op, &q, k), op->cap);
+        if (op->key_bias)
+            p[k] += op->key_bias[head * op->length + k];
+        if (op->reach && token % op->length - k >= op->reach)
+            p[k] = -INFINITY;
         peak = fmax(peak, p[k]);
     }
     for (size_t k = 0; k < q.visible; k++)
@@ -166,6 +212,8 @@ static void attention_backward(oq_device *device, const oq_attention_op *op) {
         }
         for (size_t k = 0; k < q.visible; k++) {
             double d_score = op->scale * p[k] * (d_p[k] - expected);
+            if (op->cap != 0)
+                d_score *= reference_cap_slope(uncapped_score(op, &q, k), op->cap);
             for (size_t j = 0; j < size; j++) {
                 d_qkv[q.query + j] += d_score * qkv[q.key + k * width + j];
                 d_qkv[q.key + k * width + j] += d_score * qkv[q.query + j];
@@ -236,11 +284,21 @@ static void residual_backward(oq_device *device, const oq_residual_op *op) {
     }
 }
 
+static void convert(oq_device *device, const oq_convert_op *op) {
+    (void)device;
+    float *y = op->y;
+    for (size_t i = 0; i < op->count; i++)
+        y[i] = ((const float *)op->x)[i] + (op->add ? y[i] : 0);
+}
+
 void reference_install_layers(oq_backend *ops) {
     ops->linear_forward = linear_forward;
     ops->linear_backward = linear_backward;
     ops->norm_forward = norm_forward;
     ops->norm_backward = norm_backward;
+    ops->head_norm_forward = head_norm_forward;
+    ops->head_norm_backward = head_norm_backward;
+    ops->convert = convert;
     ops->rope = rope;
     ops->attention_forward = attention_forward;
     ops->attention_backward = attention_backward;

@@ -87,10 +87,11 @@ static size_t top_of(const float *logits, size_t count) {
     return top;
 }
 
-static double log_sum_exp(const float *logits, size_t count) {
-    double peak = logits[top_of(logits, count)], sum = 0;
+/* What turns a capped logit into the logarithm of its probability. */
+static double log_sum_exp(const float *logits, size_t count, float cap) {
+    double peak = reference_capped(logits[top_of(logits, count)], cap), sum = 0;
     for (size_t j = 0; j < count; j++)
-        sum += exp(logits[j] - peak);
+        sum += exp(reference_capped(logits[j], cap) - peak);
     return peak + log(sum);
 }
 
@@ -99,18 +100,25 @@ static void score(oq_device *device, const oq_score_op *op) {
     size_t count = op->vocabulary;
     for (size_t t = 0; t < op->tokens; t++) {
         const float *q = op->logits + t * count;
-        double q_total = log_sum_exp(q, count), kl = 0;
-        op->scores[t] = (oq_token_score){.surprise = op->next[t] < 0 ? 0 : (float)(q_total - q[op->next[t]])};
+        int32_t next = op->next[t];
+        double q_total = log_sum_exp(q, count, op->cap), kl = 0;
+        op->scores[t] =
+            (oq_token_score){.surprise = next < 0 ? 0 : (float)(q_total - reference_capped(q[next], op->cap))};
         if (!op->reference_logits)
             continue;
         const float *p = op->reference_logits + t * count;
-        double p_total = log_sum_exp(p, count);
-        for (size_t j = 0; j < count; j++)
-            kl += exp(p[j] - p_total) * ((p[j] - p_total) - (q[j] - q_total));
-        op->scores[t].reference_surprise = op->next[t] < 0 ? 0 : (float)(p_total - p[op->next[t]]);
+        double p_total = log_sum_exp(p, count, op->reference_cap);
+        for (size_t j = 0; j < count; j++) {
+            double log_p = reference_capped(p[j], op->reference_cap) - p_total;
+            double log_q = reference_capped(q[j], op->cap) - q_total;
+            kl += exp(log_p) * (log_p - log_q);
+            if (op->d_logits)
+                ((float *)op->d_logits)[t * count + j] =
+                    (float)(op->weight * (exp(log_q) - exp(log_p)) * reference_cap_slope(q[j], op->cap));
+        }
+        op->scores[t].reference_surprise =
+            next < 0 ? 0 : (float)(p_total - reference_capped(p[next], op->reference_cap));
         op->scores[t].kl = (float)kl;
-        for (size_t j = 0; op->d_logits && j < count; j++)
-            ((float *)op->d_logits)[t * count + j] = (float)(op->weight * (exp(q[j] - q_total) - exp(p[j] - p_total)));
         op->scores[t].agrees = top_of(p, count) == top_of(q, count) ? 1 : 0;
     }
 }

@@ -93,8 +93,12 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
     }
     float *y = (float *)op->temp_weight;
     if (op->grid.bits == 0) {
-        for (size_t i = 0; i < op->rows * op->columns; i++)
-            y[i] = folded(op, i / op->columns, i % op->columns);
+        for (size_t i = 0; i < op->rows * op->columns; i++) {
+            y[i] =
+                reference_round(op->stored ? op->original_type : OQ_F32, folded(op, i / op->columns, i % op->columns));
+            if (op->stored)
+                oq_store_float(op->stored, op->original_type, i, y[i]);
+        }
         return;
     }
     for (size_t index = 0; index < op->rows * groups_per_row(op); index++) {
@@ -144,9 +148,28 @@ static range_gradient range_gradient_of(const oq_fake_quant_op *op, const group 
     return r;
 }
 
+static void unrounded_backward(const oq_fake_quant_op *op) {
+    for (size_t row = 0; op->d_log_row_scale && row < op->rows; row++) {
+        double sum = 0;
+        for (size_t j = 0; j < op->columns; j++)
+            sum += (double)op->d_temp_weight[row * op->columns + j] * folded(op, row, j);
+        op->d_log_row_scale[row] += (float)sum;
+    }
+    for (size_t j = 0; op->d_log_column_scale && j < op->columns; j++) {
+        double sum = 0;
+        for (size_t row = 0; row < op->rows; row++)
+            sum += (double)op->d_temp_weight[row * op->columns + j] * folded(op, row, j);
+        op->d_log_column_scale[j] += (float)sum;
+    }
+}
+
 static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
     if (op->given.codes) {
         given_backward(op);
+        return;
+    }
+    if (op->grid.bits == 0) {
+        unrounded_backward(op);
         return;
     }
     double *column_sums = device->workspace, row_sum = 0;
@@ -194,7 +217,8 @@ static void fold_vector_forward(oq_device *device, const oq_fold_vector_op *op) 
             sum += original_at(op, row, j) * op->shift_in[j];
         if (op->shift_out)
             sum -= op->shift_out[row];
-        op->y[row] = reference_round(op->round_to, (float)(scale_at(op, row) * sum));
+        op->y[row] =
+            reference_round(op->round_to, (float)(scale_at(op, row) * sum) - op->stored_less) + op->stored_less;
     }
 }
 

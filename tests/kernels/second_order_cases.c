@@ -27,16 +27,6 @@ static void product(trial *t) {
     t->ops->product(t->device, &op);
 }
 
-static uint32_t *shuffled(trial *t, size_t count) {
-    uint32_t *order = host_zeros(t, count * sizeof *order);
-    for (size_t i = 0; i < count; i++) {
-        size_t other = pick(t, i + 1);
-        order[i] = order[other];
-        order[other] = (uint32_t)i;
-    }
-    return order;
-}
-
 static void reorder(trial *t) {
     oq_reorder_op op = {.rows = IN_TURN(t, shapes).rows, .symmetric = t->variant % 3 == 0};
     op.columns = op.symmetric ? op.rows : IN_TURN(t, shapes).columns;

@@ -50,6 +50,12 @@ FORWARD(activation_forward)
 FORWARD(residual_forward)
 FORWARD(rope)
 FORWARD(loss)
+FORWARD(fake_quant_forward)
+FORWARD(head_norm_forward)
+FORWARD(route_forward)
+FORWARD(dispatch_forward)
+FORWARD(combine_forward)
+FORWARD(score)
 
 static void *floats(trial *t, size_t count) {
     return host_zeros(t, count * sizeof(float));
@@ -82,6 +88,25 @@ static void fold_vector_gradients(trial *t) {
     check(&f, "d_log_row_scale / row_scale", scale, op.d_log_row_scale, rows);
     check(&f, "d_shift_in", shift_in, op.d_shift_in, columns);
     check(&f, "d_shift_out", shift_out, op.d_shift_out, rows);
+}
+
+static void unrounded_fold_gradients(trial *t) {
+    const size_t rows = 5, columns = 11, count = rows * columns;
+    float *row_scale = between(t, rows, 0.5F, 1.5F), *column_scale = between(t, columns, 0.5F, 1.5F);
+    oq_fake_quant_op op = {.rows = rows, .columns = columns, .row_scale = row_scale, .column_scale = column_scale};
+    op.original = noise(t, count, 1);
+    op.temp_weight = floats(t, count);
+    op.d_temp_weight = noise(t, count, 1);
+    op.d_log_row_scale = floats(t, rows);
+    op.d_log_column_scale = floats(t, columns);
+    t->ops->fake_quant_backward(t->device, &op);
+    for (size_t row = 0; row < rows; row++)
+        op.d_log_row_scale[row] /= row_scale[row];
+    for (size_t j = 0; j < columns; j++)
+        op.d_log_column_scale[j] /= column_scale[j];
+    objective f = {t, fake_quant_forward, &op, op.temp_weight, op.d_temp_weight, count};
+    check(&f, "d_log_row_scale / row_scale", row_scale, op.d_log_row_scale, rows);
+    check(&f, "d_log_column_scale / column_scale", column_scale, op.d_log_column_scale, columns);
 }
 
 static void linear_gradients(trial *t) {
@@ -129,11 +154,25 @@ static void norm_gradients(trial *t) {
 
 static const oq_heads head_shapes[] = {{2, 2, 4}, {4, 2, 2}, {3, 1, 6}};
 
+static void head_norm_gradients(trial *t) {
+    oq_head_norm_op op = {.tokens = 3, .shape = IN_TURN(t, head_shapes), .epsilon = 0.1F};
+    size_t count = op.tokens * oq_qkv_width(op.shape);
+    void *x = operands(t, count);
+    op.gain = noise(t, 2 * op.shape.head_size, 1);
+    op.x = x;
+    op.y = floats(t, count);
+    op.d_y = operands(t, count);
+    op.d_x = floats(t, count);
+    t->ops->head_norm_backward(t->device, &op);
+    check(&(objective){t, head_norm_forward, &op, op.y, op.d_y, count}, "d_x", x, op.d_x, count);
+}
+
 static void rope_gradients(trial *t) {
     oq_rope_op op = {.windows = 2, .length = 3, .shape = IN_TURN(t, head_shapes)};
     size_t count = op.windows * op.length * oq_qkv_width(op.shape);
     void *x = operands(t, count);
-    op.table = between(t, op.length * op.shape.head_size, -1, 1);
+    op.turned = t->variant % 2 ? 2 : op.shape.head_size;
+    op.table = between(t, op.length * op.turned, -1, 1);
     op.x = x;
     op.y = floats(t, count);
     oq_rope_op back = op;
@@ -149,6 +188,9 @@ static void attention_gradients(trial *t) {
     size_t tokens = op.windows * op.length, count = tokens * oq_qkv_width(op.shape);
     size_t outputs = tokens * op.shape.heads * op.shape.head_size;
     void *qkv = operands(t, count);
+    op.cap = t->variant & 1 ? 1.5F : 0;
+    op.reach = t->variant & 2 ? 3 : 0;
+    op.key_bias = t->variant & 4 ? noise(t, op.shape.heads * op.length, 1) : NULL;
     op.qkv = qkv;
     op.y = floats(t, outputs);
     op.d_y = operands(t, outputs);
@@ -196,6 +238,49 @@ static void loss_gradients(trial *t) {
     t->ops->loss(t->device, &op);
     op.d_y = NULL;
     check(&(objective){t, loss, &op, op.token_loss, weights, tokens}, "d_y", y, d_y, count);
+}
+
+static void score_gradients(trial *t) {
+    const size_t tokens = 2, vocabulary = 11, count = tokens * vocabulary;
+    const oq_token_score weights[] = {{.kl = 3}, {.kl = 3}};
+    float *logits = noise(t, count, 2);
+    oq_score_op op = {.tokens = tokens, .vocabulary = vocabulary, .logits = logits, .weight = weights[0].kl};
+    op.cap = t->variant & 1 ? 2.5F : 0;
+    op.reference_cap = t->variant & 2 ? 4 : 0;
+    op.reference_logits = noise(t, count, 2);
+    op.next = host_zeros(t, tokens * sizeof *op.next);
+    op.scores = host_zeros(t, sizeof weights);
+    void *d_logits = op.d_logits = floats(t, count);
+    t->ops->score(t->device, &op);
+    op.d_logits = NULL;
+    check(&(objective){t, score, &op, op.scores, weights, 4 * tokens}, "d_logits", logits, d_logits, count);
+}
+
+/* The logits lie too far apart for a nudge to change the picks. */
+static void expert_gradients(trial *t) {
+    const size_t tokens = 3, experts = 5, picks = 1 + t->variant / 2, rows = tokens * picks, width = 11;
+    oq_routing r = {tokens,          experts,         picks,           floats(t, rows),
+                    floats(t, rows), floats(t, rows), floats(t, rows), floats(t, experts + 1)};
+    void *x = operands(t, tokens * width), *answers = operands(t, rows * width), *d_y = operands(t, tokens * width);
+    void *y = floats(t, tokens * width), *d_answers = floats(t, rows * width);
+    const uint32_t *order = shuffled(t, tokens * experts);
+    float *logits = floats(t, tokens * experts);
+    for (size_t i = 0; i < tokens * experts; i++)
+        logits[i] = 0.2F * (float)order[i];
+    oq_route_op route = {r, t->variant % 2 == 1, (oq_operand *)logits, floats(t, tokens * experts)};
+    oq_combine_op combine = {r, width, answers, y, d_y, d_answers};
+    oq_dispatch_op dispatch = {r, width, x, floats(t, rows * width), d_answers, floats(t, tokens * width), false};
+    t->ops->route_forward(t->device, &route);
+    t->ops->combine_backward(t->device, &combine);
+    t->ops->dispatch_backward(t->device, &dispatch);
+    t->ops->route_backward(t->device, &route);
+    objective f = {t, combine_forward, &combine, y, d_y, tokens * width};
+    check(&f, "d_answers", answers, d_answers, rows * width);
+    check(&f, "d_weight", r.weight, r.d_weight, rows);
+    f = (objective){t, dispatch_forward, &dispatch, dispatch.y, d_answers, rows * width};
+    check(&f, "d_x", x, dispatch.d_x, tokens * width);
+    f = (objective){t, route_forward, &route, r.weight, r.d_weight, rows};
+    check(&f, "d_logits", logits, route.d_logits, tokens * experts);
 }
 
 /* Rounding has no useful slope, so the quantizer's gradient is that of a smooth function: the one in which every
@@ -303,6 +388,60 @@ static void other_width_gradients(trial *t) {
     fake_quant_gradients(t, IN_TURN(t, widths));
 }
 
+/* The same for one token, whose step has no rounding error. `x` is the op's input, or near it. */
+static double frozen_token(const oq_quantize_tokens_op *op, const double *x) {
+    const float *at = (const float *)op->x, *y = (const float *)op->y, *d_y = (const float *)op->d_y;
+    oq_bounds extremes = {0, 0};
+    double high = 0, low = 0, sum = 0;
+    for (size_t j = 0; j < COLUMNS; j++) {
+        extremes = (oq_bounds){fmaxf(extremes.high, at[j]), fminf(extremes.low, at[j])};
+        high = fmax(high, x[j]);
+        low = fmin(low, x[j]);
+    }
+    float frozen_step = oq_fit_token(op->bits, op->symmetric, extremes).step;
+    double step = (op->symmetric ? 2 * fmax(high, -low) : high - low) / (pow(2, op->bits) - 1);
+    double zero_moved = op->symmetric ? 0 : (double)extremes.low / frozen_step - low / step;
+    for (size_t j = 0; j < COLUMNS; j++) {
+        float level = rintf(y[j] / frozen_step);
+        bool clipped = level != rintf(at[j] / frozen_step);
+        sum += d_y[j] * step * (level + (clipped ? -zero_moved : x[j] / step - (double)at[j] / frozen_step));
+    }
+    return sum;
+}
+
+/* A central difference shares the slope between two tied extremes, as the op does. */
+static void quantize_tokens_gradients(trial *t) {
+    const double nudge = 1e-6;
+    float *x = noise(t, COLUMNS, 0.5F);
+    oq_quantize_tokens_op op = {
+        .rows = 1, .width = COLUMNS, .bits = 2 + (int)(t->variant % 7), .symmetric = t->variant % 2 == 1};
+    for (size_t j = 0; t->variant == 2 && j < COLUMNS; j++)
+        x[j] = fabsf(x[j]);
+    if (t->variant >= 4)
+        x[1] = x[20] = t->variant == 5 ? -2 : 2;
+    if (t->variant == 8) { /* a step of 1 and a zero point of 4, so the top is clipped */
+        op.bits = 3;
+        x[1] = x[20] = 3.5F;
+        x[7] = -3.5F;
+    }
+    op.x = (oq_operand *)x;
+    op.y = floats(t, COLUMNS);
+    op.d_y = operands(t, COLUMNS);
+    op.d_x = floats(t, COLUMNS);
+    t->ops->quantize_tokens_forward(t->device, &op);
+    t->ops->quantize_tokens_backward(t->device, &op);
+    double moved[COLUMNS];
+    for (size_t j = 0; j < COLUMNS; j++)
+        moved[j] = x[j];
+    for (size_t j = 0; j < COLUMNS; j++) {
+        moved[j] = x[j] + nudge;
+        double above = frozen_token(&op, moved);
+        moved[j] = x[j] - nudge;
+        expect_slope("d_x", j, ((const float *)op.d_x)[j], (above - frozen_token(&op, moved)) / (2 * nudge), 2e-5);
+        moved[j] = x[j];
+    }
+}
+
 static void on_both_devices(void (*check_gradients)(trial *)) {
     oq_device *devices[2] = {reference_open()};
     oq_error err;
@@ -334,6 +473,11 @@ GRADIENT_TEST(attention_gradients_are_correct, attention_gradients)
 GRADIENT_TEST(activation_gradients_are_correct, activation_gradients)
 GRADIENT_TEST(residual_gradients_are_correct, residual_gradients)
 GRADIENT_TEST(loss_gradients_are_correct, loss_gradients)
+GRADIENT_TEST(gradients_through_unrounded_weights_are_correct, unrounded_fold_gradients)
+GRADIENT_TEST(gradients_through_rounded_tokens_are_correct, quantize_tokens_gradients)
+GRADIENT_TEST(head_norm_gradients_are_correct, head_norm_gradients)
+GRADIENT_TEST(expert_gradients_are_correct, expert_gradients)
+GRADIENT_TEST(score_gradients_are_correct, score_gradients)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -347,6 +491,11 @@ int main(void) {
         cmocka_unit_test(activation_gradients_are_correct),
         cmocka_unit_test(residual_gradients_are_correct),
         cmocka_unit_test(loss_gradients_are_correct),
+        cmocka_unit_test(gradients_through_unrounded_weights_are_correct),
+        cmocka_unit_test(gradients_through_rounded_tokens_are_correct),
+        cmocka_unit_test(head_norm_gradients_are_correct),
+        cmocka_unit_test(expert_gradients_are_correct),
+        cmocka_unit_test(score_gradients_are_correct),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

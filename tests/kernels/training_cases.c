@@ -105,8 +105,10 @@ static void column_statistics(trial *t) {
     t->ops->column_statistics(t->device, &op);
 }
 
-static void score(trial *t) {
-    oq_score_op op = {.tokens = 6, .vocabulary = IN_TURN(t, counts)};
+/* A capped logit is a float that is as large as the cap, and a few roundings from the truth. */
+static void score_with_caps(trial *t, float cap, float reference_cap) {
+    oq_score_op op = {.tokens = 6, .vocabulary = IN_TURN(t, counts), .cap = cap, .reference_cap = reference_cap};
+    double allowed = 1e-6 + 4 * rounding_error(OQ_F32) * (cap + reference_cap);
     describe(t, "a vocabulary of %zu", op.vocabulary);
     size_t size = op.vocabulary, count = op.tokens * size;
     float *reference = noise(t, count, 3), *logits = noise(t, count, t->variant % 2 ? 0.01F : 2);
@@ -122,12 +124,21 @@ static void score(trial *t) {
     if (t->variant % 3)
         op.reference_logits = input(t, "reference_logits", AS_F32, reference, count);
     op.next = input(t, "next", AS_BYTES, next, op.tokens * sizeof *next);
-    op.scores = output(t, "scores", AS_F32, NULL, 4 * op.tokens, (tolerance){1e-6, 1e-6});
+    op.scores = output(t, "scores", AS_F32, NULL, 4 * op.tokens, (tolerance){allowed, 1e-6});
     if (t->variant % 3 == 2) {
         op.weight = 48;
-        op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, count, (tolerance){1e-6 * op.weight, 0});
+        op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, count, (tolerance){allowed * op.weight, 0});
     }
     t->ops->score(t->device, &op);
+}
+
+static void score(trial *t) {
+    score_with_caps(t, 0, 0);
+}
+
+static void score_capped(trial *t) {
+    static const float caps[][2] = {{30, 30}, {5, 0}, {2, 11}, {0, 8}};
+    score_with_caps(t, IN_TURN(t, caps)[0], IN_TURN(t, caps)[1]);
 }
 
 /* The longest run comes back to the first of cuRAND's subsequences. Each seed is used twice in a row. */
@@ -147,6 +158,7 @@ const op_case training_cases[] = {
     {"gather", gather, OQ_COUNT(counts)},
     {"column_statistics", column_statistics, 2 * OQ_COUNT(tables)},
     {"score", score, 6 * OQ_COUNT(counts)},
+    {"score_capped", score_capped, 3 * OQ_COUNT(counts)},
     {"random", random_words, 7},
     {0},
 };

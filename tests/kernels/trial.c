@@ -41,6 +41,43 @@ float *noise(trial *t, size_t count, float deviation) {
     return values;
 }
 
+uint32_t *shuffled(trial *t, size_t count) {
+    uint32_t *order = host_zeros(t, count * sizeof *order);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = pick(t, i + 1);
+        order[i] = order[other];
+        order[other] = (uint32_t)i;
+    }
+    return order;
+}
+
+void make_awkward(trial *t, float *w, size_t count, float size) {
+    size_t kind = pick(t, 14);
+    for (size_t i = 0; i < count; i++)
+        switch (kind) {
+        case 0:
+            w[i] = 0;
+            break;
+        case 1:
+            w[i] = w[0];
+            break;
+        case 2:
+            w[i] = fabsf(w[i]);
+            break;
+        case 3:
+            w[i] = -fabsf(w[i]);
+            break;
+        case 4: /* many tie for each extreme, and the extremes tie in magnitude */
+            w[i] = fminf(fmaxf(w[i], -size), size);
+            break;
+        case 5: /* many lie halfway between two codes */
+            w[i] = rintf(2 * w[i] / size) * size / 2;
+            break;
+        default:
+            return;
+        }
+}
+
 void trial_begin(trial *t, oq_device *device, oq_float_type operand_type, size_t variant) {
     *t = (trial){.device = device, .ops = device->ops, .operand_type = operand_type, .variant = variant};
     t->random_state = (variant + 1) * 0x9e3779b97f4a7c15U;

@@ -57,6 +57,9 @@ float uniform(trial *t, float low, float high);
 void *host_zeros(trial *t, size_t bytes);
 float *noise(trial *t, size_t count, float deviation);
 float *between(trial *t, size_t count, float low, float high);
+uint32_t *shuffled(trial *t, size_t count);
+/* Makes a group of values of about this size one of the kinds that quantizers get wrong, or leaves it alone. */
+void make_awkward(trial *t, float *w, size_t count, float size);
 
 /* Device arrays. `values` are floats unless stored AS_BYTES. An output without values starts as NaN. */
 void *input(trial *t, const char *name, storage stored_as, const void *values, size_t count);

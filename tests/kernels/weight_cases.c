@@ -9,34 +9,6 @@ static const struct {
              {10, 300, 128},  {9, 520, 256}, {11, 67, 67},  {8, 33, 128},  {18, 1000, 264}, {9, 2309, 2309},
              {3, 4104, 4104}, {2100, 9, 8},  {12, 640, 64}, {4200, 3, 512}};
 
-/* Makes a group one of the kinds that quantizers get wrong, or leaves it alone. */
-static void make_awkward(trial *t, float *w, size_t count, float size) {
-    size_t kind = pick(t, 14);
-    for (size_t i = 0; i < count; i++)
-        switch (kind) {
-        case 0:
-            w[i] = 0;
-            break;
-        case 1:
-            w[i] = w[0];
-            break;
-        case 2:
-            w[i] = fabsf(w[i]);
-            break;
-        case 3:
-            w[i] = -fabsf(w[i]);
-            break;
-        case 4: /* many tie for each extreme, and the extremes tie in magnitude */
-            w[i] = fminf(fmaxf(w[i], -size), size);
-            break;
-        case 5: /* many lie halfway between two codes */
-            w[i] = rintf(2 * w[i] / size) * size / 2;
-            break;
-        default:
-            return;
-        }
-}
-
 static size_t group_count(const oq_fake_quant_op *op) {
     return op->rows * oq_grid_groups(&op->grid, op->columns);
 }
@@ -92,6 +64,8 @@ static void fold_without_rounding(trial *t) {
     float size;
     oq_fake_quant_op op = fake_quant_inputs(t, &size);
     op.grid = (oq_grid){0};
+    if (t->variant >= 2 * OQ_COUNT(grids))
+        op.stored = output(t, "stored", (storage)op.original_type, NULL, op.rows * op.columns, EXACT);
     op.temp_weight = output(t, "temp_weight", AS_OPERAND, NULL, op.rows * op.columns, EXACT);
     t->ops->fake_quant_forward(t->device, &op);
 }
@@ -107,6 +81,20 @@ static void fake_quant_backward(trial *t) {
         op.d_log_column_scale = output(t, "d_log_column_scale", AS_F32, noise(t, op.columns, size), op.columns,
                                        for_sum(op.rows + group_size, 2 * size));
     if (pick(t, 3))
+        op.d_log_row_scale =
+            output(t, "d_log_row_scale", AS_F32, noise(t, op.rows, size), op.rows, for_sum(op.columns, 2 * size));
+    t->ops->fake_quant_backward(t->device, &op);
+}
+
+static void fold_without_rounding_backward(trial *t) {
+    float size;
+    oq_fake_quant_op op = fake_quant_inputs(t, &size);
+    op.grid = (oq_grid){0};
+    op.d_temp_weight = input(t, "d_temp_weight", AS_F32, noise(t, op.rows * op.columns, 1), op.rows * op.columns);
+    if (t->variant % 3 != 1)
+        op.d_log_column_scale =
+            output(t, "d_log_column_scale", AS_F32, noise(t, op.columns, size), op.columns, for_sum(op.rows, 2 * size));
+    if (t->variant % 3 != 2)
         op.d_log_row_scale =
             output(t, "d_log_row_scale", AS_F32, noise(t, op.rows, size), op.rows, for_sum(op.columns, 2 * size));
     t->ops->fake_quant_backward(t->device, &op);
@@ -188,6 +176,7 @@ static oq_fold_vector_op fold_vector_inputs(trial *t) {
 
 static void fold_vector_forward(trial *t) {
     oq_fold_vector_op op = fold_vector_inputs(t);
+    op.stored_less = t->variant >= 2 * OQ_COUNT(grids) ? 1 : 0;
     op.y = output(t, "y", AS_F32, NULL, op.rows, EXACT);
     t->ops->fold_vector_forward(t->device, &op);
 }
@@ -207,11 +196,12 @@ static void fold_vector_backward(trial *t) {
 
 const op_case weight_cases[] = {
     {"fake_quant_forward", fake_quant_forward, 7 * OQ_COUNT(grids)},
-    {"fold_without_rounding", fold_without_rounding, 2 * OQ_COUNT(grids)},
+    {"fold_without_rounding", fold_without_rounding, 3 * OQ_COUNT(grids)},
+    {"fold_without_rounding_backward", fold_without_rounding_backward, 2 * OQ_COUNT(grids)},
     {"fake_quant_backward", fake_quant_backward, 7 * OQ_COUNT(grids)},
     {"given_codes_forward", given_codes_forward, 4 * OQ_COUNT(grids)},
     {"given_codes_backward", given_codes_backward, 3 * OQ_COUNT(grids)},
-    {"fold_vector_forward", fold_vector_forward, 2 * OQ_COUNT(grids)},
+    {"fold_vector_forward", fold_vector_forward, 3 * OQ_COUNT(grids)},
     {"fold_vector_backward", fold_vector_backward, 3 * OQ_COUNT(grids)},
     {0},
 };

@@ -4,21 +4,24 @@
 
 static void rope(oq_device *device, const oq_rope_op *op) {
     (void)device;
-    size_t size = op->shape.head_size, half = size / 2, width = oq_qkv_width(op->shape);
-    size_t turned = (op->shape.heads + op->shape.kv_heads) * size, tokens = op->windows * op->length;
+    size_t size = op->shape.head_size, half = op->turned / 2, width = oq_qkv_width(op->shape);
+    size_t values = (op->shape.heads + op->shape.kv_heads) * size, tokens = op->windows * op->length;
     float direction = op->turn_back ? -1 : 1;
 #pragma omp parallel for schedule(static) if (tokens * width >= OQ_CPU_PARALLEL_MIN)
     for (size_t token = 0; token < tokens; token++) {
-        const float *x = (const float *)op->x + token * width, *table = op->table + token % op->length * size;
+        const float *x = (const float *)op->x + token * width, *table = op->table + token % op->length * op->turned;
         float *y = (float *)op->y + token * width;
-        for (size_t head = 0; head < turned; head += size)
+        for (size_t head = 0; head < values; head += size) {
             for (size_t j = 0; j < half; j += LANES) {
                 vec cosine = load(table + j, half - j), sine = direction * load(table + half + j, half - j);
                 vec first = load(x + head + j, half - j), second = load(x + head + half + j, half - j);
                 store(y + head + j, half - j, first * cosine - second * sine);
                 store(y + head + half + j, half - j, second * cosine + first * sine);
             }
-        memcpy(y + turned, x + turned, (width - turned) * sizeof(float));
+            for (size_t j = op->turned; j < size; j += LANES)
+                store(y + head + j, size - j, load(x + head + j, size - j));
+        }
+        memcpy(y + values, x + values, (width - values) * sizeof(float));
     }
 }
 
@@ -43,7 +46,9 @@ INLINE void masked_softmax(float *scores, size_t visible, size_t count) {
 typedef struct {
     size_t query, key, value, output; /* offsets of the window's first token */
     size_t width, output_width, score_width;
-    size_t first, rows, keys;
+    const float *key_bias;
+    size_t first, rows;
+    size_t first_key, keys; /* those that any of the tile's queries sees; they are the columns of its scores */
 } head_tile;
 
 INLINE head_tile locate_head(const oq_attention_op *op, size_t task) {
@@ -51,6 +56,7 @@ INLINE head_tile locate_head(const oq_attention_op *op, size_t task) {
     size_t head = task % shape.heads, kv_head = head / (shape.heads / shape.kv_heads);
     size_t token = task / shape.heads * op->length;
     head_tile tile = {.width = oq_qkv_width(shape), .output_width = shape.heads * shape.head_size};
+    tile.key_bias = op->key_bias ? op->key_bias + head * op->length : NULL;
     tile.score_width = oq_cpu_padded(op->length);
     tile.query = token * tile.width + head * shape.head_size;
     tile.key = token * tile.width + (shape.heads + kv_head) * shape.head_size;
@@ -59,34 +65,58 @@ INLINE head_tile locate_head(const oq_attention_op *op, size_t task) {
     return tile;
 }
 
+INLINE size_t first_key_of(const oq_attention_op *op, size_t query) {
+    return op->reach && query >= op->reach ? query + 1 - op->reach : 0;
+}
+
 INLINE bool next_tile(const oq_attention_op *op, head_tile *tile) {
-    tile->first = tile->keys;
+    tile->first += tile->rows;
     tile->rows = smaller(OQ_CPU_QUERY_TILE, op->length - tile->first);
-    tile->keys = tile->first + tile->rows;
+    tile->first_key = first_key_of(op, tile->first);
+    tile->keys = tile->first + tile->rows - tile->first_key;
     return tile->rows > 0;
 }
 
-static void tile_probabilities(oq_device *device, const oq_attention_op *op, const head_tile *tile, float *p) {
-    const float *qkv = (const float *)op->qkv;
-    oq_matrix queries = {qkv + tile->query + tile->first * tile->width, tile->width, false};
-    oq_matrix keys = {qkv + tile->key, tile->width, true};
-    oq_cpu_gemm(device, tile->rows, tile->keys, op->shape.head_size, op->scale, queries, keys, 0, p, tile->score_width);
-    for (size_t row = 0; row < tile->rows; row++)
-        masked_softmax(p + row * tile->score_width, tile->first + row + 1, tile->keys);
+/* The tile's keys or values, from their offset in qkv. */
+INLINE oq_matrix in_reach(const oq_attention_op *op, const head_tile *tile, size_t offset, bool transposed) {
+    return (oq_matrix){(const float *)op->qkv + offset + tile->first_key * tile->width, tile->width, transposed};
 }
 
-INLINE size_t scores_per_thread(const oq_attention_op *op) {
-    return 2 * OQ_CPU_QUERY_TILE * oq_cpu_padded(op->length);
+INLINE oq_matrix queries_of(const oq_attention_op *op, const head_tile *tile) {
+    return (oq_matrix){(const float *)op->qkv + tile->query + tile->first * tile->width, tile->width, false};
+}
+
+static void tile_scores(oq_device *device, const oq_attention_op *op, const head_tile *tile, float *scores) {
+    oq_cpu_gemm(device, tile->rows, tile->keys, op->shape.head_size, op->scale, queries_of(op, tile),
+                in_reach(op, tile, tile->key, true), 0, scores, tile->score_width);
+}
+
+/* Turns a row of scores into probabilities. With a cap, also leaves its slope at each of them in `slopes`, if given. */
+static void row_probabilities(const oq_attention_op *op, const head_tile *tile, size_t row, float *p, float *slopes) {
+    size_t query = tile->first + row, visible = query + 1 - tile->first_key;
+    for (size_t j = 0; op->cap != 0 && j < tile->keys; j += LANES) {
+        vec capped = soft_cap(load(p + j, tile->keys - j), op->cap);
+        store(p + j, LANES, capped);
+        if (slopes)
+            store(slopes + j, LANES, soft_cap_slope(capped, op->cap));
+    }
+    for (size_t j = 0; tile->key_bias && j < visible; j += LANES)
+        add_to(p + j, visible - j, load(tile->key_bias + tile->first_key + j, visible - j));
+    for (size_t j = 0, too_far = first_key_of(op, query) - tile->first_key; j < too_far; j++)
+        p[j] = -INFINITY;
+    masked_softmax(p, visible, tile->keys);
 }
 
 static void attention_forward(oq_device *device, const oq_attention_op *op) {
 #pragma omp parallel for schedule(dynamic)
     for (size_t task = 0; task < op->windows * op->shape.heads; task++) {
-        float *p = oq_cpu_scratch(device, scores_per_thread(op));
+        float *p = oq_cpu_scratch(device, oq_cpu_attention_floats(op->length));
         for (head_tile tile = locate_head(op, task); next_tile(op, &tile);) {
-            tile_probabilities(device, op, &tile, p);
+            tile_scores(device, op, &tile, p);
+            for (size_t row = 0; row < tile.rows; row++)
+                row_probabilities(op, &tile, row, p + row * tile.score_width, NULL);
             oq_cpu_gemm(device, tile.rows, op->shape.head_size, tile.keys, 1, (oq_matrix){p, tile.score_width, false},
-                        (oq_matrix){(const float *)op->qkv + tile.value, tile.width, false}, 0,
+                        in_reach(op, &tile, tile.value, false), 0,
                         (float *)op->y + tile.output + tile.first * tile.output_width, tile.output_width);
         }
     }
@@ -104,24 +134,29 @@ INLINE void softmax_backward(const float *p, float *d, size_t count) {
 
 /* `d_key_value` is this query head's own share: [length, 2 * head_size], keys then values. */
 static void head_backward(oq_device *device, const oq_attention_op *op, size_t task, float *d_key_value) {
-    const float *qkv = (const float *)op->qkv;
-    size_t size = op->shape.head_size;
-    float *p = oq_cpu_scratch(device, scores_per_thread(op)), *d = p + scores_per_thread(op) / 2;
+    size_t size = op->shape.head_size, stride = oq_cpu_padded(op->length);
+    float *p = oq_cpu_scratch(device, oq_cpu_attention_floats(op->length));
+    float *d = p + OQ_CPU_QUERY_TILE * stride, *slopes = d + OQ_CPU_QUERY_TILE * stride;
     memset(d_key_value, 0, op->length * 2 * size * sizeof(float));
     for (head_tile tile = locate_head(op, task); next_tile(op, &tile);) {
-        size_t stride = tile.score_width, queries = tile.query + tile.first * tile.width;
         oq_matrix d_y = {(const float *)op->d_y + tile.output + tile.first * tile.output_width, tile.output_width,
                          false};
-        tile_probabilities(device, op, &tile, p);
-        oq_cpu_gemm(device, tile.rows, tile.keys, size, 1, d_y, (oq_matrix){qkv + tile.value, tile.width, true}, 0, d,
-                    stride);
-        for (size_t row = 0; row < tile.rows; row++)
-            softmax_backward(p + row * stride, d + row * stride, tile.keys);
+        float *d_queries = (float *)op->d_qkv + tile.query + tile.first * tile.width;
+        float *d_keys = d_key_value + tile.first_key * 2 * size;
+        tile_scores(device, op, &tile, p);
+        oq_cpu_gemm(device, tile.rows, tile.keys, size, 1, d_y, in_reach(op, &tile, tile.value, true), 0, d, stride);
+        for (size_t row = 0; row < tile.rows; row++) {
+            float *d_row = d + row * stride;
+            row_probabilities(op, &tile, row, p + row * stride, slopes);
+            softmax_backward(p + row * stride, d_row, tile.keys);
+            for (size_t j = 0; op->cap != 0 && j < tile.keys; j += LANES)
+                store(d_row + j, LANES, load(d_row + j, tile.keys - j) * load(slopes + j, LANES));
+        }
         oq_cpu_gemm(device, tile.rows, size, tile.keys, op->scale, (oq_matrix){d, stride, false},
-                    (oq_matrix){qkv + tile.key, tile.width, false}, 0, (float *)op->d_qkv + queries, tile.width);
-        oq_cpu_gemm(device, tile.keys, size, tile.rows, op->scale, (oq_matrix){d, stride, true},
-                    (oq_matrix){qkv + queries, tile.width, false}, 1, d_key_value, 2 * size);
-        oq_cpu_gemm(device, tile.keys, size, tile.rows, 1, (oq_matrix){p, stride, true}, d_y, 1, d_key_value + size,
+                    in_reach(op, &tile, tile.key, false), 0, d_queries, tile.width);
+        oq_cpu_gemm(device, tile.keys, size, tile.rows, op->scale, (oq_matrix){d, stride, true}, queries_of(op, &tile),
+                    1, d_keys, 2 * size);
+        oq_cpu_gemm(device, tile.keys, size, tile.rows, 1, (oq_matrix){p, stride, true}, d_y, 1, d_keys + size,
                     2 * size);
     }
 }
@@ -142,7 +177,7 @@ static void sum_shared_heads(const oq_attention_op *op, const float *shares, siz
 }
 
 static void attention_backward(oq_device *device, const oq_attention_op *op) {
-    float *shares = (float *)device->workspace + (size_t)omp_get_max_threads() * scores_per_thread(op);
+    float *shares = (float *)device->workspace + (size_t)omp_get_max_threads() * oq_cpu_attention_floats(op->length);
 #pragma omp parallel
     {
 #pragma omp for schedule(dynamic)

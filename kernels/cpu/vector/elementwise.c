@@ -79,6 +79,17 @@ static void residual_backward(oq_device *device, const oq_residual_op *op) {
     }
 }
 
+/* Operands are floats here, so both directions are the same. */
+static void convert(oq_device *device, const oq_convert_op *op) {
+    (void)device;
+    size_t count = op->count;
+    const float *x = op->x;
+    float *y = op->y;
+#pragma omp parallel for schedule(static) if (count >= OQ_CPU_PARALLEL_MIN)
+    for (size_t i = 0; i < count; i += LANES)
+        store(y + i, count - i, op->add ? load(x + i, count - i) + load(y + i, count - i) : load(x + i, count - i));
+}
+
 static void map(oq_device *device, const oq_map_op *op) {
     (void)device;
     size_t count = op->count;
@@ -103,6 +114,7 @@ void FOR_THIS_ISA(oq_cpu_install_elementwise)(oq_backend *ops) {
     ops->activation_backward = activation_backward;
     ops->residual_forward = residual_forward;
     ops->residual_backward = residual_backward;
+    ops->convert = convert;
     ops->map = map;
     ops->blend = blend;
 }

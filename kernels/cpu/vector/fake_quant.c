@@ -1,5 +1,5 @@
 /* Fold, clip and round in one pass over the weights, and the way back. A row stays in cache from start to end. */
-#include "kernels/cpu/vector/simd.h"
+#include "kernels/cpu/vector/straight_through.h"
 
 static void fold_row(const oq_fake_quant_op *op, size_t row, float *restrict folded) {
     const size_t columns = op->columns;
@@ -12,6 +12,22 @@ static void fold_row(const oq_fake_quant_op *op, size_t row, float *restrict fol
             w *= load(column_scale + j, columns - j);
         store(folded + j, columns - j, w * row_scale);
     }
+}
+
+/* Rounds a folded row to the originals' type, by way of `stored`. */
+static void store_row(const oq_fake_quant_op *op, size_t row) {
+    const oq_float_type type = op->original_type;
+    size_t first = row * op->columns, end = first + op->columns;
+    float *w = (float *)op->temp_weight;
+    void *stored = op->stored;
+    for (size_t i = first; i < end; i++)
+        oq_store_float(stored, type, i, w[i]);
+    for (size_t i = first; i < end; i += LANES)
+        store(w + i, end - i, load_stored(stored, type, i, end - i));
+}
+
+INLINE size_t groups_per_row(const oq_fake_quant_op *op) {
+    return op->grid.bits ? oq_grid_groups(&op->grid, op->columns) : 0;
 }
 
 INLINE oq_bounds keep_of(const oq_fake_quant_op *op, size_t group) {
@@ -45,10 +61,12 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
         FOR_THIS_ISA(oq_cpu_given_forward)(op);
         return;
     }
-    size_t size = op->grid.group_size, groups = op->grid.bits ? oq_grid_groups(&op->grid, op->columns) : 0;
+    size_t size = op->grid.group_size, groups = groups_per_row(op);
 #pragma omp parallel for schedule(static) if (op->rows * op->columns >= OQ_CPU_PARALLEL_MIN)
     for (size_t row = 0; row < op->rows; row++) {
         fold_row(op, row, (float *)op->temp_weight + row * op->columns);
+        if (op->stored)
+            store_row(op, row);
         for (size_t g = 0; g < groups; g++) {
             size_t first = row * op->columns + g * size, count = smaller(size, op->columns - g * size);
             if (op->codes)
@@ -60,38 +78,23 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
 }
 
 /* Writes the group's clipping gradients, and replaces each weight w by d_w * w, its share of the gradient of the
- * logarithms of its row and column scales.
- *
- * A weight inside the range passes its gradient on, and the step feels its rounding error. A clipped weight feels
- * nothing, while the step and the zero point feel the edge of the grid. The extreme weights also move the range. */
+ * logarithms of its row and column scales. */
 INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, const float *d_y, size_t count) {
     oq_bounds extremes = extremes_of(w, count), keep = keep_of(op, group), range = clipped(extremes, keep);
-    oq_group_grid fit = oq_fit_group(&op->grid, range);
-    float lowest = -fit.zero, highest = oq_grid_top(&op->grid) - fit.zero;
-    vec d_step = {0}, d_outside = {0}, ties_high = {0}, ties_low = {0};
-    for (size_t i = 0; i < count; i += LANES) {
-        vec value = load(w + i, count - i), gradient = load(d_y + i, count - i), steps = value / fit.step;
-        vec rounded = round_even(steps), level = clamp(rounded, lowest, highest);
-        mask inside = level == rounded;
-        d_step += gradient * (level - where(inside, steps));
-        d_outside += where(~inside, gradient);
-        ties_high += where(value == extremes.high, splat(1));
-        ties_low += where(value == extremes.low, splat(1));
-    }
-    oq_bounds d_range = oq_fit_group_backward(&op->grid, range, sum_of(d_step), -fit.step * sum_of(d_outside));
+    levels fit = levels_of(&op->grid, oq_fit_group(&op->grid, range), extremes);
+    rounding_sums sums = rounding_sums_of(fit, w, d_y, count);
+    oq_bounds d_range =
+        oq_fit_group_backward(&op->grid, range, sum_of(sums.d_step), -fit.step * sum_of(sums.d_clipped));
     if (op->d_keep_logit) {
         op->d_keep_logit[2 * group] = d_range.high * range.high * (1 - keep.high);
         op->d_keep_logit[2 * group + 1] = d_range.low * range.low * (1 - keep.low);
     }
     if (!op->d_log_column_scale && !op->d_log_row_scale)
         return;
-    vec d_high = splat(extremes.high > 0 ? keep.high * d_range.high / sum_of(ties_high) : 0);
-    vec d_low = splat(extremes.low < 0 ? keep.low * d_range.low / sum_of(ties_low) : 0);
+    oq_bounds d_tied = shared_among_ties(fit, &sums, clipped(d_range, keep));
     for (size_t i = 0; i < count; i += LANES) {
-        vec value = load(w + i, count - i), rounded = round_even(value / fit.step);
-        vec d_w = where((rounded >= lowest) & (rounded <= highest), load(d_y + i, count - i));
-        d_w += where(value == extremes.high, d_high) + where(value == extremes.low, d_low);
-        store(w + i, count - i, d_w * value);
+        vec value = load(w + i, count - i);
+        store(w + i, count - i, unrounded_gradient(fit, d_tied, value, load(d_y + i, count - i)) * value);
     }
 }
 
@@ -100,17 +103,19 @@ static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
         FOR_THIS_ISA(oq_cpu_given_backward)(op);
         return;
     }
-    size_t columns = op->columns, size = op->grid.group_size, groups = oq_grid_groups(&op->grid, columns);
+    size_t columns = op->columns, size = op->grid.group_size, groups = groups_per_row(op);
 #pragma omp parallel if (op->rows * columns >= OQ_CPU_PARALLEL_MIN)
     {
         float *column_sums = oq_cpu_scratch(device, 2 * columns), *w = column_sums + columns;
         memset(column_sums, 0, columns * sizeof(float));
 #pragma omp for schedule(static)
         for (size_t row = 0; row < op->rows; row++) {
+            const float *d_y = op->d_temp_weight + row * columns;
             fold_row(op, row, w);
             for (size_t g = 0; g < groups; g++)
-                group_backward(op, row * groups + g, w + g * size, op->d_temp_weight + row * columns + g * size,
-                               smaller(size, columns - g * size));
+                group_backward(op, row * groups + g, w + g * size, d_y + g * size, smaller(size, columns - g * size));
+            for (size_t j = 0; op->grid.bits == 0 && j < columns; j += LANES)
+                store(w + j, columns - j, load(d_y + j, columns - j) * load(w + j, columns - j));
             vec row_sum = {0};
             for (size_t j = 0; (op->d_log_column_scale || op->d_log_row_scale) && j < columns; j += LANES) {
                 vec share = load(w + j, columns - j);
@@ -135,7 +140,8 @@ static void fold_vector_forward(oq_device *device, const oq_fold_vector_op *op) 
             shifted += load_stored(op->original, op->original_type, row * columns + j, columns - j) *
                        load(op->shift_in + j, columns - j);
         float value = op->base[row] + sum_of(shifted) - (op->shift_out ? op->shift_out[row] : 0);
-        op->y[row] = oq_round_to(op->round_to, op->row_scale ? value * op->row_scale[row] : value);
+        value = op->row_scale ? value * op->row_scale[row] : value;
+        op->y[row] = oq_round_to(op->round_to, value - op->stored_less) + op->stored_less;
     }
 }
 

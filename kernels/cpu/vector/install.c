@@ -9,4 +9,6 @@ void FOR_THIS_ISA(oq_cpu_install)(oq_backend *ops) {
     FOR_THIS_ISA(oq_cpu_install_training)(ops);
     FOR_THIS_ISA(oq_cpu_install_score)(ops);
     FOR_THIS_ISA(oq_cpu_install_second_order)(ops);
+    FOR_THIS_ISA(oq_cpu_install_quantize_tokens)(ops);
+    FOR_THIS_ISA(oq_cpu_install_experts)(ops);
 }

@@ -6,29 +6,40 @@
 
 typedef struct {
     const float *logits;
-    float peak;
+    float cap, peak;
     size_t top;
     double sum; /* of exp(logit - peak) */
 } distribution;
 
-static distribution distribution_of(const float *logits, size_t count) {
+/* The logits from `index` on, after the cap. Lanes past `left` are `filler`. */
+INLINE vec logits_at(const distribution *d, size_t index, size_t left, float filler) {
+    if (d->cap == 0)
+        return load_or(d->logits + index, left, filler);
+    float capped[OQ_LANES];
+    store(capped, LANES, soft_cap(load(d->logits + index, left), d->cap));
+    return load_or(capped, left, filler);
+}
+
+/* The cap keeps the order of the logits, so the top is found without it: its rounding could make ties. */
+static distribution distribution_of(const float *logits, size_t count, float cap) {
     vec peak = splat(-INFINITY);
     for (size_t j = 0; j < count; j += LANES)
         peak = maximum(load_or(logits + j, count - j, -INFINITY), peak);
-    distribution d = {logits, largest_of(peak), 0, 0};
+    distribution d = {logits, cap, largest_of(peak), 0, 0};
     while (d.top + 1 < count && logits[d.top] != d.peak)
         d.top++;
+    d.peak = logits_at(&d, d.top, 1, 0)[0];
     for (size_t start = 0; start < count; start += RUN) {
         vec sum = {0};
         for (size_t j = start; j < smaller(start + RUN, count); j += LANES)
-            sum += exponential(load_or(logits + j, count - j, -INFINITY) - d.peak);
+            sum += exponential(logits_at(&d, j, count - j, -INFINITY) - d.peak);
         d.sum += sum_of(sum);
     }
     return d;
 }
 
 static float surprise(const distribution *d, int32_t next) {
-    return next < 0 ? 0 : (float)(log(d->sum) - (d->logits[next] - d->peak));
+    return next < 0 ? 0 : (float)(log(d->sum) - (logits_at(d, (size_t)next, 1, 0)[0] - d->peak));
 }
 
 static float divergence(const distribution *p, const distribution *q, size_t count) {
@@ -36,8 +47,8 @@ static float divergence(const distribution *p, const distribution *q, size_t cou
     for (size_t start = 0; start < count; start += RUN) {
         vec sum = {0};
         for (size_t j = start; j < smaller(start + RUN, count); j += LANES) {
-            vec from = load_or(p->logits + j, count - j, p->peak) - p->peak;
-            vec to = load_or(q->logits + j, count - j, q->peak) - q->peak;
+            vec from = logits_at(p, j, count - j, p->peak) - p->peak;
+            vec to = logits_at(q, j, count - j, q->peak) - q->peak;
             sum += exponential(from) * (from - to);
         }
         total += sum_of(sum);
@@ -47,10 +58,12 @@ static float divergence(const distribution *p, const distribution *q, size_t cou
 
 static void divergence_gradient(const distribution *p, const distribution *q, size_t count, float weight, float *d) {
     float p_weight = (float)(weight / p->sum), q_weight = (float)(weight / q->sum);
-    for (size_t j = 0; j < count; j += LANES)
-        store(d + j, count - j,
-              q_weight * exponential(load(q->logits + j, count - j) - q->peak) -
-                  p_weight * exponential(load(p->logits + j, count - j) - p->peak));
+    for (size_t j = 0; j < count; j += LANES) {
+        vec logits = logits_at(q, j, count - j, 0);
+        vec gradient =
+            q_weight * exponential(logits - q->peak) - p_weight * exponential(logits_at(p, j, count - j, 0) - p->peak);
+        store(d + j, count - j, q->cap != 0 ? gradient * soft_cap_slope(logits, q->cap) : gradient);
+    }
 }
 
 static void score(oq_device *device, const oq_score_op *op) {
@@ -58,10 +71,10 @@ static void score(oq_device *device, const oq_score_op *op) {
     size_t count = op->vocabulary;
 #pragma omp parallel for schedule(static)
     for (size_t token = 0; token < op->tokens; token++) {
-        distribution model = distribution_of(op->logits + token * count, count);
+        distribution model = distribution_of(op->logits + token * count, count, op->cap);
         oq_token_score result = {.surprise = surprise(&model, op->next[token])};
         if (op->reference_logits) {
-            distribution reference = distribution_of(op->reference_logits + token * count, count);
+            distribution reference = distribution_of(op->reference_logits + token * count, count, op->reference_cap);
             result.reference_surprise = surprise(&reference, op->next[token]);
             result.kl = divergence(&reference, &model, count);
             result.agrees = reference.top == model.top ? 1 : 0;

@@ -151,6 +151,25 @@ INLINE vec sigmoid(vec x) {
     return where(~(x < -70), 1 / (1 + exponential(-x)));
 }
 
+/* Near 0, where 1 - 2 / (exp(2x) + 1) would cancel, this takes five terms of Lambert's continued fraction. */
+INLINE vec hyperbolic_tangent(vec x) {
+    vec size = magnitude(x), square = x * x;
+    mask near = size < 0.75F;
+    vec shortfall = choose(near, size * square * (315 + 14 * square), splat(2)) /
+                    choose(near, 945 + square * (420 + 15 * square), exponential(2 * size) + 1);
+    return (vec)((vec_bits)(choose(near, size, splat(1)) - shortfall) | ((vec_bits)x & 0x80000000U));
+}
+
+INLINE vec soft_cap(vec x, float cap) {
+    return cap * hyperbolic_tangent(x / cap);
+}
+
+/* The slope of soft_cap, from its result. */
+INLINE vec soft_cap_slope(vec capped, float cap) {
+    vec tangent = capped / cap;
+    return 1 - tangent * tangent;
+}
+
 /* Elements from `index` on of an array of any stored type. */
 INLINE vec load_stored(const void *array, oq_float_type type, size_t index, size_t left) {
     if (type == OQ_F32)
@@ -221,6 +240,8 @@ void FOR_THIS_ISA(oq_cpu_install_elementwise)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_training)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_score)(oq_backend *ops);
 void FOR_THIS_ISA(oq_cpu_install_second_order)(oq_backend *ops);
+void FOR_THIS_ISA(oq_cpu_install_quantize_tokens)(oq_backend *ops);
+void FOR_THIS_ISA(oq_cpu_install_experts)(oq_backend *ops);
 
 /* The fake-quant op with given codes. */
 void FOR_THIS_ISA(oq_cpu_given_forward)(const oq_fake_quant_op *op);

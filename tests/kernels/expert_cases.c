@@ -1,0 +1,99 @@
+/* Cases for routing tokens among experts. */
+#include "tests/kernels/harness.h"
+
+static const struct {
+    size_t tokens, experts, picks, width;
+} mixtures[] = {{1, 1, 1, 1},    {5, 4, 4, 7},    {37, 8, 2, 250},           {3, 60, 1, 2311},
+                {9, 33, 19, 64}, {290, 60, 8, 8}, {2, OQ_MAX_EXPERTS, 3, 16}};
+
+static oq_routing next_routing(trial *t) {
+    oq_routing r = {.tokens = IN_TURN(t, mixtures).tokens,
+                    .experts = IN_TURN(t, mixtures).experts,
+                    .picks = IN_TURN(t, mixtures).picks};
+    describe(t, "%zu tokens, %zu of %zu experts", r.tokens, r.picks, r.experts);
+    return r;
+}
+
+/* Some tokens have many ties, and some have logits whose exponentials overflow or vanish. */
+static float *router_logits(trial *t, const oq_routing *r) {
+    float *logits = noise(t, r->tokens * r->experts, 2);
+    for (size_t i = 0; i < r->tokens * r->experts; i++) {
+        size_t kind = (i / r->experts + t->variant) % 5;
+        logits[i] = kind == 0   ? rintf(logits[i] / 2)
+                    : kind == 1 ? logits[i] + 100
+                    : kind == 2 ? logits[i] - 120
+                                : logits[i];
+    }
+    return logits;
+}
+
+static oq_route_op route(trial *t, oq_routing r, const float *logits) {
+    size_t count = r.tokens * r.picks;
+    r.expert = output(t, "expert", AS_BYTES, NULL, count * sizeof *r.expert, EXACT);
+    r.row = output(t, "row", AS_BYTES, NULL, count * sizeof *r.row, EXACT);
+    r.starts = output(t, "starts", AS_BYTES, NULL, (r.experts + 1) * sizeof *r.starts, EXACT);
+    r.weight = output(t, "weight", AS_F32, NULL, count, (tolerance){0, 2e-6});
+    oq_route_op op = {.routing = r, .normalize = t->variant % 2 == 1};
+    op.logits = input(t, "logits", AS_OPERAND, logits, r.tokens * r.experts);
+    t->ops->route_forward(t->device, &op);
+    return op;
+}
+
+static void route_both_ways(trial *t) {
+    oq_routing r = next_routing(t);
+    oq_route_op op = route(t, r, router_logits(t, &r));
+    op.routing.d_weight = input(t, "d_weight", AS_F32, noise(t, r.tokens * r.picks, 1), r.tokens * r.picks);
+    op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, r.tokens * r.experts, (tolerance){1e-6, 2e-6});
+    t->ops->route_backward(t->device, &op);
+}
+
+/* Only the picks and the rows are compared: the weights of such tokens are NaN. */
+static void route_overflowed_logits(trial *t) {
+    static const float overflows[] = {NAN, NAN, INFINITY, -INFINITY};
+    oq_routing r = next_routing(t);
+    float *logits = router_logits(t, &r);
+    for (size_t i = 0; i < r.tokens * r.experts; i++)
+        logits[i] = i < r.experts ? NAN : flip(t) ? ONE_OF(t, overflows) : logits[i];
+    oq_route_op op = route(t, r, logits);
+    t->ops->clear(t->device, op.routing.weight, r.tokens * r.picks * sizeof(float));
+    t->ops->clear(t->device, (void *)op.logits, r.tokens * r.experts * oq_float_size(t->device->compute_type));
+}
+
+static oq_routing given_routing(trial *t) {
+    oq_routing r = next_routing(t);
+    r.row = input(t, "row", AS_BYTES, shuffled(t, r.tokens * r.picks), r.tokens * r.picks * sizeof *r.row);
+    r.weight = input(t, "weight", AS_F32, between(t, r.tokens * r.picks, 0, 1), r.tokens * r.picks);
+    return r;
+}
+
+static void dispatch_both_ways(trial *t) {
+    oq_dispatch_op op = {.routing = given_routing(t), .width = IN_TURN(t, mixtures).width};
+    size_t picks = op.routing.picks, count = op.routing.tokens * op.width;
+    op.x = input(t, "x", AS_OPERAND, noise(t, count, 1), count);
+    op.y = output(t, "y", AS_OPERAND, NULL, count * picks, EXACT);
+    t->ops->dispatch_forward(t->device, &op);
+    op.add_to_d_x = t->variant % 2 == 1;
+    op.d_y = input(t, "d_y", AS_OPERAND, noise(t, count * picks, 1), count * picks);
+    op.d_x = output(t, "d_x", AS_OPERAND, op.add_to_d_x ? noise(t, count, 1) : NULL, count, for_sum(picks, 1));
+    t->ops->dispatch_backward(t->device, &op);
+}
+
+static void combine_both_ways(trial *t) {
+    oq_combine_op op = {.routing = given_routing(t), .width = IN_TURN(t, mixtures).width};
+    size_t picks = op.routing.picks, count = op.routing.tokens * op.width;
+    op.x = input(t, "x", AS_OPERAND, noise(t, count * picks, 1), count * picks);
+    op.y = output(t, "y", AS_OPERAND, NULL, count, for_sum(picks, 1));
+    t->ops->combine_forward(t->device, &op);
+    op.d_y = input(t, "d_y", AS_OPERAND, noise(t, count, 1), count);
+    op.d_x = output(t, "d_x", AS_OPERAND, NULL, count * picks, EXACT);
+    op.routing.d_weight = output(t, "d_weight", AS_F32, NULL, op.routing.tokens * picks, for_sum(op.width, 1));
+    t->ops->combine_backward(t->device, &op);
+}
+
+const op_case expert_cases[] = {
+    {"route", route_both_ways, 2 * OQ_COUNT(mixtures)},
+    {"route_overflowed_logits", route_overflowed_logits, OQ_COUNT(mixtures) - 1},
+    {"dispatch", dispatch_both_ways, 2 * OQ_COUNT(mixtures)},
+    {"combine", combine_both_ways, 2 * OQ_COUNT(mixtures)},
+    {0},
+};
