@@ -11,6 +11,12 @@
 
 void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, oq_matrix a, oq_matrix b, float beta,
                  float *c, size_t c_stride) {
+    if (k == 0) { /* as for an expert that got no tokens; oneDNN would leave the result unwritten */
+        for (size_t row = 0; row < m; row++)
+            for (size_t j = row * c_stride; j < row * c_stride + n; j++)
+                c[j] = beta == 0 ? 0 : beta * c[j];
+        return;
+    }
     dnnl_status_t status =
         dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', (dnnl_dim_t)m, (dnnl_dim_t)n, (dnnl_dim_t)k,
                    alpha, a.data, (dnnl_dim_t)a.stride, b.data, (dnnl_dim_t)b.stride, beta, c, (dnnl_dim_t)c_stride);
