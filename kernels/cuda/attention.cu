@@ -2,8 +2,8 @@
  *
  * The query heads that share a key head are interleaved into the rows of one matrix, token by token, so that one
  * product serves them all and sums their key and value gradients. Queries go a tile at a time and never meet the keys
- * that the whole tile masks. The backward pass keeps every tile's probabilities and their gradients, so that a tile of
- * keys then gets its gradient from one product, with no running sums in memory. */
+ * that the whole tile masks, before it or beyond its reach. The backward pass keeps every tile's probabilities and
+ * their gradients, so that a tile of keys then gets its gradient from one product, with no running sums in memory. */
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -18,31 +18,50 @@ namespace {
 constexpr size_t TILE = 256;
 constexpr float LOG2_E = 1.44269504F;
 
-/* Where a tile's rows lie. A block takes one row: x counts rows, and y key heads. */
+/* Where a tile's rows lie. A block takes one row: x counts rows, and y key heads. Columns start at `first_key`. */
 struct tile_rows {
     matrix scores; /* float, and already times log2(e) */
     matrix probabilities, gradients;
-    size_t first_token, keys;
+    size_t first_token, first_key, keys;
     unsigned sharing;
+
+    /* Plain attention reads none of these. */
+    size_t reach, length;
+    float cap;             /* times log2(e) too */
+    const float *key_bias; /* from the first query head of the pass on */
 
     template <class T> DEVICE T *mine(const matrix &m) const {
         return as<T>(const_cast<void *>(m.data)) + blockIdx.y * m.batch_stride + block_index() * m.stride;
     }
 
     DEVICE size_t visible() const {
-        return first_token + blockIdx.x / sharing + 1;
+        return first_token - first_key + blockIdx.x / sharing + 1;
+    }
+
+    DEVICE const float *my_bias() const {
+        size_t head = static_cast<size_t>(blockIdx.y) * sharing + blockIdx.x % sharing;
+        return key_bias ? key_bias + head * length + first_key : nullptr;
     }
 };
 
-struct softmax_row {
-    const float *scores;
-    size_t visible;
+/* `Shaped` attention has a cap, a reach or a bias. The cap is applied once, in place: a thread reads back only what it
+ * wrote itself. */
+template <bool Shaped> struct softmax_row {
+    float *scores;
+    const float *bias;
+    size_t visible, too_far;
     float peak = -INFINITY;
 
     DEVICE explicit softmax_row(const tile_rows &tile)
-        : scores(tile.mine<float>(tile.scores)), visible(tile.visible()) {
-        for (size_t j = first_chunk(); j < visible; j += chunk_stride())
-            peak = largest_of(load(scores + j, visible - j, -INFINITY), peak);
+        : scores(tile.mine<float>(tile.scores)), bias(tile.my_bias()), visible(tile.visible()),
+          too_far(visible - smaller(visible, tile.reach)) {
+        for (size_t j = first_chunk(); j < visible; j += chunk_stride()) {
+            if (Shaped && tile.cap != 0) {
+                chunk raw = load(scores + j, left(j));
+                store(scores + j, left(j), make_chunk([&](unsigned i) { return soft_cap(raw.at[i], tile.cap); }));
+            }
+            peak = largest_of(masked_scores(j), peak);
+        }
         peak = block_reduce(peak, keep_larger());
     }
 
@@ -50,15 +69,22 @@ struct softmax_row {
         return j < visible ? visible - j : 0;
     }
 
+    DEVICE chunk masked_scores(size_t j) const {
+        chunk x = load(scores + j, left(j), -INFINITY);
+        if (Shaped && bias)
+            x = x + load(bias + j, left(j)) * LOG2_E;
+        return make_chunk([&](unsigned i) { return Shaped && j + i < too_far ? -INFINITY : x.at[i]; });
+    }
+
     /* Probabilities before they are divided by their sum; 0 for masked keys. */
     DEVICE chunk weights(size_t j) const {
-        chunk shifted = load(scores + j, left(j), -INFINITY) - peak;
+        chunk shifted = masked_scores(j) - peak;
         return make_chunk([&](unsigned i) { return exp2f(shifted.at[i]); });
     }
 };
 
-template <class T> KERNEL softmax_kernel(tile_rows tile) {
-    softmax_row row(tile);
+template <class T, bool Shaped> DEVICE void softmax(const tile_rows &tile) {
+    softmax_row<Shaped> row(tile);
     float sum = 0;
     for (size_t j = first_chunk(); j < row.visible; j += chunk_stride())
         sum += sum_of(row.weights(j));
@@ -68,8 +94,8 @@ template <class T> KERNEL softmax_kernel(tile_rows tile) {
 }
 
 /* Writes the probabilities, and turns their gradient into that of the scores, in place. */
-template <class T> KERNEL softmax_backward_kernel(tile_rows tile) {
-    softmax_row row(tile);
+template <class T, bool Shaped> DEVICE void softmax_backward(const tile_rows &tile) {
+    softmax_row<Shaped> row(tile);
     T *gradients = tile.mine<T>(tile.gradients);
     float sum = 0, weighted = 0;
     for (size_t j = first_chunk(); j < row.visible; j += chunk_stride()) {
@@ -81,8 +107,27 @@ template <class T> KERNEL softmax_backward_kernel(tile_rows tile) {
     for (size_t j = first_chunk(); j < tile.keys; j += chunk_stride()) {
         chunk p = row.weights(j) * inverse;
         store(tile.mine<T>(tile.probabilities) + j, tile.keys - j, p);
-        store(gradients + j, tile.keys - j, p * (load(gradients + j, row.left(j)) - expected));
+        chunk d_score = p * (load(gradients + j, row.left(j)) - expected);
+        if (Shaped && tile.cap != 0)
+            d_score = d_score * soft_cap_slope(load(row.scores + j, row.left(j)), tile.cap);
+        store(gradients + j, tile.keys - j, d_score);
     }
+}
+
+template <class T> KERNEL softmax_kernel(tile_rows tile) {
+    softmax<T, false>(tile);
+}
+
+template <class T> KERNEL shaped_softmax_kernel(tile_rows tile) {
+    softmax<T, true>(tile);
+}
+
+template <class T> KERNEL softmax_backward_kernel(tile_rows tile) {
+    softmax_backward<T, false>(tile);
+}
+
+template <class T> KERNEL shaped_softmax_backward_kernel(tile_rows tile) {
+    softmax_backward<T, true>(tile);
 }
 
 /* x counts rows, and y the batch. */
@@ -107,7 +152,8 @@ class pass {
   public:
     pass(cuda_device &owner, const oq_attention_op &what, size_t window, size_t first, size_t count)
         : device(owner), op(what), space(owner), first_token(window * what.length), first_head(first), heads(count),
-          sharing(what.shape.heads / what.shape.kv_heads), size(what.shape.head_size) {
+          sharing(what.shape.heads / what.shape.kv_heads), size(what.shape.head_size),
+          reach(what.reach ? smaller(what.reach, what.length) : what.length) {
     }
 
     void forward() {
@@ -116,10 +162,12 @@ class pass {
         for (size_t first = 0; first < op.length && !device.failed; first += TILE) {
             tile_rows tile = score_tile(first, queries, scores, p, p);
             with_type(type(), [&](auto operand) {
-                launch(device, "softmax", softmax_kernel<decltype(operand)>, shape_of(tile), tile);
+                using T = decltype(operand);
+                launch(device, "softmax", is_shaped() ? shaped_softmax_kernel<T> : softmax_kernel<T>, shape_of(tile),
+                       tile);
             });
-            gemm(device, {"gemm attention y", tile_height(first), size, tile.keys, heads}, p, values_in(op.qkv),
-                 y.from(first * sharing));
+            gemm(device, {"gemm attention y", tile_height(first), size, tile.keys, heads}, p,
+                 values_in(op.qkv).from(tile.first_key), y.from(first * sharing));
         }
         separate(y, outputs_in(op.y));
     }
@@ -130,22 +178,26 @@ class pass {
         matrix d_queries = room_for(queries_in(op.d_qkv)), scores = take(OQ_F32, tile_height(0), op.length);
         matrix p = take(type(), rows, op.length), d = take(type(), rows, op.length);
         for (size_t first = 0; first < op.length && !device.failed; first += TILE) {
-            size_t top = first * sharing, height = tile_height(first);
-            tile_rows tile = score_tile(first, queries, scores, p.from(top), d.from(top));
+            size_t top = first * sharing, height = tile_height(first), first_key = first_key_of(first);
+            tile_rows tile = score_tile(first, queries, scores, p.from(top, first_key), d.from(top, first_key));
             gemm(device, {"gemm attention d_p", height, tile.keys, size, heads}, d_y.from(top),
-                 values_in(op.qkv).transposed(), tile.gradients);
+                 values_in(op.qkv).from(first_key).transposed(), tile.gradients);
             with_type(type(), [&](auto operand) {
-                launch(device, "softmax_backward", softmax_backward_kernel<decltype(operand)>, shape_of(tile), tile);
+                using T = decltype(operand);
+                launch(device, "softmax_backward",
+                       is_shaped() ? shaped_softmax_backward_kernel<T> : softmax_backward_kernel<T>, shape_of(tile),
+                       tile);
             });
             gemm(device, {"gemm attention d_q", height, size, tile.keys, heads, op.scale}, tile.gradients,
-                 keys_in(op.qkv), d_queries.from(top));
+                 keys_in(op.qkv).from(first_key), d_queries.from(top));
         }
-        /* A tile of keys is seen by the queries of its own tile and of all later ones. */
+        /* A tile of keys is seen by the queries of its own tile and of the later ones that reach it. */
         for (size_t first = 0; first < op.length && !device.failed; first += TILE) {
             size_t top = first * sharing, keys = smaller(TILE, op.length - first);
-            gemm(device, {"gemm attention d_k", keys, size, rows - top, heads, op.scale},
+            size_t bottom = smaller(round_up(first + TILE + reach - 1, TILE), op.length) * sharing;
+            gemm(device, {"gemm attention d_k", keys, size, bottom - top, heads, op.scale},
                  d.from(top, first).transposed(), queries.from(top), keys_in(op.d_qkv).from(first));
-            gemm(device, {"gemm attention d_v", keys, size, rows - top, heads}, p.from(top, first).transposed(),
+            gemm(device, {"gemm attention d_v", keys, size, bottom - top, heads}, p.from(top, first).transposed(),
                  d_y.from(top), values_in(op.d_qkv).from(first));
         }
         separate(d_queries, queries_in(op.d_qkv));
@@ -155,7 +207,7 @@ class pass {
     cuda_device &device;
     const oq_attention_op &op;
     scratch space;
-    size_t first_token, first_head, heads, sharing, size;
+    size_t first_token, first_head, heads, sharing, size, reach;
 
     oq_float_type type() const {
         return device.compute_type;
@@ -220,6 +272,15 @@ class pass {
             copy_tokens(by_token(rows), in_place);
     }
 
+    bool is_shaped() const {
+        return op.cap != 0 || op.key_bias || reach < op.length;
+    }
+
+    /* Whole tiles of keys are skipped, so that the backward pass finds every tile either written or not needed. */
+    size_t first_key_of(size_t first) const {
+        return first < reach ? 0 : (first + 1 - reach) / TILE * TILE;
+    }
+
     size_t tile_height(size_t first) const {
         return smaller(TILE, op.length - first) * sharing;
     }
@@ -232,10 +293,12 @@ class pass {
 
     /* Scores stay in float: a 16-bit score would be off by several percent once exponentiated. */
     tile_rows score_tile(size_t first, const matrix &queries, const matrix &scores, const matrix &p, const matrix &d) {
-        size_t keys = smaller(first + TILE, op.length);
+        size_t first_key = first_key_of(first), keys = smaller(first + TILE, op.length) - first_key;
         gemm(device, {"gemm attention scores", tile_height(first), keys, size, heads, op.scale * LOG2_E},
-             queries.from(first * sharing), keys_in(op.qkv).transposed(), scores);
-        return {scores, p, d, first, keys, static_cast<unsigned>(sharing)};
+             queries.from(first * sharing), keys_in(op.qkv).from(first_key).transposed(), scores);
+        const float *bias = op.key_bias ? op.key_bias + first_head * sharing * op.length : nullptr;
+        return {scores,          p,   d, first, first_key, keys, static_cast<unsigned>(sharing), reach, op.length,
+                op.cap * LOG2_E, bias};
     }
 };
 

@@ -153,6 +153,10 @@ template <class T> DEVICE void store(T *to, size_t left, const chunk &value) {
             to[i] = elements.at[i];
 }
 
+template <class T> DEVICE void store_or_add(T *to, size_t left, const chunk &value, bool add) {
+    store(to, left, add ? value + load(to, left) : value);
+}
+
 template <class T> DEVICE const T *as(const void *array) {
     return static_cast<const T *>(array);
 }
@@ -163,6 +167,16 @@ template <class T> DEVICE T *as(void *array) {
 
 DEVICE float sigmoid(float x) {
     return 1 / (1 + expf(-x));
+}
+
+DEVICE float soft_cap(float x, float cap) {
+    return cap * tanhf(x / cap);
+}
+
+/* The slope of soft_cap, from its result. */
+DEVICE chunk soft_cap_slope(const chunk &capped, float cap) {
+    chunk tangent = capped * (1 / cap);
+    return splat(1) - tangent * tangent;
 }
 
 } // namespace oq

@@ -74,6 +74,14 @@ inline launch_shape per_chunk(size_t count) {
     return per_element(divide_up(count, CHUNK));
 }
 
+/* The fewest lanes, a power of two, that have one for each chunk of a row, or else a whole warp. */
+inline unsigned team_for(size_t width) {
+    unsigned team = 1;
+    while (team < WARP && team < divide_up(width, CHUNK))
+        team *= 2;
+    return team;
+}
+
 /* Fills in a launch, or returns false if there is nothing to launch or it cannot be launched. */
 bool configure(cuda_device &device, const char *name, launch_shape shape, cudaLaunchConfig_t *config);
 
@@ -126,6 +134,9 @@ void install_elementwise(oq_backend *ops);
 void install_training(oq_backend *ops);
 void install_score(oq_backend *ops);
 void install_second_order(oq_backend *ops);
+void install_head_norm(oq_backend *ops);
+void install_quantize_tokens(oq_backend *ops);
+void install_experts(oq_backend *ops);
 
 /* The fake-quant op with given codes. */
 void given_forward(cuda_device &device, const oq_fake_quant_op &op);

@@ -5,13 +5,13 @@ namespace oq {
 namespace {
 
 template <class T> KERNEL rope_kernel(oq_rope_op op) {
-    size_t size = op.shape.head_size, half = size / 2, width = oq_qkv_width(op.shape);
-    size_t turned = op.shape.heads + op.shape.kv_heads;
-    const float *cosines = op.table + block_index() % op.length * size, *sines = cosines + half;
+    size_t size = op.shape.head_size, half = op.turned / 2, width = oq_qkv_width(op.shape);
+    size_t heads = op.shape.heads + op.shape.kv_heads;
+    const float *cosines = op.table + block_index() % op.length * op.turned, *sines = cosines + half;
     const T *x = as<T>(op.x) + block_index() * width;
     T *y = as<T>(op.y) + block_index() * width;
     auto chunks_per_half = static_cast<unsigned>(divide_up(half, CHUNK));
-    for (unsigned task = threadIdx.x; task < turned * chunks_per_half; task += blockDim.x) {
+    for (unsigned task = threadIdx.x; task < heads * chunks_per_half; task += blockDim.x) {
         size_t head = task / chunks_per_half, j = static_cast<size_t>(task % chunks_per_half) * CHUNK;
         size_t at = head * size + j, left = half - j;
         chunk cosine = load(cosines + j, left), sine = load(sines + j, left) * (op.turn_back ? -1.0F : 1.0F);
@@ -19,7 +19,12 @@ template <class T> KERNEL rope_kernel(oq_rope_op op) {
         store(y + at, left, first * cosine - second * sine);
         store(y + at + half, left, second * cosine + first * sine);
     }
-    for (size_t j = turned * size + first_chunk(); j < width; j += chunk_stride())
+    auto chunks_per_rest = static_cast<unsigned>(divide_up(size - op.turned, CHUNK));
+    for (unsigned task = threadIdx.x; task < heads * chunks_per_rest; task += blockDim.x) {
+        size_t head = task / chunks_per_rest, j = op.turned + static_cast<size_t>(task % chunks_per_rest) * CHUNK;
+        store(y + head * size + j, size - j, load(x + head * size + j, size - j));
+    }
+    for (size_t j = heads * size + first_chunk(); j < width; j += chunk_stride())
         store(y + j, width - j, load(x + j, width - j));
 }
 
@@ -99,7 +104,7 @@ template <class T> KERNEL residual_backward_kernel(oq_residual_op op) {
     chunk d_y = load(op.d_y + i, left);
     store(as<T>(op.d_branch) + i, left, d_y);
     if (op.d_stream)
-        store(op.d_stream + i, left, op.add_to_d_stream ? d_y + load(op.d_stream + i, left) : d_y);
+        store_or_add(op.d_stream + i, left, d_y, op.add_to_d_stream);
 }
 
 void residual_forward(oq_device *base, const oq_residual_op *op) {
@@ -111,6 +116,20 @@ void residual_forward(oq_device *base, const oq_residual_op *op) {
 void residual_backward(oq_device *base, const oq_residual_op *op) {
     with_type(base->compute_type, [&](auto operand) {
         launch(cuda(base), "residual_backward", residual_backward_kernel<decltype(operand)>, per_chunk(op->count), *op);
+    });
+}
+
+template <class From, class To> KERNEL convert_kernel(oq_convert_op op) {
+    size_t i = thread_index() * CHUNK;
+    if (i < op.count)
+        store_or_add(as<To>(op.y) + i, op.count - i, load(as<From>(op.x) + i, op.count - i), op.add);
+}
+
+void convert(oq_device *base, const oq_convert_op *op) {
+    with_type(base->compute_type, [&](auto operand) {
+        using T = decltype(operand);
+        launch(cuda(base), "convert", op->to_operand ? convert_kernel<float, T> : convert_kernel<T, float>,
+               per_chunk(op->count), *op);
     });
 }
 
@@ -162,6 +181,7 @@ void install_elementwise(oq_backend *ops) {
     ops->activation_backward = activation_backward;
     ops->residual_forward = residual_forward;
     ops->residual_backward = residual_backward;
+    ops->convert = convert;
     ops->map = map;
     ops->blend = blend;
     ops->gather = gather;

@@ -20,9 +20,7 @@ tiling tile(const oq_fake_quant_op &op) {
     size_t size = smaller(op.grid.group_size, op.columns), groups = divide_up(op.columns, size);
     if (divide_up(size, CHUNK) > WARP)
         return {size, groups, groups, 0, split_rows(op.rows, MAX_SLABS)};
-    unsigned team = 1;
-    while (team < divide_up(size, CHUNK))
-        team *= 2;
+    unsigned team = team_for(size);
     return {size, groups, divide_up(groups, WARP / team), team, split_rows(op.rows)};
 }
 
@@ -177,9 +175,44 @@ KERNEL wide_backward_kernel(oq_fake_quant_op op, tiling tiles, partials by_colum
 
 template <class Stored, class T> KERNEL fold_kernel(oq_fake_quant_op op) {
     size_t row = block_index();
-    for (size_t j = first_chunk(); j < op.columns; j += chunk_stride())
-        store(as<T>(op.temp_weight) + row * op.columns + j, op.columns - j,
-              load_folded<Stored>(op, row, j, op.columns - j));
+    for (size_t j = first_chunk(); j < op.columns; j += chunk_stride()) {
+        size_t index = row * op.columns + j, left = op.columns - j;
+        chunk w = load_folded<Stored>(op, row, j, left);
+        if (op.stored) {
+            store(as<Stored>(op.stored) + index, left, w);
+            w = load(as<Stored>(op.stored) + index, left);
+        }
+        store(as<T>(op.temp_weight) + index, left, w);
+    }
+}
+
+/* Without rounding, a weight's share of the gradient of the logarithms of its scales. */
+template <class Stored> struct unrounded_shares {
+    oq_fake_quant_op op;
+
+    DEVICE chunk operator()(size_t row, size_t column, size_t left) const {
+        return load(op.d_temp_weight + row * op.columns + column, left) * load_folded<Stored>(op, row, column, left);
+    }
+};
+
+template <class Stored> KERNEL fold_backward_kernel(unrounded_shares<Stored> shares) {
+    float sum = 0;
+    for (size_t j = first_chunk(); j < shares.op.columns; j += chunk_stride())
+        sum += sum_of(shares(block_index(), j, shares.op.columns - j));
+    sum = block_reduce(sum, add());
+    if (threadIdx.x == 0)
+        shares.op.d_log_row_scale[block_index()] += sum;
+}
+
+void fold_backward(cuda_device &device, const oq_fake_quant_op &op) {
+    with_type(op.original_type, [&](auto stored) {
+        using Stored = decltype(stored);
+        unrounded_shares<Stored> shares = {op};
+        if (op.d_log_row_scale)
+            launch(device, "fold_backward", fold_backward_kernel<Stored>, per_row(op.rows, op.columns), shares);
+        if (op.d_log_column_scale)
+            reduce_columns(device, scratch(device), op.rows, op.columns, shares, op.d_log_column_scale);
+    });
 }
 
 template <class Stored, class T> void launch_forward(cuda_device &device, const oq_fake_quant_op &op) {
@@ -209,6 +242,8 @@ void fake_quant_backward(oq_device *base, const oq_fake_quant_op *op) {
     cuda_device &device = cuda(base);
     if (op->given.codes)
         return given_backward(device, *op);
+    if (op->grid.bits == 0)
+        return fold_backward(device, *op);
     tiling tiles = tile(*op);
     scratch space(device);
     partials by_column = op->d_log_column_scale ? take_partials(space, tiles.split.count, op->columns) : partials{};

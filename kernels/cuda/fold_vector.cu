@@ -6,7 +6,8 @@ namespace {
 
 DEVICE void write_folded(const oq_fold_vector_op &op, size_t row, float shifted) {
     float value = op.base[row] + shifted - (op.shift_out ? op.shift_out[row] : 0);
-    op.y[row] = oq_round_to(op.round_to, op.row_scale ? value * op.row_scale[row] : value);
+    value = op.row_scale ? value * op.row_scale[row] : value;
+    op.y[row] = oq_round_to(op.round_to, value - op.stored_less) + op.stored_less;
 }
 
 KERNEL fold_vector_kernel(oq_fold_vector_op op) {

@@ -14,6 +14,24 @@ cublasOperation_t operation(const matrix &m) {
     return m.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
+/* x counts rows, and y the batch. */
+template <class T> KERNEL clear_rows_kernel(matrix m, size_t width) {
+    T *row = as<T>(const_cast<void *>(m.data)) + blockIdx.y * m.batch_stride + block_index() * m.stride;
+    for (size_t j = first_chunk(); j < width; j += chunk_stride())
+        store(row + j, width - j, splat(0));
+}
+
+/* As for an expert that got no tokens. This spares us an assumption about what cuBLAS does with it. */
+void empty_product(cuda_device &device, const product &what, const matrix &result) {
+    if (what.add_to_result)
+        return;
+    launch_shape shape = per_row(what.rows, what.columns);
+    shape.block_rows = what.batch;
+    with_type(result.type, [&](auto element) {
+        launch(device, "clear_rows", clear_rows_kernel<decltype(element)>, shape, result, what.columns);
+    });
+}
+
 } // namespace
 
 /* cuBLAS is column-major, so it sees every matrix transposed, and is asked for result^T = b^T . a^T. */
@@ -23,6 +41,8 @@ void gemm(cuda_device &device, const product &what, const matrix &a, const matri
             fail(device, what.name, "a dimension is too large for cuBLAS");
     if (device.failed || what.rows == 0 || what.columns == 0)
         return;
+    if (what.inner == 0)
+        return empty_product(device, what, result);
     /* The pedantic type rules out TF32 and every other shortcut for float. */
     cublasComputeType_t precision = a.type == OQ_F32 ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
     float beta = what.add_to_result ? 1 : 0;

@@ -7,10 +7,7 @@ namespace oq {
 namespace {
 
 unsigned team_size(const oq_fake_quant_op &op) {
-    unsigned team = 1;
-    while (team < WARP && team < divide_up(smaller(op.grid.group_size, op.columns), CHUNK))
-        team *= 2;
-    return team;
+    return team_for(smaller(op.grid.group_size, op.columns));
 }
 
 launch_shape team_shape(const oq_fake_quant_op &op) {

@@ -65,7 +65,7 @@ template <class T> KERNEL norm_backward_kernel(oq_norm_op op, moments *of_token)
         size_t left = op.width - j;
         chunk e = load(d_y + j, left) * load(op.gain + j, left);
         chunk gradient = (e - mean_e - m.normalised(x + j, left) * mean_along) * m.inverse_deviation;
-        store(op.d_x + start + j, left, op.add_to_d_x ? gradient + load(op.d_x + start + j, left) : gradient);
+        store_or_add(op.d_x + start + j, left, gradient, op.add_to_d_x);
     }
 }
 

@@ -108,6 +108,9 @@ void fill_table(oq_backend *ops) {
     install_training(ops);
     install_score(ops);
     install_second_order(ops);
+    install_head_norm(ops);
+    install_quantize_tokens(ops);
+    install_experts(ops);
 }
 
 oq_status open_device(int index, const oq_float_type *compute_type, oq_device **result, oq_error *err) {

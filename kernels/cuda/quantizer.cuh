@@ -54,9 +54,21 @@ struct fitted_group {
     float inverse_step, lowest, highest;
 
     DEVICE fitted_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
-        : extremes(of_weights), keep(shares), range{extremes.high * keep.high, extremes.low * keep.low},
-          grid(oq_fit_group(&settings, range)), inverse_step(1 / grid.step), lowest(-grid.zero),
-          highest(oq_grid_top(&settings) - grid.zero) {
+        : extremes(of_weights), keep(shares), range{extremes.high * keep.high, extremes.low * keep.low} {
+        take(settings, oq_fit_group(&settings, range));
+    }
+
+    /* A token keeps its whole range. */
+    DEVICE fitted_group(const oq_quantize_tokens_op &op, oq_bounds of_token)
+        : extremes(of_token), keep{1, 1}, range(of_token) {
+        take({op.bits, op.width, op.symmetric, OQ_F32}, oq_fit_token(op.bits, op.symmetric, range));
+    }
+
+    DEVICE void take(const oq_grid &settings, oq_group_grid fit) {
+        grid = fit;
+        inverse_step = 1 / fit.step;
+        lowest = -fit.zero;
+        highest = oq_grid_top(&settings) - fit.zero;
     }
 
     /* w / step, correctly rounded, for a third of a division's instructions: the exact remainder corrects the product
@@ -69,13 +81,17 @@ struct fitted_group {
     DEVICE float clamp(float level) const {
         return bounded(level, lowest, highest);
     }
+
+    DEVICE chunk levels(const chunk &w) const {
+        return make_chunk([&](unsigned i) { return round_even(clamp(in_steps(w.at[i]))); });
+    }
 };
 
 /* Rounds a chunk and writes it at `index` of the outputs. */
 template <class T>
 DEVICE void write_rounded(const oq_fake_quant_op &op, const fitted_group &fit, const chunk &w, size_t index,
                           size_t left) {
-    chunk levels = make_chunk([&](unsigned i) { return round_even(fit.clamp(fit.in_steps(w.at[i]))); });
+    chunk levels = fit.levels(w);
     store(as<T>(op.temp_weight) + index, left, levels * fit.grid.step);
     if (!op.codes)
         return;
@@ -126,15 +142,19 @@ DEVICE oq_bounds extreme_gradient(const fitted_group &fit, const group_sums &sum
             fit.extremes.low < 0 ? fit.keep.low * d_range.low / sums.ties_low : 0};
 }
 
-/* d_w * w: each weight's share of the gradient of the logarithms of its row and column scales. */
-DEVICE chunk scale_shares(const fitted_group &fit, oq_bounds d_extreme, const chunk &w, const chunk &gradient) {
+DEVICE chunk unrounded_gradient(const fitted_group &fit, oq_bounds d_extreme, const chunk &w, const chunk &gradient) {
     return make_chunk([&](unsigned i) {
         float value = w.at[i], rounded = round_even(fit.in_steps(value));
         float d_w = fit.clamp(rounded) == rounded ? gradient.at[i] : 0;
         d_w += value == fit.extremes.high ? d_extreme.high : 0;
         d_w += value == fit.extremes.low ? d_extreme.low : 0;
-        return d_w * value;
+        return d_w;
     });
+}
+
+/* d_w * w: each weight's share of the gradient of the logarithms of its row and column scales. */
+DEVICE chunk scale_shares(const fitted_group &fit, oq_bounds d_extreme, const chunk &w, const chunk &gradient) {
+    return unrounded_gradient(fit, d_extreme, w, gradient) * w;
 }
 
 } // namespace oq

@@ -61,6 +61,34 @@ template <class T, class Combine> DEVICE T block_reduce(T value, Combine combine
     return value;
 }
 
+/* A lane's share of one of `rows` rows that take a team each. Past the last row a lane has no elements, and still takes
+ * part in the shuffles. */
+struct team_row {
+    size_t row, first, stride, width;
+    unsigned lanes;
+
+    DEVICE team_row(size_t rows, size_t row_width, unsigned team)
+        : row(thread_index() / team), first(static_cast<size_t>(threadIdx.x % team) * CHUNK),
+          stride(static_cast<size_t>(team) * CHUNK), width(row < rows ? row_width : 0), lanes(team) {
+    }
+
+    template <class T, class Combine> DEVICE T reduce(T value, Combine combine) const {
+        return team_reduce(value, lanes, combine);
+    }
+};
+
+/* The same for rows that take a block each. */
+struct block_row {
+    size_t row = block_index(), first = first_chunk(), stride = chunk_stride(), width;
+
+    DEVICE block_row(size_t, size_t row_width, unsigned) : width(row_width) {
+    }
+
+    template <class T, class Combine> DEVICE T reduce(T value, Combine combine) const {
+        return block_reduce(value, combine);
+    }
+};
+
 } // namespace oq
 
 #endif

@@ -16,36 +16,52 @@ DEVICE chunk exponential(const chunk &x) {
     return make_chunk([&](unsigned i) { return expf(x.at[i]); });
 }
 
+/* The cap keeps the order of the logits, so the top is found without it: its rounding could make ties. */
 struct distribution {
     const float *logits;
-    float peak = -INFINITY;
+    float cap, peak;
     size_t top;
     double sum = 0; /* of exp(logit - peak) */
 
-    DEVICE distribution(const float *all, size_t count) : logits(all + block_index() * count), top(count) {
+    DEVICE distribution(const float *all, size_t count, float logit_cap)
+        : logits(all + block_index() * count), cap(logit_cap), top(count) {
+        float largest = -INFINITY;
         for (size_t j = first_chunk(); j < count; j += chunk_stride())
-            peak = largest_of(load(logits + j, count - j, -INFINITY), peak);
-        peak = block_reduce(peak, keep_larger());
+            largest = largest_of(load(logits + j, count - j, -INFINITY), largest);
+        largest = block_reduce(largest, keep_larger());
+        peak = capped(largest);
         for (size_t j = first_chunk(); j < count; j += chunk_stride()) {
             chunk x = load(logits + j, count - j, -INFINITY);
-            sum += sum_of(exponential(x - peak));
+            sum += sum_of(exponential(capped(x, count - j) - peak));
             for (unsigned i = 0; i < CHUNK; i++)
-                top = x.at[i] == peak ? smaller(top, j + i) : top;
+                top = x.at[i] == largest ? smaller(top, j + i) : top;
         }
         sum = block_reduce(sum, add());
         top = block_reduce(top, keep_first());
     }
 
+    DEVICE float capped(float logit) const {
+        return cap != 0 ? soft_cap(logit, cap) : logit;
+    }
+
+    /* Leaves the filler past `left` as it is. */
+    DEVICE chunk capped(const chunk &x, size_t left) const {
+        return cap != 0 ? make_chunk([&](unsigned i) { return i < left ? soft_cap(x.at[i], cap) : x.at[i]; }) : x;
+    }
+
+    DEVICE chunk logits_at(size_t index, size_t left) const {
+        return capped(load(logits + index, left, peak), left);
+    }
+
     DEVICE float surprise(int32_t next) const {
-        return next < 0 ? 0 : static_cast<float>(log(sum) - (logits[next] - peak));
+        return next < 0 ? 0 : static_cast<float>(log(sum) - (capped(logits[next]) - peak));
     }
 };
 
 DEVICE float divergence(const distribution &p, const distribution &q, size_t count) {
     double total = 0;
     for (size_t j = first_chunk(); j < count; j += chunk_stride()) {
-        chunk from = load(p.logits + j, count - j, p.peak) - p.peak,
-              to = load(q.logits + j, count - j, q.peak) - q.peak;
+        chunk from = p.logits_at(j, count - j) - p.peak, to = q.logits_at(j, count - j) - q.peak;
         total += sum_of(exponential(from) * (from - to));
     }
     return static_cast<float>(block_reduce(total, add()) / p.sum + log(q.sum / p.sum));
@@ -54,18 +70,21 @@ DEVICE float divergence(const distribution &p, const distribution &q, size_t cou
 template <class T> DEVICE void write_gradient(const oq_score_op &op, const distribution &p, const distribution &q) {
     size_t count = op.vocabulary;
     float p_weight = static_cast<float>(op.weight / p.sum), q_weight = static_cast<float>(op.weight / q.sum);
-    for (size_t j = first_chunk(); j < count; j += chunk_stride())
+    for (size_t j = first_chunk(); j < count; j += chunk_stride()) {
+        chunk logits = q.logits_at(j, count - j);
+        chunk gradient =
+            exponential(logits - q.peak) * q_weight - exponential(p.logits_at(j, count - j) - p.peak) * p_weight;
         store(as<T>(op.d_logits) + block_index() * count + j, count - j,
-              exponential(load(q.logits + j, count - j) - q.peak) * q_weight -
-                  exponential(load(p.logits + j, count - j) - p.peak) * p_weight);
+              q.cap != 0 ? gradient * soft_cap_slope(logits, q.cap) : gradient);
+    }
 }
 
 template <class T> KERNEL score_kernel(oq_score_op op) {
     int32_t next = op.next[block_index()];
-    distribution model(op.logits, op.vocabulary);
+    distribution model(op.logits, op.vocabulary, op.cap);
     oq_token_score result = {model.surprise(next), 0, 0, 0};
     if (op.reference_logits) {
-        distribution reference(op.reference_logits, op.vocabulary);
+        distribution reference(op.reference_logits, op.vocabulary, op.reference_cap);
         result.reference_surprise = reference.surprise(next);
         result.kl = divergence(reference, model, op.vocabulary);
         result.agrees = reference.top == model.top ? 1 : 0;

@@ -2,11 +2,11 @@
  * starts at any address. The workspace is that of the extents, whose tokens are fewer than the rows. */
 #include "tests/kernels/harness.h"
 
-#define SLICES ((size_t)5)
+#define SLICES ((size_t)6)
 #define TOKENS ((size_t)70)
 
-/* The rows at which the slices start: 1, 2, 67, 70 and 70 tokens, for three picks. */
-static const size_t starts[SLICES + 1] = {0, 1, 3, TOKENS, 2 * TOKENS, 3 * TOKENS};
+/* The rows at which the slices start: 1, 2, 0, 67, 70 and 70 tokens, for three picks. */
+static const size_t starts[SLICES + 1] = {0, 1, 3, 3, TOKENS, 2 * TOKENS, 3 * TOKENS};
 
 typedef struct {
     size_t inputs, outputs;
@@ -65,7 +65,9 @@ static void sliced_statistics(trial *t) {
     float *size = input(t, "size", AS_F32, between(t, rows * 3, 0.1F, 9), rows * 3);
     void *weighed = output(t, "weighed", AS_OPERAND, NULL, rows * width, (tolerance){0, 2e-6});
     float *statistics = output(t, "statistics", AS_F32, between(t, count, 0, 3), count, for_sum(rows, 1));
-    float *moments = output(t, "moments", AS_F32, NULL, SLICES * width * width, for_sum(TOKENS, 1));
+    bool add = t->variant % 2 == 1;
+    size_t squares = SLICES * width * width;
+    float *moments = output(t, "moments", AS_F32, add ? noise(t, squares, 1) : NULL, squares, for_sum(TOKENS, 1));
     for (size_t s = 0; s < SLICES; s++) {
         size_t tokens = starts[s + 1] - starts[s];
         void *own = operands_from(t, x, starts[s] * width);
@@ -80,11 +82,45 @@ static void sliced_statistics(trial *t) {
                                                     {own, width, false},
                                                     true,
                                                     1,
-                                                    false,
+                                                    add,
                                                     moments + s * width * width,
                                                     width});
     }
     t->ops->column_statistics(t->device, &(oq_column_statistics_op){rows, width, x, statistics + SLICES * 3 * width});
+}
+
+static void sliced_activations(trial *t) {
+    size_t width = next_layer(t).inputs, count = starts[SLICES] * width;
+    void *x = input(t, "x", AS_OPERAND, noise(t, 2 * count, 1), 2 * count);
+    void *d_y = input(t, "d_y", AS_OPERAND, noise(t, count, 1), count);
+    void *gated = output(t, "gated", AS_OPERAND, NULL, count, EXACT);
+    void *d_gated = output(t, "d_gated", AS_OPERAND, NULL, 2 * count, EXACT);
+    void *rounded = output(t, "rounded", AS_OPERAND, NULL, count, EXACT);
+    void *d_rounded = output(t, "d_rounded", AS_OPERAND, NULL, count, for_sum(width, 1));
+    float *widened = output(t, "widened", AS_F32, NULL, count, EXACT);
+    for (size_t s = 0; s < SLICES; s++) {
+        size_t tokens = starts[s + 1] - starts[s], first = starts[s] * width;
+        oq_activation_op gate = {.tokens = tokens,
+                                 .width = width,
+                                 .function = OQ_RELU,
+                                 .gated = true,
+                                 .x = operands_from(t, x, 2 * first),
+                                 .y = operands_from(t, gated, first),
+                                 .d_y = operands_from(t, d_y, first),
+                                 .d_x = operands_from(t, d_gated, 2 * first)};
+        oq_quantize_tokens_op grid = {.rows = tokens,
+                                      .width = width,
+                                      .bits = 4,
+                                      .x = operands_from(t, x, first),
+                                      .y = operands_from(t, rounded, first),
+                                      .d_y = gate.d_y,
+                                      .d_x = operands_from(t, d_rounded, first)};
+        t->ops->activation_forward(t->device, &gate);
+        t->ops->activation_backward(t->device, &gate);
+        t->ops->quantize_tokens_forward(t->device, &grid);
+        t->ops->quantize_tokens_backward(t->device, &grid);
+        t->ops->convert(t->device, &(oq_convert_op){.count = tokens * width, .x = grid.x, .y = widened + first});
+    }
 }
 
 /* One group to a row. Each layer is rounded, and then rebuilt from its codes. */
@@ -153,6 +189,7 @@ static void sliced_panels(trial *t) {
 const op_case slice_cases[] = {
     {"sliced_linear", sliced_linear, OQ_COUNT(layers)},
     {"sliced_statistics", sliced_statistics, OQ_COUNT(layers)},
+    {"sliced_activations", sliced_activations, OQ_COUNT(layers)},
     {"sliced_weights", sliced_weights, OQ_COUNT(layers)},
     {"sliced_panels", sliced_panels, OQ_COUNT(layers) - 1},
     {0},
