@@ -1,5 +1,6 @@
-"""Texts on which tokenizers are compared."""
+"""Texts on which tokenizers are compared. OMNIQ_TEXT_BYTES sets how long the mixed text is."""
 
+import os
 import random
 import unicodedata
 from pathlib import Path
@@ -46,9 +47,10 @@ BUILT_IN_LINES = [
 ]
 
 
-def mixed_text(size, extras):
-    """About `size` bytes of prose, code and many languages, broken up by awkward text, random Unicode and `extras`."""
+def mixed_text(extras):
+    """Prose, code and many languages, broken up by awkward text, random Unicode and `extras`."""
     generator = random.Random(2)
+    size = int(os.environ.get("OMNIQ_TEXT_BYTES", 40_000))
     parts = []
     while size > 0:
         line = generator.choice(BUILT_IN_LINES)

@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from sample_texts import AWKWARD, OLD_CHARACTERS, TEXTS, random_texts
+from sample_texts import AWKWARD, OLD_CHARACTERS, TEXTS, mixed_text, random_texts
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -41,6 +41,7 @@ DEEPSEEK3_PATTERNS = [
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 ]
+MIXED = mixed_text(["<s>", "<|endoftext|>", "<|im_start|>"])
 
 
 @pytest.fixture
@@ -54,7 +55,8 @@ def assert_same_ids(print_ids, tmp_path):
         reference = Tokenizer.from_file(path)
         ours = print_ids("encode", tmp_path, stdin=json.dumps(texts).encode())
         for text, ids in zip(texts, ours["ids"], strict=True):
-            assert ids == reference.encode(text, add_special_tokens=False).ids, ascii(text[:200])
+            same = ids == reference.encode(text, add_special_tokens=False).ids
+            assert same, ascii(text[:200])  # pytest would take minutes to describe how long lists differ
         bos = [ours["bos"]] if ours["bos"] >= 0 else []
         assert bos + ours["ids"][0] == reference.encode(texts[0]).ids
 
@@ -117,7 +119,7 @@ def bos_template(tokenizer):
 @pytest.mark.parametrize("repository", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_published_tokenizers(repository, assert_same_ids, tmp_path):
     shutil.copy(hf_hub_download(repository, "tokenizer.json"), tmp_path)
-    assert_same_ids(None, [*TEXTS, "".join(OLD_CHARACTERS), "ab" * 20000 + " " * 20000 + "7" * 20000])
+    assert_same_ids(None, [*TEXTS, MIXED, "".join(OLD_CHARACTERS), "ab" * 20000 + " " * 20000 + "7" * 20000])
 
 
 def test_llama3_style(byte_level, assert_same_ids, tmp_path):
@@ -126,7 +128,7 @@ def test_llama3_style(byte_level, assert_same_ids, tmp_path):
     description = json.loads(tokenizer.to_str())
     del description["model"]["merges"][300:]  # leaves tokens that only ignore_merges can reach
     (tmp_path / "tokenizer.json").write_text(json.dumps(description))
-    assert_same_ids(None)
+    assert_same_ids(None, [*TEXTS, MIXED])
 
 
 def test_qwen2_style(byte_level, assert_same_ids):

@@ -1,12 +1,8 @@
-"""Each family's tokenizer, in each file format that it comes in, against `tokenizers` and `sentencepiece`.
-
-OMNIQ_TEXT_BYTES sets how much mixed text each is compared on.
-"""
+"""Each family's tokenizer, in each file format that it comes in, against `tokenizers` and `sentencepiece`."""
 
 import functools
 import io
 import json
-import os
 import re
 import shutil
 
@@ -32,7 +28,7 @@ ALL_TEXTS = [
     *TEXTS,
     *random_texts(FRAGMENTS),
     *random_texts(" ▁a=", 50),
-    mixed_text(int(os.environ.get("OMNIQ_TEXT_BYTES", 40_000)), FRAGMENTS),
+    mixed_text(FRAGMENTS),
     "ab" * 2000 + " " * 2001 + "=" * 2003 + "\n" * 100,
 ]
 
