@@ -146,10 +146,14 @@ static oq_status check_settings(const parser *p, oq_error *err) {
     return OQ_OK;
 }
 
+static bool is_base64(char c) {
+    return isalnum((uint8_t)c) || c == '+' || c == '/' || c == '=';
+}
+
 /* Llama 3 keeps such a file under the same name. Each line is a token in base64, a space and a rank. */
 static bool is_tiktoken(oq_span file) {
     size_t at = 0;
-    while (at < file.size && (isalnum((uint8_t)file.data[at]) || memchr("+/=", file.data[at], 3)))
+    while (at < file.size && is_base64(file.data[at]))
         at++;
     return at > 0 && at % 4 == 0 && at + 1 < file.size && file.data[at] == ' ' && isdigit((uint8_t)file.data[at + 1]);
 }
