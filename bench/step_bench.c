@@ -47,7 +47,7 @@ static size_t lay_out(benchmark *b, const oq_graph *graph) {
     oq_block_lay_out(&b->block, b->device, graph,
                      (oq_block_shape){.windows = 1, .length = (size_t)b->tokens, .grid = grid}, &arena);
     oq_trainer_lay_out(&b->trainer, &b->block, b->block.n_parameters, &arena);
-    b->block.rope_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
+    b->block.position_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
     for (size_t i = 0; i < graph->count; i++) {
         const oq_node *node = &graph->nodes[i];
         b->block.originals[i].matrix_type = OQ_BF16;
@@ -70,7 +70,7 @@ static void fill_block(benchmark *b) {
         if (node->kind == OQ_NODE_NORM)
             fill(b->device, block->originals[i].gain, node->width, OQ_F32, 1, 0.2F);
     }
-    fill(b->device, block->rope_table, tokens * b->model.heads.head_size, OQ_F32, 0, 1);
+    fill(b->device, block->position_table, tokens * b->model.heads.head_size, OQ_F32, 0, 1);
     fill(b->device, block->parameters, block->n_logits, OQ_F32, 3, 0);
     fill(b->device, block->parameters + block->n_logits, block->let.n_parameters, OQ_F32, 0, 0.1F);
     fill(b->device, oq_block_input(block), tokens * b->model.width, OQ_F32, 0, 1);
@@ -81,15 +81,18 @@ static void fill_block(benchmark *b) {
 static oq_status set_up(benchmark *b, oq_error *err) {
     for (size_t i = 0; i < OQ_COUNT(shapes); i++)
         if (b->shape && strcmp(b->shape, shapes[i].name) == 0)
-            b->model = (oq_architecture){
-                .width = shapes[i].width, .mlp_width = shapes[i].mlp_width, .heads = shapes[i].heads, .epsilon = 1e-5F};
+            b->model = (oq_architecture){.width = shapes[i].width,
+                                         .mlp_width = shapes[i].mlp_width,
+                                         .heads = shapes[i].heads,
+                                         .norm.epsilon = 1e-5F,
+                                         .attention.scale = 1 / sqrtf((float)shapes[i].heads.head_size),
+                                         .rope.turned = shapes[i].heads.head_size};
     if (!b->model.width)
         return OQ_FAIL(err, OQ_ERR_INPUT, "--shape must be tiny, 135m, 1b, 7b or 70b");
     oq_graph graph;
     oq_extents extents = {0};
     oq_graph_start(&graph, "block", 0, b->model.width);
-    oq_family_llama.build_block(&graph, &b->model, 0);
-    OQ_TRY(oq_graph_finish(&graph, oq_family_llama.sites, oq_family_llama.n_sites, err));
+    OQ_TRY(oq_graph_finish(&graph, oq_family_llama.build_block(&graph, &b->model, 0), err));
     OQ_TRY(b->device->ops->allocate(b->device, OQ_DEVICE_MEMORY, lay_out(b, &graph), &b->memory, err));
     lay_out(b, &graph);
     oq_block_extend(&b->block, &extents);

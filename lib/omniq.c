@@ -8,6 +8,7 @@ oq_calibrate_options oq_calibrate_defaults(void) {
     return (oq_calibrate_options){
         .device = {.threads = OQ_AUTO},
         .wbits = 4,
+        .abits = 16,
         .group_size = OQ_AUTO,
         .nsamples = OQ_AUTO,
         .seqlen = OQ_AUTO,

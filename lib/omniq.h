@@ -46,6 +46,11 @@ typedef struct {
     int64_t rounding_steps, polish_steps;
     double rounding_lr;
     const char *text_field;
+
+    int64_t abits; /* 16 leaves the activations in floating point */
+    bool quantize_qkv;
+    const char *const *ignore;
+    size_t n_ignore;
 } oq_calibrate_options;
 
 typedef struct {

@@ -6,7 +6,7 @@
 
 typedef struct {
     oq_calibrate_options options;
-    file_list calib;
+    word_list calib, ignore;
     const char *output_dir, *save_dir; /* the reference implementation's spellings of -o */
 } arguments;
 
@@ -26,6 +26,8 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
     OQ_TRY(take_output(&args->options.output, args->output_dir, err));
     args->options.calib = args->calib.names;
     args->options.n_calib = args->calib.count;
+    args->options.ignore = args->ignore.names;
+    args->options.n_ignore = args->ignore.count;
     return oq_calibrate(&args->options, progress, json, err);
 }
 
@@ -52,11 +54,15 @@ static void print_plan(const json_t *report) {
 static void print_table(void *context, const json_t *report) {
     const oq_calibrate_options *options = &((arguments *)context)->options;
     printf("format           %s, %.0f bits, %s, ", text_at(report, "format"), number_at(report, "wbits"),
-           options->symmetric ? "symmetric" : "asymmetric");
+           json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
     if (text_at(report, "group_size"))
         printf("whole rows\n");
     else
         printf("groups of %.0f\n", number_at(report, "group_size"));
+    if (number_at(report, "abits") < 16)
+        printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
+    if (json_array_size(json_object_get(report, "ignored_layers")))
+        printf("ignored layers   %zu\n", json_array_size(json_object_get(report, "ignored_layers")));
     print_change("linear layers", report, "original_linear_bytes", "linear_bytes");
     printf(" (%.2f bits a weight)\n", number_at(report, "bits_per_weight"));
     print_change("all weights", report, "original_bytes", "bytes");
@@ -82,12 +88,18 @@ int main(int argc, char **argv) {
         {"--group-size", FLAG_GROUP, &o->group_size, "N",
          "Weights that share a scale: N, channel or auto (128, 64 or 32)."},
         {"--symmetric", FLAG_SET, &o->symmetric, NULL, "Fix the zero point at the middle of the grid."},
+        {"--abits", FLAG_INTEGER, &o->abits, "N",
+         "Bits for the inputs of linear layers, 2 to 8 (default: 16, for float)."},
+        {"--quantize-qkv", FLAG_SET, &o->quantize_qkv, NULL,
+         "Quantize queries, keys and values too, as the paper does (dense only)."},
+        {"--ignore", FLAG_WORDS, &args.ignore, "PATTERN...",
+         "Layers to leave in float: down_proj, 'layers.0.*' or 're:REGEX'."},
         {"--format", FLAG_TEXT, &o->format, "NAME",
          "compressed-tensors, gptq, dense or auto (gptq for GPT-2, else the first)."},
         {"--method", FLAG_TEXT, &o->method, "NAME",
          "best (the default), omniquant (LWC and LET) or rtn (plain rounding)."},
         {"--effort", FLAG_TEXT, &o->effort, "NAME", "quick, standard, thorough or auto (by device and model size)."},
-        {"--calib", FLAG_FILES, &args.calib, "FILE...",
+        {"--calib", FLAG_WORDS, &args.calib, "FILE...",
          "Text (.txt, .jsonl, .json, .csv; also .gz) or ids (.npy) (default: built in)."},
         {"--text-field", FLAG_TEXT, &o->text_field, "KEY", "The field or column with the text (default: by its name)."},
         {"--nsamples", FLAG_INTEGER, &o->nsamples, "N",
@@ -96,10 +108,11 @@ int main(int argc, char **argv) {
         {"--epochs", FLAG_INTEGER, &o->epochs, "N", "Passes over the windows for LWC and LET (default: by effort)."},
         {"--batch-size", FLAG_INTEGER, &o->batch_size, "N", "Windows in a step (default: by effort)."},
         {"--seed", FLAG_INTEGER, &o->seed, "N", "Picks and orders the windows (default: 2)."},
-        {"--lwc", FLAG_ON, &o->lwc, NULL, "Learn weight clipping (the default)."},
-        {"--no-lwc", FLAG_OFF, &o->lwc, NULL, "Do not."},
-        {"--let", FLAG_ON, &o->let, NULL, "Learn equivalent transformations everywhere (default: where they help)."},
-        {"--no-let", FLAG_OFF, &o->let, NULL, "Nowhere."},
+        {"--lwc", FLAG_ON, &o->lwc, NULL, "Learn weight clipping (the default), or with --no-lwc do not."},
+        {"--no-lwc", FLAG_OFF, &o->lwc, NULL, NULL},
+        {"--let", FLAG_ON, &o->let, NULL,
+         "Learn transformations everywhere; --no-let: nowhere (default: where they help)."},
+        {"--no-let", FLAG_OFF, &o->let, NULL, NULL},
         {"--lwc-lr", FLAG_REAL, &o->lwc_lr, "X", "Learning rate of the clipping (default: by the number of steps)."},
         {"--let-lr", FLAG_REAL, &o->let_lr, "X", "Learning rate of the transformations (default: likewise)."},
         {"--alpha", FLAG_REAL, &o->alpha, "X", "Start LET as the paper does, with this exponent (default: our own)."},
@@ -123,6 +136,7 @@ int main(int argc, char **argv) {
                  "Quantizes MODEL, a Hugging Face model directory or hub name, and writes a packed model to OUT.",
         .examples = "  omniq-calibrate HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2-int4\n"
                     "  omniq-calibrate ./llama -o llama-int3 --wbits 3 --group-size 64 --calib my-text.txt\n"
+                    "  omniq-calibrate ./llama -o llama-w8a8 --wbits 8 --abits 8\n"
                     "  omniq-calibrate ./llama -o llama-gptq --format gptq --symmetric --dry-run\n",
         .flags = {flags, OQ_COUNT(flags)},
         .model = &o->model,
@@ -133,5 +147,6 @@ int main(int argc, char **argv) {
     };
     int exit_code = command_main(&calibrate, argc, argv);
     free(args.calib.names);
+    free(args.ignore.names);
     return exit_code;
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     oq_eval_options options;
-    file_list text;
+    word_list text;
 } arguments;
 
 static oq_status run(void *context, const oq_progress *progress, char **json, oq_error *err) {
@@ -24,7 +24,7 @@ int main(int argc, char **argv) {
     arguments args = {.options = oq_eval_defaults()};
     oq_eval_options *o = &args.options;
     const flag flags[] = {
-        {"--text", FLAG_FILES, &args.text, "FILE...",
+        {"--text", FLAG_WORDS, &args.text, "FILE...",
          "Text (.txt, .jsonl, .json, .csv; also .gz) or ids (.npy) to score."},
         {"--text-field", FLAG_TEXT, &o->text_field, "KEY", "The field or column with the text (default: by its name)."},
         {"--reference", FLAG_TEXT, &o->reference, "MODEL",

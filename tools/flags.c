@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/io/files.h"
+
 #define MAX_NAME 64
 
 typedef struct {
@@ -80,7 +82,7 @@ static oq_status read_group(const flag *f, const char *value, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status add_file(file_list *list, const char *name, oq_error *err) {
+static oq_status add_word(word_list *list, const char *name, oq_error *err) {
     const char **names = reallocarray(list->names, list->count + 1, sizeof *names);
     if (!names)
         return OQ_NO_MEMORY(err);
@@ -89,10 +91,10 @@ static oq_status add_file(file_list *list, const char *name, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status read_files(parser *p, const flag *f, const char *first, oq_error *err) {
-    OQ_TRY(add_file(f->target, first, err));
+static oq_status read_words(parser *p, const flag *f, const char *first, oq_error *err) {
+    OQ_TRY(add_word(f->target, first, err));
     while (p->next < p->end && !is_flag(*p->next))
-        OQ_TRY(add_file(f->target, *p->next++, err));
+        OQ_TRY(add_word(f->target, *p->next++, err));
     return OQ_OK;
 }
 
@@ -134,8 +136,8 @@ static oq_status read_flag(parser *p, const char *argument, oq_error *err) {
         return read_real(f, value, err);
     case FLAG_GROUP:
         return read_group(f, value, err);
-    case FLAG_FILES:
-        return read_files(p, f, value, err);
+    case FLAG_WORDS:
+        return read_words(p, f, value, err);
     default:
         if (f->target == p->model)
             return set_model(p, value, err);
@@ -144,14 +146,22 @@ static oq_status read_flag(parser *p, const char *argument, oq_error *err) {
     }
 }
 
-/* In `--calib a.txt MODEL`, the list has swallowed the model. */
+static bool could_be_model(const char *name) {
+    return oq_is_directory(name) || (strchr(name, '/') && !oq_is_file(name));
+}
+
+/* In `--calib a.txt MODEL`, a list has swallowed the model. */
 static void recover_model(const parser *p) {
+    word_list *likeliest = NULL;
     for (const flag_table *table = p->tables; table < p->tables + p->n_tables; table++)
         for (const flag *f = table->flags; f < table->flags + table->count; f++) {
-            file_list *list = f->target;
-            if (!*p->model && f->kind == FLAG_FILES && list->count > 1)
-                *p->model = list->names[--list->count];
+            word_list *list = f->target;
+            if (f->kind == FLAG_WORDS && list->count > 1 &&
+                (!likeliest || could_be_model(list->names[list->count - 1])))
+                likeliest = list;
         }
+    if (!*p->model && likeliest)
+        *p->model = likeliest->names[--likeliest->count];
 }
 
 oq_status parse_flags(int argc, char **argv, const flag_table *tables, size_t n_tables, const char **model,

@@ -14,13 +14,13 @@ typedef enum {
     FLAG_INTEGER, /* int64_t, not negative */
     FLAG_REAL,    /* double, not negative */
     FLAG_GROUP,   /* int64_t: a size, auto or channel */
-    FLAG_FILES,   /* file_list */
+    FLAG_WORDS,   /* word_list */
 } flag_kind;
 
 typedef struct {
     const char **names; /* free it */
     size_t count;
-} file_list;
+} word_list;
 
 typedef struct {
     const char *name; /* with its dashes */

@@ -18,7 +18,7 @@ static oq_status check_config(const char *directory, void *context, oq_error *er
     oq_status status = oq_model_read_config(&model, directory, err);
     if (oq_model_quantization(&model))
         status = OQ_FAIL(err, OQ_ERR_INPUT,
-                         "%s is already quantized (its config.json has a quantization_config); "
+                         "%s is already quantized (its config.json has a quantization_config or the like); "
                          "give the original model, in F32, F16 or BF16",
                          directory);
     else if (oq_directory_has(directory, OQ_REPORT_NAME))
@@ -77,7 +77,7 @@ static oq_status plan_memory(oq_job *job, oq_error *err) {
 /* Cheap checks come first. Nothing is written. */
 static oq_status prepare(oq_job *job, oq_error *err) {
     const oq_calibrate_options *options = job->options;
-    const oq_model *model = &job->source.model;
+    oq_model *model = &job->source.model;
     OQ_TRY(oq_check_options(options, err));
     OQ_TRY(oq_open_device(&options->device, job->progress, &job->device, err));
     OQ_TRY(open_source(job, err));
@@ -96,8 +96,7 @@ static oq_status prepare(oq_job *job, oq_error *err) {
                 "note: config.json names custom code (auto_map), which omniq neither runs nor copies; the output is a "
                 "plain %s model",
                 model->family->model_type);
-    if (job->settings.format->warn)
-        job->settings.format->warn(&job->settings.scheme, model, job->progress);
+    oq_format_warn(job->settings.format, &job->settings.scheme, model, job->progress);
     return OQ_OK;
 }
 

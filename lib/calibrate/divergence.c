@@ -31,6 +31,7 @@ static oq_fold_vector_op gain_op(const oq_divergence *d) {
         .base = d->original.gain,
         .row_scale = d->factors,
         .round_to = oq_tensor_type(d->original.checkpoint->final_gain),
+        .stored_less = d->original.checkpoint->model.architecture.norm.gain_offset,
         .y = d->quantized.gain,
         .d_y = d->d_gain,
         .d_log_row_scale = d->d_log_factors,
@@ -39,6 +40,8 @@ static oq_fold_vector_op gain_op(const oq_divergence *d) {
 
 void oq_divergence_build_gain(const oq_divergence *d) {
     oq_device *device = d->original.device;
+    if (!d->original.gain)
+        return;
     oq_fold_vector_op op = gain_op(d);
     device->ops->map(device, &(oq_map_op){op.rows, OQ_EXP, d->log_factors, d->factors});
     device->ops->fold_vector_forward(device, &op);
@@ -51,6 +54,8 @@ static oq_score_op predict(const oq_divergence *d, const float *hidden, const fl
         .vocabulary = d->original.vocabulary,
         .logits = d->quantized.logits,
         .reference_logits = d->original.logits,
+        .cap = d->quantized.cap,
+        .reference_cap = d->original.cap,
         .next = d->next,
         .scores = d->scores,
     };
@@ -87,6 +92,8 @@ void oq_divergence_backward(const oq_divergence *d, const float *hidden, const f
         oq_head_backward(&d->quantized, hidden + first * width, op.tokens, d->d_logits, d_hidden + first * width,
                          d->d_gain);
     }
+    if (!d->original.gain)
+        return;
     oq_fold_vector_op op = gain_op(d);
     device->ops->fold_vector_backward(device, &op);
 }

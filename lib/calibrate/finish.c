@@ -10,7 +10,7 @@ static const oq_weight_mode polished = {.recorded = true, .adjust = true, .as_st
 /* The held-out windows start at `first` in `stream`. */
 static oq_status held_out_kl(oq_workbench *bench, const oq_stream *stream, size_t first, double *kl, oq_error *err) {
     const oq_samples *samples = bench->samples;
-    size_t windows = samples->windows.count - samples->n_training, length = samples->windows.length;
+    size_t windows = oq_held_out(bench), length = samples->windows.length;
     float *hidden = oq_block_input(&bench->runner.block);
     double sum = 0;
     for (size_t done = 0, count; done < windows; done += count) {
@@ -69,7 +69,7 @@ oq_status oq_export_model(oq_workbench *bench, oq_candidate_model model, oq_expo
         oq_block_encode(block, bench->kept_record);
         OQ_TRY(oq_export_record(export, block, bench->kept_record, err));
     }
-    if (model != OQ_POLISHED_MODEL)
+    if (model != OQ_POLISHED_MODEL || !bench->divergence.quantized.gain)
         return oq_export_finish(export, NULL, err);
     OQ_TRY(block->device->ops->download(block->device, bench->host_vectors, bench->divergence.quantized.gain,
                                         architecture->width * sizeof(float), err));

@@ -22,6 +22,7 @@ static oq_status check_all_apply(const oq_calibrate_options *options, oq_error *
         bool given;
         const char *ruled_out_by;
     } uses[] = {
+        {"--quantize-qkv", options->quantize_qkv, options->abits == 16 ? "--abits 16" : NULL},
         {"--lwc", options->lwc == OQ_ON, rtn},
         {"--let", options->let == OQ_ON, rtn},
         {"--epochs", options->epochs > 0, neither},
@@ -59,6 +60,9 @@ oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
                        "%s names a GGUF file, which omniq does not write; name a directory with -o", options->output);
     if (options->wbits < 2 || options->wbits > 8)
         return OQ_FAIL(err, OQ_ERR_INPUT, "--wbits must be from 2 to 8, not %lld", (long long)options->wbits);
+    if ((options->abits < 2 || options->abits > 8) && options->abits != 16)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--abits must be from 2 to 8, or 16 for none, not %lld",
+                       (long long)options->abits);
     if (!oq_has_method(options, "best") && !oq_has_method(options, "omniquant") && !oq_has_method(options, "rtn"))
         return OQ_FAIL(err, OQ_ERR_INPUT, "--method must be best, omniquant or rtn, not '%s'", options->method);
     if (!oq_is_effort(options->effort))

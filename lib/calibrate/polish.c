@@ -108,7 +108,7 @@ oq_status oq_polish(oq_workbench *bench, size_t *steps, oq_error *err) {
         .batches = oq_batches_for(bench, 0, OQ_SERIES_POLISH),
         .state = {.loss_scale = FIRST_LOSS_SCALE},
     };
-    OQ_TRY(oq_runner_embed(&bench->runner, bench->samples->windows, &bench->quantized, err));
+    OQ_TRY(oq_embed(&bench->runner, bench->samples->windows, &bench->quantized, err));
     for (size_t step = 0; step < settings->polish_steps; step++) {
         OQ_TRY(oq_next_batch(&p.batches, err));
         p.bytes = p.batches.count * bench->runner.window_bytes;

@@ -17,12 +17,25 @@ static json_t *joined(json_t *first, json_t *second) {
     return NULL;
 }
 
+static json_t *describe_experts(const oq_expert_use *use) {
+    if (!use->count)
+        return json_object();
+    json_t *tokens = json_array(), *starved = json_array();
+    for (size_t i = 0; i < use->count; i++) {
+        json_array_append_new(tokens, json_integer((json_int_t)use->tokens[i]));
+        if (use->tokens[i] < use->enough)
+            json_array_append_new(starved, json_integer((json_int_t)i));
+    }
+    return json_pack("{s:o, s:o}", "expert_tokens", tokens, "starved_experts", starved);
+}
+
 json_t *oq_report_block(size_t index, const oq_block_result *result, double seconds) {
-    return json_pack("{s:I, s:f, s:f, s:b, s:b, s:b, s:b, s:f, s:I, s:I, s:f}", "index", (json_int_t)index, "rtn_loss",
-                     result->rtn_loss, "loss", result->loss, "lwc", result->lwc, "let", result->let, "second_order",
-                     result->second_order, "rounding", result->rounding, "fold_drift", result->drift, "steps",
-                     (json_int_t)result->steps, "skipped_steps", (json_int_t)result->skipped_steps, "seconds",
-                     tenths_of_milliseconds(seconds));
+    json_t *block = json_pack("{s:I, s:f, s:f, s:b, s:b, s:b, s:b, s:f, s:I, s:I, s:f}", "index", (json_int_t)index,
+                              "rtn_loss", result->rtn_loss, "loss", result->loss, "lwc", result->lwc, "let",
+                              result->let, "second_order", result->second_order, "rounding", result->rounding,
+                              "fold_drift", result->drift, "steps", (json_int_t)result->steps, "skipped_steps",
+                              (json_int_t)result->skipped_steps, "seconds", tenths_of_milliseconds(seconds));
+    return joined(block, describe_experts(&result->experts));
 }
 
 static json_t *describe_text(const oq_job *job) {
@@ -70,11 +83,15 @@ static json_t *describe_job(const oq_job *job) {
                              "format", settings->format->name, "method", settings->method, "device", job->device->name,
                              "compute_type", oq_compute_type_name(job->device));
     json_t *how = json_pack("{s:o, s:i, s:i, s:o, s:b, s:I, s:o, s:o}", "device_description",
-                            oq_json_text(job->device->description), "wbits", grid->bits, "abits", 16, "group_size",
+                            oq_json_text(job->device->description), "wbits", grid->bits, "abits",
+                            oq_abits(settings->scheme.activations), "group_size",
                             grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
                             "symmetric", grid->symmetric, "seed", (json_int_t)settings->seed, "calibration",
                             describe_text(job), "training", describe_training(settings));
-    return joined(joined(what, how), describe_sizes(job));
+    json_t *exceptions =
+        json_pack("{s:b, s:b, s:o}", "quantize_qkv", settings->scheme.activations.qkv, "symmetric_experts",
+                  settings->scheme.symmetric_experts, "ignored_layers", oq_list_layers(&job->source.model, OQ_IGNORED));
+    return joined(joined(joined(what, how), exceptions), describe_sizes(job));
 }
 
 static json_int_t device_bytes(const oq_job *job) {
@@ -119,6 +136,15 @@ void oq_note_block(const oq_progress *progress, size_t index, const oq_block_res
         if (kept[i])
             used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", names[i]);
     oq_note(progress, "block %zu: loss %.3g with %s (RTN %.3g)", index, result->loss, list, result->rtn_loss);
+    const oq_expert_use *use = &result->experts;
+    size_t starved = 0;
+    for (size_t i = 0; i < use->count; i++)
+        starved += use->tokens[i] < use->enough;
+    if (starved)
+        oq_note(progress,
+                "note: in block %zu, %zu of %zu experts saw fewer than %zu tokens, so they are rounded without "
+                "training; more text, or more varied text, would reach them",
+                index, starved, use->count, (size_t)use->enough);
 }
 
 void oq_note_verdict(const oq_progress *progress, const oq_verdict *verdict) {

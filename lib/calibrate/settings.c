@@ -1,6 +1,7 @@
 #include "lib/calibrate/settings.h"
 
 #include "kernels/sizes.h"
+#include "lib/models/patterns.h"
 
 typedef struct {
     const char *name;
@@ -45,15 +46,19 @@ bool oq_has_method(const oq_calibrate_options *options, const char *method) {
 
 typedef struct {
     const oq_model *model;
-    uint64_t weights_of_type[3], bytes;
+    uint64_t weights_of_type[3], bytes, active;
+    bool has_experts;
     size_t group_size; /* the largest of 128, 64 and 32 that divides every layer so far, or 0 */
 } survey;
 
 static oq_status survey_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     (void)err;
     survey *s = context;
-    if (node->kind != OQ_NODE_LINEAR)
+    if (node->kind == OQ_NODE_LINEAR)
+        s->active += layer->rows * layer->columns * node->rows_per_token / node->copies;
+    if (!oq_is_quantized(node, layer))
         return OQ_OK;
+    s->has_experts |= layer->is_expert;
     const oq_tensor *weight = oq_model_find(s->model, layer->name, ".weight");
     s->weights_of_type[oq_tensor_type(weight)] += layer->rows * layer->columns;
     s->bytes += weight->bytes;
@@ -72,15 +77,23 @@ static oq_status choose_scheme(const oq_calibrate_options *options, const oq_mod
         commonest = found.weights_of_type[type] > found.weights_of_type[commonest] ? (oq_float_type)type : commonest;
     }
     settings->original_linear_bytes = found.bytes;
+    settings->active_weights = found.active;
     settings->scheme.model_type = commonest;
+    settings->scheme.activations = model->activations;
+    bool w8a8 = options->wbits == 8 && options->abits == 8; /* engines have it symmetric, with whole rows */
     settings->scheme.grid = (oq_grid){
         .bits = (int)options->wbits,
-        .group_size = options->group_size == OQ_AUTO ? found.group_size : (size_t)options->group_size,
-        .symmetric = options->symmetric,
+        .group_size = options->group_size != OQ_AUTO ? (size_t)options->group_size
+                      : w8a8                         ? 0
+                                                     : found.group_size,
+        .symmetric = options->symmetric || w8a8,
         /* The same for every format, and exact in the type that an engine computes in. */
         .step_type = commonest == OQ_BF16 ? OQ_BF16 : OQ_F16,
     };
-    return oq_format_choose(options->format, model, &settings->scheme, &settings->format, err);
+    OQ_TRY(oq_format_choose(options->format, model, &settings->scheme, &settings->format, err));
+    settings->scheme.symmetric_experts =
+        found.has_experts && settings->format->symmetric_experts && !settings->scheme.grid.symmetric;
+    return OQ_OK;
 }
 
 /* A CPU does about a hundredth of a GPU's work in the same time. */
@@ -90,7 +103,7 @@ static const preset *usual_preset(const oq_device *device, uint64_t weights) {
     return &presets[weights <= 15000000000 ? THOROUGH : STANDARD];
 }
 
-oq_status oq_choose_settings(const oq_calibrate_options *options, const oq_model *model, const oq_device *device,
+oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err) {
     bool learns = !oq_has_method(options, "rtn"), best = oq_has_method(options, "best");
     *settings = (oq_settings){
@@ -108,6 +121,10 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, const oq_model
         .seed = (uint64_t)options->seed,
     };
     settings->trains_both = !best && settings->lwc && settings->let && !settings->let_required;
+    /* Engines' 8-bit activations are symmetric. Fewer bits cannot spare the levels. */
+    if (options->abits != 16)
+        model->activations = (oq_activation_grid){(int)options->abits, options->abits == 8, options->quantize_qkv};
+    OQ_TRY(oq_model_ignore(model, options->ignore, options->n_ignore, err));
     OQ_TRY(choose_scheme(options, model, settings, err));
     const preset *chosen =
         is_auto(options->effort) ? usual_preset(device, settings->linear_weights) : find_preset(options->effort);

@@ -9,7 +9,8 @@ typedef struct {
     const char *method, *effort;
     const oq_format *format;
     oq_scheme scheme;
-    uint64_t linear_weights, original_linear_bytes;
+    uint64_t linear_weights, original_linear_bytes; /* of the quantized layers */
+    uint64_t active_weights;                        /* in all blocks, those that one token passes through */
 
     bool learns; /* anything at all */
     bool lwc, let;
@@ -32,7 +33,8 @@ typedef struct {
 bool oq_is_effort(const char *name);
 bool oq_has_method(const oq_calibrate_options *options, const char *method);
 
-oq_status oq_choose_settings(const oq_calibrate_options *options, const oq_model *model, const oq_device *device,
+/* Also tells the model which layers to ignore and how to quantize activations. */
+oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err);
 
 /* The batch size, the steps and the learning rates depend on how many windows there are to train on. */

@@ -1,14 +1,27 @@
 #include "lib/calibrate/start.h"
 
-static bool has_reader(const oq_site *site) {
-    return site->kind != OQ_SITE_QUERY_KEY;
+/* A site has one set of statistics for all experts, or one for each. */
+static size_t set_offset(const oq_workbench *bench, size_t site, size_t copy, bool of_weights) {
+    const oq_graph *graph = &bench->runner.block.graph;
+    size_t columns = graph->nodes[graph->sites[site].readers[0]].layers[0].columns;
+    return oq_statistics_offset(bench, site, of_weights) +
+           copy % oq_let_copies(graph, &graph->sites[site]) * 3 * columns;
 }
 
-static void add_statistics(oq_workbench *bench, size_t site, bool of_weights, size_t rows, const oq_operand *x) {
+/* Of a reader's weights, or of its inputs from this many windows. */
+static void add_statistics(oq_workbench *bench, size_t site, oq_value reader, bool of_weights, size_t windows) {
     const oq_block *block = &bench->runner.block;
-    oq_column_statistics_op op = {rows, block->graph.nodes[block->graph.sites[site].reader].layers[0].columns, x,
-                                  bench->statistics + oq_statistics_offset(bench, site, of_weights)};
-    block->device->ops->column_statistics(block->device, &op);
+    const oq_node *node = &block->graph.nodes[reader];
+    const oq_operand *all = of_weights ? block->nodes[reader].temp_weight : block->nodes[node->inputs[0]].value;
+    size_t columns = node->layers[0].columns;
+    for (size_t copy = 0; copy < node->copies; copy++) {
+        oq_token_rows rows =
+            of_weights ? (oq_token_rows){copy * node->width, node->width} : oq_rows_of_copy(block, node, copy, windows);
+        oq_column_statistics_op op = {rows.count, columns, oq_operand_at(block, all, rows.first * columns),
+                                      bench->statistics + set_offset(bench, site, copy, of_weights)};
+        if (rows.count)
+            block->device->ops->column_statistics(block->device, &op);
+    }
 }
 
 static size_t statistics_bytes(const oq_workbench *bench) {
@@ -19,19 +32,18 @@ void oq_statistics_begin(oq_workbench *bench) {
     const oq_block *block = &bench->runner.block;
     block->device->ops->clear(block->device, bench->statistics, statistics_bytes(bench));
     for (size_t i = 0; i < block->graph.n_sites; i++) {
-        oq_value reader = block->graph.sites[i].reader;
-        if (has_reader(&block->graph.sites[i]))
-            add_statistics(bench, i, true, block->graph.nodes[reader].width, block->nodes[reader].temp_weight);
+        const oq_site *site = &block->graph.sites[i];
+        for (const oq_value *reader = site->readers; reader < site->readers + site->n_readers; reader++)
+            if (block->graph.nodes[*reader].layers[0].treatment == OQ_QUANTIZED)
+                add_statistics(bench, i, *reader, true, 0);
     }
 }
 
 void oq_statistics_add(oq_workbench *bench, size_t windows) {
-    const oq_block *block = &bench->runner.block;
-    for (size_t i = 0; i < block->graph.n_sites; i++) {
-        oq_value input = block->graph.nodes[block->graph.sites[i].reader].inputs[0];
-        if (has_reader(&block->graph.sites[i]))
-            add_statistics(bench, i, false, windows * block->shape.length, block->nodes[input].value);
-    }
+    const oq_graph *graph = &bench->runner.block.graph;
+    for (size_t i = 0; i < graph->n_sites; i++)
+        if (graph->sites[i].n_readers)
+            add_statistics(bench, i, graph->sites[i].readers[0], false, windows);
 }
 
 /* The fewer the levels, the more clipping pays. */
@@ -49,7 +61,7 @@ void oq_start_plain(oq_workbench *bench) {
                                block->n_parameters * sizeof(float));
 }
 
-/* One site's view of the host's parameters and statistics. */
+/* One site's view of the host's parameters and statistics, or one expert's of its share. */
 typedef struct {
     const oq_graph *graph;
     const oq_site *site;
@@ -60,21 +72,23 @@ typedef struct {
     float tokens;
 } site_view;
 
-static site_view view_site(oq_workbench *bench, size_t index) {
+static site_view view_site(oq_workbench *bench, size_t index, size_t copy) {
     const oq_block *block = &bench->runner.block;
+    const oq_site *site = &block->graph.sites[index];
     oq_site_parameters own = block->let.sites[index];
+    size_t count = own.count / oq_let_copies(&block->graph, site);
     float *let = bench->host_parameters + block->n_logits;
     return (site_view){
         .graph = &block->graph,
-        .site = &block->graph.sites[index],
-        .count = own.count,
-        .columns = block->graph.nodes[block->graph.sites[index].reader].layers[0].columns,
-        .log_scales = let + own.first_scale,
+        .site = site,
+        .count = count,
+        .columns = block->graph.nodes[site->readers[0]].layers[0].columns,
+        .log_scales = let + own.first_scale + copy * count,
         .shifts = own.first_shift == OQ_NONE ? NULL : let + own.first_shift,
-        .inputs = bench->host_statistics + oq_statistics_offset(bench, index, false),
-        .weights = bench->host_statistics + oq_statistics_offset(bench, index, true),
+        .inputs = bench->host_statistics + set_offset(bench, index, copy, false),
+        .weights = bench->host_statistics + set_offset(bench, index, copy, true),
         .input_sizes = bench->host_vectors,
-        .weight_sizes = bench->host_vectors + own.count,
+        .weight_sizes = bench->host_vectors + count,
         .tokens = (float)(bench->samples->n_training * block->shape.length),
     };
 }
@@ -86,8 +100,8 @@ static void start_shifts(const site_view *v) {
         v->shifts[oq_let_column_parameter(v->graph, v->site, column)] += v->inputs[column] * share;
 }
 
-/* The paper's start, which is SmoothQuant's: scale = peak(x)^alpha / peak(w)^(1 - alpha). */
-static void start_from_peaks(const site_view *v, float alpha) {
+/* Gives their logarithms. */
+static void measure_peaks(const site_view *v) {
     for (size_t i = 0; i < v->count; i++)
         v->input_sizes[i] = v->weight_sizes[i] = 1e-5F;
     for (size_t column = 0; column < v->columns; column++) {
@@ -95,8 +109,10 @@ static void start_from_peaks(const site_view *v, float alpha) {
         v->input_sizes[i] = fmaxf(v->input_sizes[i], v->inputs[2 * v->columns + column]);
         v->weight_sizes[i] = fmaxf(v->weight_sizes[i], v->weights[2 * v->columns + column]);
     }
-    for (size_t i = 0; i < v->count; i++)
-        v->log_scales[i] = alpha * logf(v->input_sizes[i]) - (1 - alpha) * logf(v->weight_sizes[i]);
+    for (size_t i = 0; i < v->count; i++) {
+        v->input_sizes[i] = logf(v->input_sizes[i]);
+        v->weight_sizes[i] = logf(v->weight_sizes[i]);
+    }
 }
 
 /* Replaces each energy by the logarithm of its size relative to the others. */
@@ -127,15 +143,23 @@ static void measure_sizes(const site_view *v) {
     to_relative_sizes(v->weight_sizes, v->count);
 }
 
-static void set_powers(const site_view *v, float of_inputs, float of_weights) {
-    for (size_t i = 0; i < v->count; i++)
-        v->log_scales[i] = of_inputs * v->input_sizes[i] - of_weights * v->weight_sizes[i];
-}
+/* scale = size(x)^of_inputs / size(w)^of_weights, where a size is a channel's peak or its root mean square. */
+typedef struct {
+    float of_inputs, of_weights;
+    bool peaks;
+} powers;
 
-/* Error feedback already shields the large inputs, which the search cannot know. So they count for less. */
-static void start_for_feedback(const site_view *v) {
-    measure_sizes(v);
-    set_powers(v, 0.12F, 0.3F);
+static void start_site(oq_workbench *bench, size_t index, powers start) {
+    const oq_block *block = &bench->runner.block;
+    size_t copies = oq_let_copies(&block->graph, &block->graph.sites[index]);
+    for (size_t copy = 0; copy < copies; copy++) {
+        site_view v = view_site(bench, index, copy);
+        if (copies > 1 && block->starved[copy])
+            continue;
+        (start.peaks ? measure_peaks : measure_sizes)(&v);
+        for (size_t i = 0; i < v.count; i++)
+            v.log_scales[i] = start.of_inputs * v.input_sizes[i] - start.of_weights * v.weight_sizes[i];
+    }
 }
 
 static void upload_let(oq_workbench *bench) {
@@ -151,50 +175,54 @@ static oq_status first_batch_loss(oq_workbench *bench, double *loss, oq_error *e
     return oq_workbench_loss(bench, 0, bench->settings->batch, loss, err);
 }
 
-/* Outliers and the layers downstream move the best power, so a few are tried on one batch. */
-static oq_status search_power(oq_workbench *bench, const site_view *v, double *best_loss, oq_error *err) {
-    static const float powers[] = {0.15F, 0.3F, 0.45F, 0.6F};
-    float best = 0;
-    measure_sizes(v);
-
-    for (size_t i = 0; i < OQ_COUNT(powers); i++) {
+/* Outliers and the layers downstream move the best powers, so a few are tried on one batch. */
+static oq_status search_site(oq_workbench *bench, size_t site, double *best_loss, oq_error *err) {
+    static const powers for_weights[] = {
+        {0.15F, 0.15F, false}, {0.3F, 0.3F, false}, {0.45F, 0.45F, false}, {0.6F, 0.6F, false}};
+    static const powers for_activations[] = {{0.35F, 0.35F, false}, {0.5F, 0.5F, false}, {0.65F, 0.35F, false},
+                                             {0.8F, 0.2F, false},   {0.5F, 0.5F, true},  {0.7F, 0.3F, true}};
+    bool activations = bench->settings->scheme.activations.bits;
+    powers best = {0};
+    for (size_t i = 0; i < (activations ? OQ_COUNT(for_activations) : OQ_COUNT(for_weights)); i++) {
+        powers tried = activations ? for_activations[i] : for_weights[i];
         double loss;
-        set_powers(v, powers[i], powers[i]);
+        start_site(bench, site, tried);
         OQ_TRY(first_batch_loss(bench, &loss, err));
         if (loss < *best_loss) {
             *best_loss = loss;
-            best = powers[i];
+            best = tried;
         }
     }
-    set_powers(v, best, best);
+    start_site(bench, site, best);
     return OQ_OK;
 }
 
+/* Error feedback already shields the large inputs, which the search cannot know. So they count for less. */
+static const powers for_feedback = {0.12F, 0.3F, false};
+
 oq_status oq_start_transformed(oq_workbench *bench, oq_error *err) {
+    const oq_settings *settings = bench->settings;
     const oq_block *block = &bench->runner.block;
     const oq_graph *graph = &block->graph;
-    bool from_peaks = bench->settings->alpha != OQ_AUTO, search = !from_peaks && !bench->settings->second_order;
+    powers smoothquant = {(float)settings->alpha, 1 - (float)settings->alpha, true};
+    bool search = settings->alpha == OQ_AUTO && (!settings->second_order || graph->activations.bits);
     OQ_TRY(block->device->ops->download(block->device, bench->host_statistics, bench->statistics,
                                         statistics_bytes(bench), err));
     oq_start_plain(bench);
     for (size_t i = 0; i < graph->n_sites; i++) {
-        site_view v = view_site(bench, i);
-        if (!has_reader(v.site))
+        if (!graph->sites[i].n_readers)
             continue;
+        site_view v = view_site(bench, i, 0);
         start_shifts(&v);
-        if (from_peaks)
-            start_from_peaks(&v, (float)bench->settings->alpha);
-        else if (!search)
-            start_for_feedback(&v);
+        if (!search)
+            start_site(bench, i, settings->alpha == OQ_AUTO ? for_feedback : smoothquant);
     }
     double loss = 0;
     if (search)
         OQ_TRY(first_batch_loss(bench, &loss, err));
-    for (size_t i = 0; search && i < graph->n_sites; i++) {
-        site_view v = view_site(bench, i);
-        if (has_reader(v.site))
-            OQ_TRY(search_power(bench, &v, &loss, err));
-    }
+    for (size_t i = 0; search && i < graph->n_sites; i++)
+        if (graph->sites[i].n_readers)
+            OQ_TRY(search_site(bench, i, &loss, err));
     upload_let(bench);
     return OQ_OK;
 }

@@ -12,7 +12,7 @@ oq_status oq_advance_stream(oq_workbench *bench, const oq_stream *stream, size_t
     return OQ_OK;
 }
 
-static oq_status run_training_windows(oq_workbench *bench, oq_error *err) {
+static oq_status run_training_windows(oq_workbench *bench, oq_expert_use *experts, oq_error *err) {
     oq_block *block = &bench->runner.block;
     if (bench->settings->let)
         oq_statistics_begin(bench);
@@ -28,8 +28,10 @@ static oq_status run_training_windows(oq_workbench *bench, oq_error *err) {
         }
         if (bench->settings->let)
             oq_statistics_add(bench, count);
+        oq_count_expert_tokens(block, experts);
         OQ_TRY(oq_workbench_advance(bench, (double)count, err));
     }
+    oq_freeze_starved_experts(bench, experts);
     return OQ_OK;
 }
 
@@ -63,10 +65,10 @@ static oq_status measure_output(oq_workbench *bench, double *rms, oq_error *err)
     return OQ_OK;
 }
 
-oq_status oq_compute_targets(oq_workbench *bench, double *target_rms, oq_error *err) {
+oq_status oq_compute_targets(oq_workbench *bench, oq_expert_use *experts, double *target_rms, oq_error *err) {
     oq_block_build_weights(&bench->runner.block, (oq_weight_mode){0});
     if (bench->settings->learns)
-        OQ_TRY(run_training_windows(bench, err));
+        OQ_TRY(run_training_windows(bench, experts, err));
     OQ_TRY(oq_advance_stream(bench, &bench->original, bench->samples->n_training, bench->samples->windows.count, err));
     if (bench->settings->aug_loss)
         OQ_TRY(blend_targets(bench, err));

@@ -3,12 +3,14 @@
 #define OQ_CALIBRATE_TRAINING_H
 
 #include "lib/calibrate/batches.h"
+#include "lib/calibrate/experts.h"
 
 typedef struct {
     double rtn_loss, loss; /* on the held-out windows */
     bool lwc, let, second_order, rounding;
     double drift;
     size_t steps, skipped_steps;
+    oq_expert_use experts;
 } oq_block_result;
 
 typedef struct {

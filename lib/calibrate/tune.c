@@ -16,7 +16,7 @@ static oq_status judge_rtn(oq_tuning *t, oq_error *err) {
                                                          : "check that it works in transformers");
     if (!bench->settings->learns)
         return OQ_OK;
-    return oq_advance_stream(bench, &bench->plain, 0, bench->samples->windows.count - bench->samples->n_training, err);
+    return oq_advance_stream(bench, &bench->plain, 0, oq_held_out(bench), err);
 }
 
 static void record_best_parameters(oq_tuning *t) {
@@ -27,6 +27,7 @@ static void record_best_parameters(oq_tuning *t) {
 static oq_status try_second_order(oq_tuning *t, oq_error *err) {
     oq_weight_mode unrounded = t->best;
     unrounded.quantize = false;
+    unrounded.activations = true;
     oq_block_build_weights(t->block, unrounded);
     OQ_TRY(oq_round_second_order(t->bench, t->target_rms, err));
     OQ_TRY(oq_judge(t, (oq_weight_mode){.recorded = true}, err));
@@ -67,7 +68,7 @@ static oq_status advance_quantized_stream(oq_tuning *t, oq_error *err) {
 oq_status oq_tune_block(oq_workbench *bench, oq_block_result *result, oq_error *err) {
     oq_tuning t = {.bench = bench, .block = &bench->runner.block, .device = bench->runner.device, .result = result};
     *result = (oq_block_result){.loss = INFINITY};
-    OQ_TRY(oq_compute_targets(bench, &t.target_rms, err));
+    OQ_TRY(oq_compute_targets(bench, &result->experts, &t.target_rms, err));
     OQ_TRY(judge_rtn(&t, err));
     OQ_TRY(oq_learn_lwc_and_let(&t, err));
     result->lwc = t.best.clip;

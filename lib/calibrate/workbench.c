@@ -8,15 +8,11 @@
 #define GATHERED_TOKENS ((size_t)1024)
 
 size_t oq_statistics_offset(const oq_workbench *bench, size_t site, bool of_weights) {
-    return (2 * site + of_weights) * 3 * bench->runner.extents.columns;
+    return (2 * site + of_weights) * 3 * bench->runner.n_columns;
 }
 
 static size_t statistics_floats(const oq_workbench *bench) {
     return oq_statistics_offset(bench, OQ_MAX_SITES, false);
-}
-
-static size_t held_out(const oq_workbench *bench) {
-    return bench->samples->windows.count - bench->samples->n_training;
 }
 
 static void lay_out_second_order(oq_workbench *bench, oq_arena *arena) {
@@ -28,7 +24,7 @@ static void lay_out_second_order(oq_workbench *bench, oq_arena *arena) {
     room->inputs = oq_take(arena, room->tokens * room->sizes.columns, oq_float_size(device->compute_type));
     room->misses = oq_take(arena, room->tokens * width, oq_float_size(device->compute_type));
     room->input_drift = oq_take(arena, width * width, sizeof(float));
-    room->statistics = oq_take(arena, 3 * room->sizes.columns, sizeof(float));
+    room->energies = oq_take(arena, room->sizes.columns, sizeof(float));
     oq_feedback_lay_out(&room->solver, device, room->sizes, arena);
 }
 
@@ -59,7 +55,8 @@ static oq_status measure_linear(void *sizes, const oq_node *node, const oq_layer
 oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
                             const oq_settings *settings, const oq_samples *samples, oq_error *err) {
     *bench = (oq_workbench){.settings = settings, .samples = samples};
-    oq_block_shape shape = {settings->batch, settings->length, settings->scheme.grid, settings->rounding_steps > 0};
+    oq_block_shape shape = {settings->batch, settings->length, settings->scheme.grid, settings->rounding_steps > 0,
+                            settings->scheme.symmetric_experts};
     OQ_TRY(oq_runner_plan(&bench->runner, device, checkpoint, shape, err));
     OQ_TRY(oq_model_each_layer(&checkpoint->model, measure_linear, &bench->second_order.sizes, err));
     oq_store_plan(&bench->store, &bench->runner, settings->polish_steps > 0);
@@ -69,7 +66,7 @@ oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_che
     bench->need.host += (bench->runner.n_parameters + statistics_floats(bench)) * sizeof(float);
 
     size_t for_training = settings->aug_loss + (settings->second_order ? OQ_INNER_STREAMS : 0);
-    size_t windows = 2 * samples->windows.count + for_training * samples->n_training + held_out(bench);
+    size_t windows = 2 * samples->windows.count + for_training * samples->n_training + oq_held_out(bench);
     size_t streams = windows * bench->runner.window_bytes, available = device->ops->available_bytes(device);
     bool fit = device->is_host || bench->need.device + streams <= available - available / 16;
     bench->stream_memory = fit ? OQ_DEVICE_MEMORY : OQ_PINNED_MEMORY;
@@ -86,14 +83,14 @@ static oq_status open_streams(oq_workbench *bench, oq_error *err) {
     size_t training = bench->samples->n_training;
     OQ_TRY(open_stream(bench, &bench->original, windows.count, err));
     OQ_TRY(open_stream(bench, &bench->quantized, windows.count, err));
-    OQ_TRY(open_stream(bench, &bench->plain, held_out(bench), err));
+    OQ_TRY(open_stream(bench, &bench->plain, oq_held_out(bench), err));
     for (size_t i = 0; bench->settings->second_order && i < OQ_INNER_STREAMS; i++)
         OQ_TRY(open_stream(bench, &bench->inner[i], training, err));
     if (bench->settings->aug_loss)
         OQ_TRY(open_stream(bench, &bench->blended, training, err));
-    OQ_TRY(oq_runner_embed(&bench->runner, windows, &bench->original, err));
-    OQ_TRY(oq_runner_embed(&bench->runner, windows, &bench->quantized, err));
-    return oq_runner_embed(&bench->runner, oq_windows_slice(windows, training, held_out(bench)), &bench->plain, err);
+    OQ_TRY(oq_embed(&bench->runner, windows, &bench->original, err));
+    OQ_TRY(oq_embed(&bench->runner, windows, &bench->quantized, err));
+    return oq_embed(&bench->runner, oq_windows_slice(windows, training, oq_held_out(bench)), &bench->plain, err);
 }
 
 oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err) {
@@ -102,12 +99,14 @@ oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq
     bench->progress = progress;
     bench->host_parameters = calloc(runner->n_parameters, sizeof(float));
     bench->host_statistics = calloc(statistics_floats(bench), sizeof(float));
-    bench->host_vectors = calloc(2 * (runner->extents.rows + runner->extents.columns), sizeof(float));
+    bench->host_vectors = calloc(2 * (runner->extents.rows + runner->n_columns), sizeof(float));
     bench->host_words = calloc(bench->samples->n_training, sizeof(uint32_t));
     bench->order = calloc(bench->samples->n_training, sizeof(size_t));
+    const oq_architecture *model = &runner->checkpoint->model.architecture;
+    runner->starved = bench->starved = calloc(model->n_blocks * model->experts.count + 1, sizeof(bool));
     bench->second_order.solver.host = malloc(oq_feedback_host_bytes(bench->second_order.sizes));
     if (!bench->second_order.solver.host || !bench->host_parameters || !bench->host_statistics ||
-        !bench->host_vectors || !bench->host_words || !bench->order)
+        !bench->host_vectors || !bench->host_words || !bench->order || !bench->starved)
         return OQ_NO_MEMORY(err);
     OQ_TRY(oq_runner_open(runner, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(bench), &bench->memory, err));
@@ -142,6 +141,7 @@ void oq_workbench_close(oq_workbench *bench) {
     free(bench->host_vectors);
     free(bench->host_words);
     free(bench->order);
+    free(bench->starved);
     *bench = (oq_workbench){0};
 }
 

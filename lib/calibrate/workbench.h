@@ -8,6 +8,7 @@
 #include "lib/calibrate/store.h"
 #include "lib/calibrate/trainer.h"
 #include "lib/calibrate/work.h"
+#include "lib/run/embedding.h"
 
 /* The block's input, and the stream between its two halves. */
 #define OQ_INNER_STREAMS 2
@@ -16,7 +17,7 @@ typedef struct {
     oq_feedback_sizes sizes;
     size_t tokens; /* that wait in `inputs` and `misses`, to make one large product */
     oq_operand *inputs, *misses;
-    float *input_drift, *statistics;
+    float *input_drift, *energies;
     oq_feedback solver;
 } oq_second_order_room;
 
@@ -52,6 +53,7 @@ typedef struct {
     float *host_parameters, *host_statistics, *host_vectors;
     uint32_t *host_words;
     size_t *order;
+    bool *starved; /* [blocks, experts] */
 } oq_workbench;
 
 /* Works out the memory, and whether the streams fit on the device. Allocates nothing. */
@@ -63,13 +65,17 @@ oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_che
 oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err);
 void oq_workbench_close(oq_workbench *bench);
 
+static inline size_t oq_held_out(const oq_workbench *bench) {
+    return bench->samples->windows.count - bench->samples->n_training;
+}
+
 /* Ends the block loop, and makes `divergence` ready. */
 void oq_workbench_leave_blocks(oq_workbench *bench);
 
 /* The stream that keeps a node's values in the original block, or NULL. Only the last holds the held-out windows. */
 const oq_stream *oq_original_stream(const oq_workbench *bench, oq_value node);
 
-/* Where a site's [3, columns] statistics start, in `statistics` and its host copy. */
+/* Where a site's [copies, 3, columns] statistics start, in `statistics` and its host copy. */
 size_t oq_statistics_offset(const oq_workbench *bench, size_t site, bool of_weights);
 
 /* Reports that `work` more is done. */

@@ -56,8 +56,8 @@ static oq_status cut_windows(evaluation *e, oq_error *err) {
     if (!count)
         return OQ_FAIL(
             err, OQ_ERR_INPUT,
-            "too little text: --text has %zu tokens, and one window needs %zu; give more, or a smaller --seqlen",
-            tokens, length);
+            "too little text: --text has %zu token%s, and one window needs %zu; give more, or a smaller --seqlen",
+            tokens, tokens == 1 ? "" : "s", length);
     if (e->options->windows != OQ_AUTO && (size_t)e->options->windows > count)
         oq_note(e->progress, "the text has only %zu windows of %zu tokens, so those are scored", count, length);
     else if (e->options->windows != OQ_AUTO)
@@ -93,8 +93,8 @@ static oq_status evaluate(evaluation *e, oq_error *err) {
     if (options->reference)
         OQ_TRY(oq_checkpoint_check_values(&e->reference, e->progress, NULL, err));
     OQ_TRY(oq_score(&e->job, e->progress, &e->result, err));
-    json_t *where =
-        json_pack("{s:s, s:s}", "device", e->job.device->name, "compute_type", oq_compute_type_name(e->job.device));
+    json_t *where = json_pack("{s:i, s:s, s:s}", "abits", oq_abits(e->model.model.activations), "device",
+                              e->job.device->name, "compute_type", oq_compute_type_name(e->job.device));
     return json_object_update_new(e->result, where) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
 }
 

@@ -61,6 +61,8 @@ static oq_status score_chunk(const scorer *s, const int32_t *ids, size_t first, 
                                               .vocabulary = s->heads[0].vocabulary,
                                               .logits = s->heads[0].logits,
                                               .reference_logits = s->heads[1].logits,
+                                              .cap = s->heads[0].cap,
+                                              .reference_cap = s->heads[1].cap,
                                               .next = s->next,
                                               .scores = s->scores});
     OQ_TRY(device->ops->download(device, scores, s->scores, tokens * sizeof *scores, err));

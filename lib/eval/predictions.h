@@ -3,6 +3,7 @@
 #define OQ_EVAL_PREDICTIONS_H
 
 #include "lib/run/runner.h"
+#include "lib/run/windows.h"
 
 typedef struct {
     size_t positions, predicted; /* a window's last position predicts nothing */

@@ -81,11 +81,12 @@ static oq_status run_blocks(scoring *s, oq_scored_model *model, oq_windows windo
         OQ_TRY(oq_stream_open(&model->stream, runner->device, OQ_PINNED_MEMORY, s->round_windows, runner->window_bytes,
                               err));
     OQ_TRY(oq_runner_open(runner, err));
-    OQ_TRY(oq_runner_embed(runner, windows, &model->stream, err));
+    OQ_TRY(oq_embed(runner, windows, &model->stream, err));
     for (size_t index = 0; index < model->checkpoint->model.architecture.n_blocks; index++) {
         if (index)
             OQ_TRY(oq_runner_select(runner, index, err));
-        oq_block_build_weights(&runner->block, (oq_weight_mode){0});
+        oq_block_build_weights(&runner->block,
+                               (oq_weight_mode){.activations = model->checkpoint->quantizes_activations});
         for (size_t first = 0, count; first < windows.count; first += count) {
             count = oq_runner_batch(runner, first, windows.count);
             oq_runner_forward(runner, &model->stream, first, count);

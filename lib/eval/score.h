@@ -2,7 +2,7 @@
 #ifndef OQ_EVAL_SCORE_H
 #define OQ_EVAL_SCORE_H
 
-#include "lib/run/runner.h"
+#include "lib/run/embedding.h"
 
 typedef struct {
     oq_device *device;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "lib/models/names.h"
 #include "lib/notify.h"
 
 static oq_status choose_reader(oq_checkpoint *checkpoint, oq_error *err) {
@@ -11,7 +12,7 @@ static oq_status choose_reader(oq_checkpoint *checkpoint, oq_error *err) {
         return OQ_OK;
     const char *method = json_string_value(json_object_get(quantization, "quant_method"));
     checkpoint->format = method ? oq_format_named(method) : NULL;
-    if (!checkpoint->format || !checkpoint->format->read)
+    if (!checkpoint->format)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
                        "%s is quantized with quant_method \"%s\"; omniq reads compressed-tensors and gptq",
                        checkpoint->model.directory.text, method ? method : "(none)");
@@ -19,7 +20,8 @@ static oq_status choose_reader(oq_checkpoint *checkpoint, oq_error *err) {
 }
 
 static bool is_packed(const oq_checkpoint *checkpoint, const oq_layer *layer) {
-    return checkpoint->format && oq_model_find(&checkpoint->model, layer->name, checkpoint->format->packed_ending);
+    const oq_format *format = checkpoint->format;
+    return format && format->read && oq_model_find(&checkpoint->model, layer->name, format->endings[0]);
 }
 
 typedef struct {
@@ -39,9 +41,8 @@ static oq_status check_layer(void *context, const oq_node *node, const oq_layer 
     const oq_format *format = c->checkpoint->format;
     if (node->kind == OQ_NODE_LINEAR && is_packed(c->checkpoint, layer)) {
         OQ_TRY(format->read(model, layer, NULL, err));
-        expect(c, layer, format->packed_ending);
-        for (size_t i = 0; i < OQ_COUNT(format->other_endings); i++)
-            expect(c, layer, format->other_endings[i]);
+        for (size_t i = 0; i < OQ_COUNT(format->endings); i++)
+            expect(c, layer, format->endings[i]);
     } else {
         oq_shape shape = node->kind == OQ_NODE_LINEAR ? oq_stored_shape(layer) : OQ_VECTOR(layer->rows);
         OQ_TRY(oq_model_require(model, layer->name, ".weight", NULL, shape, NULL, err));
@@ -91,7 +92,7 @@ static oq_status find_embedding_and_head(oq_checkpoint *checkpoint, oq_error *er
         head = embedding;
     else if (tied && !oq_model_find(model, embedding, ".weight"))
         embedding = head;
-    oq_shape shape = OQ_MATRIX(model->architecture.vocabulary, model->architecture.width);
+    oq_shape shape = OQ_MATRIX(model->architecture.vocabulary, model->architecture.embedding_width);
     OQ_TRY(oq_model_require(model, embedding, ".weight", NULL, shape, &checkpoint->embedding, err));
     OQ_TRY(oq_model_require(model, head, ".weight", NULL, shape, &checkpoint->head, err));
     if (tied && oq_same_tensor(checkpoint->head, checkpoint->embedding))
@@ -99,22 +100,60 @@ static oq_status find_embedding_and_head(oq_checkpoint *checkpoint, oq_error *er
     return OQ_OK;
 }
 
+static oq_status find_other_tensors(oq_checkpoint *checkpoint, oq_error *err) {
+    const oq_model *model = &checkpoint->model;
+    const oq_family *family = model->family;
+    const oq_architecture *a = &model->architecture;
+    const struct {
+        bool wanted;
+        const char *stem, *ending;
+        oq_shape shape;
+        const oq_tensor **tensor;
+    } parts[] = {
+        {!a->lacks_final_norm, family->final_norm, ".weight", OQ_VECTOR(a->width), &checkpoint->final_gain},
+        {!a->lacks_final_norm && a->norm.centered, family->final_norm, ".bias", OQ_VECTOR(a->width),
+         &checkpoint->final_bias},
+        {family->positions != NULL, family->positions, ".weight",
+         OQ_MATRIX(a->first_position + a->max_positions, a->width), &checkpoint->positions},
+        {a->embedding_width != a->width, family->projection_in, ".weight", OQ_MATRIX(a->width, a->embedding_width),
+         &checkpoint->projection_in},
+        {a->embedding_width != a->width, family->projection_out, ".weight", OQ_MATRIX(a->embedding_width, a->width),
+         &checkpoint->projection_out},
+    };
+    for (size_t i = 0; i < OQ_COUNT(parts); i++)
+        if (parts[i].wanted)
+            OQ_TRY(oq_model_require(model, parts[i].stem, parts[i].ending, NULL, parts[i].shape, parts[i].tensor, err));
+    return OQ_OK;
+}
+
+static oq_status ignore_unless_packed(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    oq_checkpoint *checkpoint = context;
+    bool ignored = oq_is_quantized(node, layer) && !is_packed(checkpoint, layer);
+    return ignored && json_object_set_new(checkpoint->model.ignored, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err)
+                                                                                                    : OQ_OK;
+}
+
+/* A layer that stays in float takes its input in float too. */
+static oq_status read_activations(oq_checkpoint *checkpoint, oq_error *err) {
+    oq_model *model = &checkpoint->model;
+    if (checkpoint->format && checkpoint->format->read_activations)
+        OQ_TRY(checkpoint->format->read_activations(model, err));
+    checkpoint->quantizes_activations = model->activations.bits != 0;
+    if (!checkpoint->quantizes_activations || model->ignored)
+        return OQ_OK;
+    model->ignored = json_object();
+    return oq_model_each_layer(model, ignore_unless_packed, checkpoint, err);
+}
+
 oq_status oq_checkpoint_open(oq_checkpoint *checkpoint, const char *directory, oq_error *err) {
     oq_model *model = &checkpoint->model;
     OQ_TRY(oq_model_read_config(model, directory, err));
     OQ_TRY(choose_reader(checkpoint, err));
     OQ_TRY(oq_tensor_set_open_directory(&model->tensors, directory, err));
+    OQ_TRY(oq_model_settle_names(model, err));
     OQ_TRY(find_embedding_and_head(checkpoint, err));
-    const oq_family *family = model->family;
-    size_t width = model->architecture.width;
-    OQ_TRY(
-        oq_model_require(model, family->final_norm, ".weight", NULL, OQ_VECTOR(width), &checkpoint->final_gain, err));
-    if (family->layer_norm)
-        OQ_TRY(
-            oq_model_require(model, family->final_norm, ".bias", NULL, OQ_VECTOR(width), &checkpoint->final_bias, err));
-    if (family->positions)
-        OQ_TRY(oq_model_require(model, family->positions, ".weight", NULL,
-                                OQ_MATRIX(model->architecture.max_positions, width), &checkpoint->positions, err));
+    OQ_TRY(find_other_tensors(checkpoint, err));
+    OQ_TRY(read_activations(checkpoint, err));
     return check_blocks(checkpoint, err);
 }
 
@@ -152,20 +191,38 @@ oq_float_type oq_checkpoint_layer_type(const oq_checkpoint *checkpoint, const oq
                                         : oq_tensor_type(oq_model_find(&checkpoint->model, layer->name, ".weight"));
 }
 
+static void release_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {
+    const oq_tensor *tensor = ending ? oq_model_find(&checkpoint->model, layer->name, ending) : NULL;
+    if (tensor)
+        oq_release_pages(tensor->data, tensor->bytes);
+}
+
+static oq_status read_as_stored(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type,
+                                void *weights, oq_error *err) {
+    if (is_packed(checkpoint, layer)) {
+        OQ_TRY(checkpoint->format->read(&checkpoint->model, layer, weights, err));
+        for (size_t i = 0; i < OQ_COUNT(checkpoint->format->endings); i++)
+            release_layer(checkpoint, layer, checkpoint->format->endings[i]);
+        return OQ_OK;
+    }
+    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".weight");
+    if (layer->transposed)
+        oq_transpose_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->columns, layer->rows);
+    else
+        oq_convert_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->rows * layer->columns);
+    oq_release_pages(tensor->data, tensor->bytes);
+    return OQ_OK;
+}
+
 oq_status oq_checkpoint_read_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type,
                                    void *weights, oq_error *err) {
-    const oq_tensor *tensor;
-    oq_status status = OQ_OK;
-    if (is_packed(checkpoint, layer)) {
-        tensor = oq_model_find(&checkpoint->model, layer->name, checkpoint->format->packed_ending);
-        status = checkpoint->format->read(&checkpoint->model, layer, weights, err);
-    } else {
-        tensor = oq_model_find(&checkpoint->model, layer->name, ".weight");
-        if (layer->transposed)
-            oq_transpose_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->columns, layer->rows);
-        else
-            oq_convert_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->rows * layer->columns);
-    }
-    oq_release_pages(tensor->data, tensor->bytes);
+    if (!layer->interleaved.heads)
+        return read_as_stored(checkpoint, layer, type, weights, err);
+    size_t row_bytes = layer->columns * oq_float_size(type);
+    void *stored = malloc(layer->rows * row_bytes);
+    oq_status status = stored ? read_as_stored(checkpoint, layer, type, stored, err) : OQ_NO_MEMORY(err);
+    if (status == OQ_OK)
+        oq_reorder_rows(layer, false, stored, row_bytes, weights);
+    free(stored);
     return status;
 }

@@ -8,8 +8,10 @@
 /* Start from {0}, and free it after a failure too. */
 typedef struct {
     oq_model model;
-    const oq_format *format;                                          /* NULL for a float model */
-    const oq_tensor *embedding, *positions, *final_gain, *final_bias; /* positions and final_bias may be NULL */
+    const oq_format *format;    /* NULL for a float model */
+    bool quantizes_activations; /* as the model's `activations` say; a source has those too, but for its output */
+    const oq_tensor *embedding;
+    const oq_tensor *positions, *final_gain, *final_bias, *projection_in, *projection_out; /* each may be NULL */
     const oq_tensor *head; /* the same pointer as `embedding` when they are tied */
 } oq_checkpoint;
 
@@ -28,7 +30,7 @@ bool oq_same_tensor(const oq_tensor *a, const oq_tensor *b);
 /* The type that holds a linear layer's weights exactly. */
 oq_float_type oq_checkpoint_layer_type(const oq_checkpoint *checkpoint, const oq_layer *layer);
 
-/* Gives them as [rows, columns] in `type`, which is either that one or OQ_F32. */
+/* Gives them as [rows, columns], with the rows in the block's order, in `type`, which is either that one or OQ_F32. */
 oq_status oq_checkpoint_read_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type,
                                    void *weights, oq_error *err);
 

@@ -1,7 +1,11 @@
-/* The dequantized weights as an ordinary float32 model. It holds any setting, and is read like any float model. */
+/* The dequantized weights as an ordinary float32 model. It holds any setting, and is read like any float model.
+ * Quantized activations are recorded under a key of our own, which engines pass over. */
 #include <stdlib.h>
 
 #include "lib/formats/format.h"
+#include "lib/notify.h"
+
+#define RECORD_VERSION 1
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
     (void)scheme, (void)layer, (void)err;
@@ -33,10 +37,57 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
+static json_t *describe(const oq_scheme *scheme, const oq_model *model) {
+    oq_activation_grid grid = scheme->activations;
+    if (!grid.bits)
+        return json_object();
+    return json_pack("{s:s, s:i, s:i, s:b, s:b, s:o}", "quant_method", "dense", "format_version", RECORD_VERSION,
+                     "abits", grid.bits, "symmetric", grid.symmetric, "quantize_qkv", grid.qkv, "ignore",
+                     oq_list_layers(model, OQ_IGNORED));
+}
+
+static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progress *progress) {
+    (void)model;
+    if (scheme->activations.bits)
+        oq_note(progress, "note: no engine quantizes the activations of a dense output; only omniq-eval does");
+}
+
+static void read_ignored(oq_config config, oq_model *model) {
+    const json_t *names = json_object_get(config.object, "ignore");
+    model->ignored = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!name)
+            oq_config_refuse(config, OQ_ERR_INPUT, "ignore must be a list of names");
+        else if (json_object_set_new(model->ignored, name, json_true()) != 0)
+            oq_config_refuse(config, OQ_ERR_MEMORY, "out of memory");
+    }
+}
+
+static oq_status read_activations(oq_model *model, oq_error *err) {
+    oq_status status = OQ_OK;
+    oq_config config = {oq_model_quantization(model), &status, err};
+    if (oq_config_size(config, "format_version", OQ_REQUIRED) > RECORD_VERSION)
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "its format_version is from a later omniq; use that one");
+    model->activations =
+        (oq_activation_grid){(int)oq_config_size(config, "abits", OQ_REQUIRED),
+                             oq_config_flag(config, "symmetric", false), oq_config_flag(config, "quantize_qkv", false)};
+    if (model->activations.bits < 2 || model->activations.bits > 8)
+        oq_config_refuse(config, OQ_ERR_INPUT, "abits must be from 2 to 8");
+    read_ignored(config, model);
+    if (status != OQ_OK)
+        oq_add_context(err, "%s: " OQ_OWN_CONFIG_KEY, model->directory.text);
+    return status;
+}
+
 const oq_format oq_format_dense = {
     .name = "dense",
     .all_float32 = true,
     .supports = supports,
     .declare = declare,
     .write = write_layer,
+    .describe = describe,
+    .config_key = OQ_OWN_CONFIG_KEY,
+    .warn = warn,
+    .read_activations = read_activations,
 };

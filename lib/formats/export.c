@@ -1,8 +1,16 @@
 #include "lib/formats/export.h"
 
+#include <stdlib.h>
+
 #include "lib/hub/side_files.h"
 
-/* Gains and biases keep the type they came in. */
+static oq_scheme scheme_of(const oq_export *export, const oq_layer *layer) {
+    oq_scheme scheme = export->scheme;
+    scheme.grid.symmetric |= scheme.symmetric_experts && layer->is_expert;
+    return scheme;
+}
+
+/* What is not quantized keeps the type it came in. */
 static void declare_like(oq_export *export, const char *stem, const char *ending, const oq_tensor *tensor) {
     oq_float_type type;
     bool widen = export->format->all_float32 && oq_dtype_is_float(tensor->dtype, &type);
@@ -14,8 +22,9 @@ static oq_status declare_layer(void *context, const oq_node *node, const oq_laye
     oq_export *export = context;
     const oq_model *model = &export->source->model;
     uint64_t before = export->writer.data_bytes;
-    if (node->kind == OQ_NODE_LINEAR) {
-        export->format->declare(&export->writer, &export->scheme, layer);
+    if (oq_is_quantized(node, layer)) {
+        oq_scheme scheme = scheme_of(export, layer);
+        export->format->declare(&export->writer, &scheme, layer);
         export->linear_bytes += export->writer.data_bytes - before;
     } else {
         declare_like(export, layer->name, ".weight", oq_model_find(model, layer->name, ".weight"));
@@ -37,6 +46,8 @@ static bool carried_name(const oq_checkpoint *source, const oq_tensor *tensor, c
         {source->positions, model->family->positions, ".weight"},
         {source->final_gain, model->family->final_norm, ".weight"},
         {source->final_bias, model->family->final_norm, ".bias"},
+        {source->projection_in, model->family->projection_in, ".weight"},
+        {source->projection_out, model->family->projection_out, ".weight"},
     };
     for (size_t i = 0; i < OQ_COUNT(known); i++) {
         *stem = known[i].stem;
@@ -108,9 +119,9 @@ static bool adjust_config(const oq_export *export, json_t *config) {
         failed |= json_object_set_new(config, "torch_dtype", json_string("float32"));
     if (export->format->all_float32 && json_object_get(config, "dtype"))
         failed |= json_object_set_new(config, "dtype", json_string("float32"));
-    if (export->format->describe)
-        failed |= json_object_set_new(config, "quantization_config",
-                                      export->format->describe(&export->scheme, &source->model));
+    json_t *record = export->format->describe(&export->scheme, &source->model);
+    failed |= !record || (json_object_size(record) && json_object_set(config, export->format->config_key, record) != 0);
+    json_decref(record);
     return !failed;
 }
 
@@ -121,7 +132,7 @@ static oq_status write_configs(oq_export *export, const char *directory, oq_erro
                            : OQ_NO_MEMORY(err);
     if (status == OQ_OK && export->format->config_copy)
         status = write_json(export, directory, export->format->config_copy,
-                            json_object_get(config, "quantization_config"), err);
+                            json_object_get(config, export->format->config_key), err);
     json_decref(config);
     return status;
 }
@@ -156,20 +167,65 @@ oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *er
     return OQ_OK;
 }
 
-oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err) {
-    return export->format->write(&export->writer, &export->scheme, quantized, err);
+/* A copy with the rows in the checkpoint's order. Free it. */
+static void *in_stored_order(const oq_layer *layer, const void *rows, size_t row_bytes) {
+    void *copy = malloc(layer->rows * row_bytes);
+    if (copy)
+        oq_reorder_rows(layer, true, rows, row_bytes, copy);
+    return copy;
 }
 
-oq_status oq_export_vector(oq_export *export, const oq_layer *layer, const char *ending, const float *values,
-                           oq_error *err) {
-    return oq_writer_put_floats(&export->writer, layer->name, ending, values, OQ_F32, err);
+oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err) {
+    const oq_layer *layer = quantized->layer;
+    oq_scheme scheme = scheme_of(export, layer);
+    if (!layer->interleaved.heads)
+        return export->format->write(&export->writer, &scheme, quantized, err);
+    uint8_t *codes = in_stored_order(layer, quantized->codes, layer->columns);
+    oq_group_grid *grids =
+        in_stored_order(layer, quantized->grids, oq_layer_groups(layer, scheme.grid.group_size) * sizeof *grids);
+    oq_status status = codes && grids
+                           ? export->format->write(&export->writer, &scheme, &(oq_quantized){layer, codes, grids}, err)
+                           : OQ_NO_MEMORY(err);
+    free(codes);
+    free(grids);
+    return status;
+}
+
+/* Takes `values`, which is NULL if memory ran out. */
+static oq_status put_and_free(oq_export *export, const char *stem, const char *ending, void *values, oq_float_type type,
+                              oq_error *err) {
+    oq_status status =
+        values ? oq_writer_put_floats(&export->writer, stem, ending, values, type, err) : OQ_NO_MEMORY(err);
+    free(values);
+    return status;
+}
+
+oq_status oq_export_float_linear(oq_export *export, const oq_layer *layer, const void *weights, oq_float_type type,
+                                 oq_error *err) {
+    void *stored = in_stored_order(layer, weights, layer->columns * oq_float_size(type));
+    if (stored && layer->transposed)
+        oq_transpose_floats(stored, type, weights, type, layer->rows, layer->columns);
+    return put_and_free(export, layer->name, ".weight", stored, type, err);
+}
+
+oq_status oq_export_bias(oq_export *export, const oq_layer *layer, const float *bias, oq_error *err) {
+    return put_and_free(export, layer->name, ".bias", in_stored_order(layer, bias, sizeof *bias), OQ_F32, err);
+}
+
+oq_status oq_export_gain(oq_export *export, const char *norm, const float *gain, size_t count, oq_error *err) {
+    float *stored = calloc(count, sizeof *stored);
+    for (size_t i = 0; stored && i < count; i++)
+        stored[i] = gain[i] - export->source->model.architecture.norm.gain_offset;
+    return put_and_free(export, norm, ".weight", stored, OQ_F32, err);
 }
 
 oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err) {
     const oq_tensor *own = export->source->final_gain;
-    OQ_TRY(oq_writer_put_floats(&export->writer, export->source->model.family->final_norm, ".weight",
-                                final_gain ? (const void *)final_gain : own->data,
-                                final_gain ? OQ_F32 : oq_tensor_type(own), err));
+    const char *norm = export->source->model.family->final_norm;
+    if (own)
+        OQ_TRY(final_gain
+                   ? oq_export_gain(export, norm, final_gain, own->shape.sizes[0], err)
+                   : oq_writer_put_floats(&export->writer, norm, ".weight", own->data, oq_tensor_type(own), err));
     return oq_writer_finish(&export->writer, err);
 }
 

@@ -25,11 +25,12 @@ oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const o
 /* Writes everything that lies outside the blocks, but for the final norm's gain. */
 oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *err);
 
+/* These take the rows in the block's order, and gains as the block applies them. */
 oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err);
-
-/* A norm's ".weight" or any layer's ".bias". */
-oq_status oq_export_vector(oq_export *export, const oq_layer *layer, const char *ending, const float *values,
-                           oq_error *err);
+oq_status oq_export_float_linear(oq_export *export, const oq_layer *layer, const void *weights, oq_float_type type,
+                                 oq_error *err);
+oq_status oq_export_bias(oq_export *export, const oq_layer *layer, const float *bias, oq_error *err);
+oq_status oq_export_gain(oq_export *export, const char *norm, const float *gain, size_t count, oq_error *err);
 
 /* A `final_gain` of NULL stands for the source's. */
 oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err);

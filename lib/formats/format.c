@@ -1,6 +1,7 @@
 #include "lib/formats/format.h"
 
 #include "lib/formats/bit_stream.h"
+#include "lib/notify.h"
 
 static const oq_format *const formats[] = {&oq_format_compressed_tensors, &oq_format_gptq, &oq_format_dense};
 
@@ -26,7 +27,7 @@ typedef struct {
 
 static oq_status try_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     const trial *t = context;
-    return node->kind == OQ_NODE_LINEAR ? t->format->supports(t->scheme, layer, err) : OQ_OK;
+    return oq_is_quantized(node, layer) ? t->format->supports(t->scheme, layer, err) : OQ_OK;
 }
 
 static oq_status note_transposed(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -41,7 +42,9 @@ oq_status oq_format_choose(const char *name, const oq_model *model, const oq_sch
     OQ_TRY(oq_model_each_layer(model, note_transposed, &has_conv1d, err));
     OQ_TRY(oq_format_parse(name, format, err));
     if (!*format)
-        *format = has_conv1d ? &oq_format_gptq : &oq_format_compressed_tensors;
+        *format = scheme->activations.qkv || (has_conv1d && scheme->activations.bits) ? &oq_format_dense
+                  : has_conv1d                                                        ? &oq_format_gptq
+                                                                                      : &oq_format_compressed_tensors;
     if (oq_model_each_layer(model, try_layer, &(trial){*format, scheme}, err) == OQ_OK)
         return OQ_OK;
     oq_error able = {""}, ignored;
@@ -50,6 +53,45 @@ oq_status oq_format_choose(const char *name, const oq_model *model, const oq_sch
             oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
     return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
                    (*format)->name, err->message, able.message);
+}
+
+static oq_status refuse_split_stack(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)context;
+    if (layer->treatment == node->layers[0].treatment)
+        return OQ_OK;
+    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                   "vLLM and SGLang join %s and %s, and will not load them with only one ignored",
+                   oq_node_layer(node, 0).name, layer->name);
+}
+
+void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_model *model,
+                    const oq_progress *progress) {
+    oq_error split;
+    if (format->read && oq_model_each_layer(model, refuse_split_stack, NULL, &split) != OQ_OK)
+        oq_note(progress, "note: %s", split.message);
+    if (scheme->symmetric_experts)
+        oq_note(progress, "note: the experts get a symmetric grid, since engines load no other for them");
+    format->warn(scheme, model, progress);
+}
+
+typedef struct {
+    oq_treatment treatment;
+    json_t *names;
+} listing;
+
+static oq_status list_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    const listing *l = context;
+    bool listed = node->kind == OQ_NODE_LINEAR && layer->treatment == l->treatment;
+    return listed && json_array_append_new(l->names, json_string(layer->name)) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
+}
+
+json_t *oq_list_layers(const oq_model *model, oq_treatment treatment) {
+    listing l = {treatment, json_array()};
+    oq_error no_memory;
+    if (oq_model_each_layer(model, list_layer, &l, &no_memory) == OQ_OK)
+        return l.names;
+    json_decref(l.names);
+    return NULL;
 }
 
 size_t oq_layer_groups(const oq_layer *layer, size_t group_size) {

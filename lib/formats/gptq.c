@@ -25,6 +25,8 @@ static bool holds_bits(int bits) {
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
     size_t size = scheme->grid.group_size, bits = (size_t)scheme->grid.bits;
+    if (scheme->activations.bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --abits");
     if (!holds_bits(scheme->grid.bits))
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes --wbits 2, 3, 4 or 8, not %zu", bits);
     if (size && (size < 16 || size > 1024 || size & (size - 1)))
@@ -92,11 +94,17 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
 }
 
 static json_t *describe(const oq_scheme *scheme, const oq_model *model) {
-    (void)model;
     const oq_grid *grid = &scheme->grid;
-    return json_pack("{s:s, s:i, s:I, s:b, s:b, s:s}", "quant_method", "gptq", "bits", grid->bits, "group_size",
-                     grid->group_size ? (json_int_t)grid->group_size : -1, "sym", grid->symmetric, "desc_act", false,
-                     "checkpoint_format", grid->symmetric ? "gptq" : "gptq_v2");
+    json_t *config =
+        json_pack("{s:s, s:i, s:I, s:b, s:b, s:s}", "quant_method", "gptq", "bits", grid->bits, "group_size",
+                  grid->group_size ? (json_int_t)grid->group_size : -1, "sym", grid->symmetric, "desc_act", false,
+                  "checkpoint_format", grid->symmetric ? "gptq" : "gptq_v2");
+    if (!json_object_size(model->ignored) ||
+        json_object_set_new(config, "modules_in_block_to_quantize",
+                            json_pack("[o]", oq_list_layers(model, OQ_QUANTIZED))) == 0)
+        return config;
+    json_decref(config);
+    return NULL;
 }
 
 static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progress *progress) {
@@ -175,9 +183,9 @@ const oq_format oq_format_gptq = {
     .declare = declare,
     .write = write_layer,
     .describe = describe,
+    .config_key = "quantization_config",
     .config_copy = "quantize_config.json",
     .warn = warn,
-    .packed_ending = ".qweight",
-    .other_endings = {".qzeros", ".scales", ".g_idx"},
+    .endings = {".qweight", ".qzeros", ".scales", ".g_idx"},
     .read = read_layer,
 };

@@ -8,7 +8,27 @@
 oq_grid oq_node_grid(const oq_block *block, const oq_node *node) {
     oq_grid grid = block->shape.grid;
     grid.group_size = oq_layer_group_size(&node->layers[0], grid.group_size);
+    grid.symmetric |= block->shape.symmetric_experts && node->layers[0].is_expert;
     return grid;
+}
+
+oq_token_rows oq_rows_of_copy(const oq_block *block, const oq_node *linear, size_t copy, size_t windows) {
+    const uint32_t *starts = block->expert_starts + copy;
+    return linear->layers[0].is_expert ? (oq_token_rows){starts[0], starts[1] - starts[0]}
+                                       : (oq_token_rows){0, windows * block->shape.length};
+}
+
+static size_t unquantized_rows_before(const oq_node *node, size_t row) {
+    size_t rows = 0;
+    for (oq_band band = {0}; oq_next_band(node, &band) && band.first_row < row;)
+        rows += band.treatment == OQ_QUANTIZED ? 0 : smaller(band.rows, row - band.first_row);
+    return rows;
+}
+
+size_t oq_unquantized_place(const oq_block *block, oq_value index, size_t row) {
+    const oq_node *node = &block->graph.nodes[index];
+    size_t row_bytes = node->layers[0].columns * oq_float_size(block->originals[index].matrix_type);
+    return block->nodes[index].recorded.unquantized + unquantized_rows_before(node, row) * row_bytes;
 }
 
 static float *take_floats(oq_arena *arena, size_t count) {
@@ -32,14 +52,26 @@ static void lay_out_activations(oq_block *block, oq_arena *arena) {
     }
 }
 
+static void lay_out_routing(oq_block *block, oq_arena *arena) {
+    oq_experts experts = block->graph.experts;
+    oq_routing *routing = &block->routing;
+    size_t picks = block->shape.windows * block->shape.length * experts.picks;
+    *routing = (oq_routing){.experts = experts.count, .picks = experts.picks};
+    routing->expert = oq_take(arena, picks, sizeof(uint32_t));
+    routing->row = oq_take(arena, picks, sizeof(uint32_t));
+    routing->weight = take_floats(arena, picks);
+    routing->d_weight = take_floats(arena, picks);
+    routing->starts = oq_take(arena, experts.count + 1, sizeof(uint32_t));
+}
+
 static void lay_out_weights(oq_block *block, oq_arena *arena) {
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         if (node->kind == OQ_NODE_LINEAR)
             block->nodes[i].temp_weight =
-                oq_take(arena, node->width * node->layers[0].columns, oq_float_size(block->device->compute_type));
-        if (node->kind == OQ_NODE_NORM)
-            block->nodes[i].temp_gain = take_floats(arena, node->width);
+                oq_take(arena, oq_node_weights(node), oq_float_size(block->device->compute_type));
+        if (oq_has_gain(node))
+            block->nodes[i].temp_gain = take_floats(arena, oq_node_rows(node));
         if (node->has_bias)
             block->nodes[i].temp_bias = take_floats(arena, node->width);
     }
@@ -47,7 +79,7 @@ static void lay_out_weights(oq_block *block, oq_arena *arena) {
 
 static size_t count_groups(const oq_block *block, const oq_node *node) {
     oq_grid grid = oq_node_grid(block, node);
-    return node->width * oq_grid_groups(&grid, node->layers[0].columns);
+    return oq_node_rows(node) * oq_grid_groups(&grid, node->layers[0].columns);
 }
 
 static size_t next_place(size_t *used, size_t count) {
@@ -61,11 +93,13 @@ static void lay_out_record(oq_block *block, oq_arena *arena) {
         const oq_node *node = &block->graph.nodes[i];
         oq_record_places *places = &block->nodes[i].recorded;
         if (node->kind == OQ_NODE_LINEAR) {
-            places->codes = next_place(used, oq_aligned(node->width * node->layers[0].columns));
+            places->codes = next_place(used, oq_aligned(oq_node_weights(node)));
             places->grids = next_place(used, oq_aligned(count_groups(block, node) * sizeof(oq_group_grid)));
+            size_t unquantized = unquantized_rows_before(node, SIZE_MAX) * node->layers[0].columns;
+            places->unquantized = next_place(used, oq_aligned(unquantized * sizeof(float)));
         }
-        if (node->kind == OQ_NODE_NORM)
-            places->gain = next_place(used, oq_aligned(node->width * sizeof(float)));
+        if (oq_has_gain(node))
+            places->gain = next_place(used, oq_aligned(oq_node_rows(node) * sizeof(float)));
         if (node->has_bias)
             places->bias = next_place(used, oq_aligned(node->width * sizeof(float)));
     }
@@ -77,15 +111,15 @@ static void lay_out_adjustments(oq_block *block, oq_arena *arena) {
     size_t used = 0;
     for (size_t i = 0; i < block->graph.count; i++)
         if (nodes[i].n_layers)
-            block->nodes[i].first_scaling =
-                next_place(&used, nodes[i].kind == OQ_NODE_LINEAR ? count_groups(block, &nodes[i]) : nodes[i].width);
+            block->nodes[i].first_scaling = next_place(
+                &used, nodes[i].kind == OQ_NODE_LINEAR ? count_groups(block, &nodes[i]) : oq_node_rows(&nodes[i]));
     block->n_scalings = used;
     for (size_t i = 0; i < block->graph.count; i++)
         block->nodes[i].first_shift = next_place(&used, nodes[i].has_bias ? nodes[i].width : 0);
     block->n_continuous = used = oq_aligned(used * sizeof(float)) / sizeof(float);
     for (size_t i = 0; block->shape.learns_rounding && i < block->graph.count; i++)
         if (nodes[i].kind == OQ_NODE_LINEAR)
-            block->nodes[i].first_offset = next_place(&used, nodes[i].width * nodes[i].layers[0].columns);
+            block->nodes[i].first_offset = next_place(&used, oq_node_weights(&nodes[i]));
     block->n_adjustments = used;
     block->adjustments = take_floats(arena, used);
     block->d_adjustments = take_floats(arena, used);
@@ -93,15 +127,16 @@ static void lay_out_adjustments(oq_block *block, oq_arena *arena) {
 }
 
 static void lay_out_parameters(oq_block *block, oq_arena *arena) {
-    size_t scratch_bytes = 0;
+
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         if (node->kind != OQ_NODE_LINEAR)
             continue;
         block->nodes[i].first_logit = next_place(&block->n_logits, 2 * count_groups(block, node));
-        scratch_bytes = larger(scratch_bytes, node->width * node->layers[0].columns * sizeof(float));
+        size_t columns = node->layers[0].columns, gram = node->layers[0].is_expert ? columns * columns : 0;
+        block->scratch_floats = larger(block->scratch_floats, larger(oq_node_weights(node), gram));
     }
-    block->matrix_scratch = oq_take(arena, scratch_bytes, 1);
+    block->matrix_scratch = take_floats(arena, block->scratch_floats);
     block->n_parameters = block->n_logits + block->let.n_parameters;
     block->parameters = take_floats(arena, block->n_parameters);
     block->gradient = take_floats(arena, block->n_parameters);
@@ -118,8 +153,8 @@ static void lay_out_sums(oq_block *block, oq_arena *arena) {
     block->sums = block->d_factors = take_floats(arena, block->let.n_factors);
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
-        if (node->kind == OQ_NODE_NORM)
-            block->nodes[i].d_gain = take_floats(arena, node->width);
+        if (oq_has_gain(node))
+            block->nodes[i].d_gain = take_floats(arena, oq_node_rows(node));
         if (node->has_bias)
             block->nodes[i].d_bias = take_floats(arena, node->width);
     }
@@ -131,6 +166,8 @@ void oq_block_lay_out(oq_block *block, oq_device *device, const oq_graph *graph,
     *block = (oq_block){.device = device, .graph = *graph, .shape = shape};
     oq_let_lay_out(graph, &block->let);
     lay_out_activations(block, arena);
+    if (graph->experts.count)
+        lay_out_routing(block, arena);
     lay_out_weights(block, arena);
     if (shape.grid.bits) {
         lay_out_parameters(block, arena);
@@ -166,6 +203,8 @@ oq_status oq_block_prepare(oq_block *block, oq_error *err) {
 void oq_block_extend(const oq_block *block, oq_extents *extents) {
     extents->windows = larger(extents->windows, block->shape.windows);
     extents->length = larger(extents->length, block->shape.length);
+    extents->experts = larger(extents->experts, block->graph.experts.count);
+    extents->picks = larger(extents->picks, block->graph.experts.picks);
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         extents->rows = larger(extents->rows, node->width);

@@ -10,7 +10,7 @@
 
 /* A node's tensors as they came from the checkpoint, on the device. Nothing writes them. */
 typedef struct {
-    const void *matrix; /* [outputs, inputs], in the type it is stored in */
+    const void *matrix; /* [outputs, inputs], expert after expert, in the type it is stored in */
     oq_float_type matrix_type;
     const float *gain, *bias;
     oq_float_type gain_type, bias_type; /* what the output will store these in */
@@ -20,13 +20,15 @@ typedef struct {
     size_t windows, length; /* the largest batch */
     oq_grid grid;           /* a group_size of 0 means whole rows; 0 bits, a block that is never quantized or trained */
     bool learns_rounding;   /* makes room for an offset for each weight */
+    bool symmetric_experts; /* whatever `grid` says */
 } oq_block_shape;
 
 /* Which weights to build. All false gives the original block; `quantize` alone is round-to-nearest. */
 typedef struct {
     bool quantize;
     bool clip, transform; /* apply LWC, LET */
-    bool as_stored;       /* round gains and biases to the types that the output holds them in */
+    bool as_stored;       /* round what is not quantized to the types that the output holds it in */
+    bool activations;     /* quantize those, as the graph has it, although the weights are not; they are if those are */
 
     /* The weights come from the block's record, not its originals, and of the above only `as_stored` may be set. */
     bool recorded;
@@ -38,6 +40,7 @@ typedef struct {
 /* A record holds a quantized block in one piece of memory. These are a node's byte offsets in it. */
 typedef struct {
     size_t codes, grids, gain, bias;
+    size_t unquantized; /* the rows of the layers that stay in float, in the type of the originals */
 } oq_record_places;
 
 typedef struct {
@@ -58,9 +61,13 @@ typedef struct {
     oq_let_layout let;
     oq_buffer_plan plan;
     oq_originals originals[OQ_MAX_NODES]; /* set by the caller */
-    const float *rope_table;              /* set by the caller, if the graph has RoPE */
+    const float *position_table;          /* set by the caller: RoPE's angles, or ALiBi's biases */
+    const bool *starved;                  /* optional, set by the caller: the experts that do not learn */
     oq_node_buffers nodes[OQ_MAX_NODES];
     oq_weight_mode mode; /* of the weights last built */
+
+    oq_routing routing;
+    uint32_t expert_starts[OQ_MAX_EXPERTS + 1]; /* the host's copy of routing.starts */
 
     /* Two clipping logits for each group, then the LET parameters. */
     size_t n_logits, n_parameters;
@@ -77,7 +84,8 @@ typedef struct {
     /* The gradients that ops add to, in one run that each backward pass clears. */
     void *sums;
     size_t sums_bytes;
-    void *matrix_scratch; /* one linear's weight gradient */
+    size_t scratch_floats;
+    void *matrix_scratch; /* one linear's weight gradient; also large enough for X^T X of one expert */
 } oq_block;
 
 /* Takes the block's buffers from the arena. */
@@ -89,7 +97,22 @@ oq_status oq_block_prepare(oq_block *block, oq_error *err);
 /* Widens `extents` to cover this block. */
 void oq_block_extend(const oq_block *block, oq_extents *extents);
 
+/* The grid of a linear's quantized layers. */
 oq_grid oq_node_grid(const oq_block *block, const oq_node *node);
+
+/* The element at this index of an array in the compute type. */
+static inline oq_operand *oq_operand_at(const oq_block *block, const oq_operand *array, size_t index) {
+    return oq_offset((void *)array, index * oq_float_size(block->device->compute_type));
+}
+
+/* The rows of a linear's input and output that belong to one of its copies, in the batch last run. */
+typedef struct {
+    size_t first, count;
+} oq_token_rows;
+oq_token_rows oq_rows_of_copy(const oq_block *block, const oq_node *linear, size_t copy, size_t windows);
+
+/* Where a record holds this row, of a layer that stays in float. */
+size_t oq_unquantized_place(const oq_block *block, oq_value index, size_t row);
 
 /* Rebuilds every temp weight, gain and bias, whether or not LET touches it. */
 void oq_block_build_weights(oq_block *block, oq_weight_mode mode);

@@ -1,14 +1,16 @@
 /* The description of one transformer block: a list of nodes in the order they run, and its LET sites. It holds no
- * weights and no device memory. A family builds it; validation, training and export only read it. */
+ * weights and no device memory. A family builds it (see builder.h); validation, training and export only read it. */
 #ifndef OQ_GRAPH_GRAPH_H
 #define OQ_GRAPH_GRAPH_H
 
 #include "kernels/ops.h"
+#include "lib/io/json.h"
 #include "lib/status.h"
 
 #define OQ_MAX_NODES 32
 #define OQ_MAX_LAYERS 3
 #define OQ_MAX_SITES 8
+#define OQ_MAX_READERS 2
 
 /* The result of a node, which is its index. */
 typedef size_t oq_value;
@@ -17,12 +19,25 @@ typedef size_t oq_value;
 typedef enum {
     OQ_NODE_INPUT,
     OQ_NODE_NORM,
+    OQ_NODE_HEAD_NORM,
     OQ_NODE_LINEAR,
     OQ_NODE_ROPE,
     OQ_NODE_ATTENTION,
     OQ_NODE_ACTIVATION,
     OQ_NODE_RESIDUAL,
+    OQ_NODE_NARROW, /* from float to the compute type */
+    OQ_NODE_WIDEN,  /* and back */
+    OQ_NODE_QUANTIZE,
+    OQ_NODE_ROUTE, /* its result is the block's routing, not an array */
+    OQ_NODE_DISPATCH,
+    OQ_NODE_COMBINE,
 } oq_node_kind;
+
+typedef enum {
+    OQ_QUANTIZED,
+    OQ_ROUTER,  /* stays in float, but takes LET's scales */
+    OQ_IGNORED, /* stays exactly as it is */
+} oq_treatment;
 
 /* A module of the checkpoint, whose tensors are NAME.weight and perhaps NAME.bias. */
 typedef struct {
@@ -30,6 +45,9 @@ typedef struct {
     size_t rows, columns; /* outputs and inputs; a norm has one column */
     size_t first_row;     /* within its node */
     bool transposed;      /* stored as [inputs, outputs] */
+    oq_heads interleaved; /* if set, the stored rows go by KV head: its queries, its key, its value */
+    bool is_expert;
+    oq_treatment treatment;
 } oq_layer;
 
 /* A `group_size` of 0, or one beyond the layer's inputs, means whole rows. */
@@ -37,76 +55,117 @@ static inline size_t oq_layer_group_size(const oq_layer *layer, size_t group_siz
     return group_size && group_size < layer->columns ? group_size : layer->columns;
 }
 
+/* Copies a layer's rows from the order that they are stored in to the order that the block has them in, or back. */
+void oq_reorder_rows(const oq_layer *layer, bool to_stored, const void *from, size_t row_bytes, void *to);
+
+typedef struct {
+    float scale, cap; /* as in oq_attention_op */
+    size_t reach;
+    bool alibi;
+} oq_attention_spec;
+
 typedef struct {
     oq_node_kind kind;
     oq_value inputs[2];
     size_t n_inputs;
-    size_t width; /* of the result */
+    size_t width;          /* of the result */
+    size_t rows_per_token; /* more than 1 between a dispatch and its combine */
 
-    /* Linear layers that read the same input are stacked into one node, and so into one matrix product. */
+    /* Linear layers that read the same input are stacked into one node, and so into one matrix product. A node of
+     * experts holds that stack once for each, and these are then patterns: see oq_node_layer. */
     oq_layer layers[OQ_MAX_LAYERS];
     size_t n_layers;
+    size_t copies;
     bool has_bias;
 
-    bool centered; /* norm */
+    bool centered; /* norms */
     float epsilon;
-    oq_heads heads; /* RoPE, attention */
-    float score_scale;
+    float gain_offset; /* the checkpoint holds each gain less this */
+    oq_heads heads;    /* head norm, RoPE, attention */
+    size_t turned;     /* RoPE */
+    oq_attention_spec attention;
     oq_activation function; /* activation */
     bool gated;
+    size_t span; /* quantize: how many channels share a grid */
 } oq_node;
 
-/* How the channels that a site's producer writes correspond to those that its reader reads. */
+static inline bool oq_is_quantized(const oq_node *node, const oq_layer *layer) {
+    return node->kind == OQ_NODE_LINEAR && layer->treatment == OQ_QUANTIZED;
+}
+
+static inline bool oq_has_gain(const oq_node *node) {
+    return node->kind == OQ_NODE_NORM || node->kind == OQ_NODE_HEAD_NORM;
+}
+
+/* The residual stream and what leads into a norm are kept in float; every other value is in the compute type. */
+static inline bool oq_is_stream(const oq_node *node) {
+    return node->kind == OQ_NODE_INPUT || node->kind == OQ_NODE_RESIDUAL;
+}
+
+static inline bool oq_is_float(const oq_node *node) {
+    return oq_is_stream(node) || node->kind == OQ_NODE_WIDEN;
+}
+
+/* These count all of a node's experts. */
+size_t oq_node_layers(const oq_node *node);
+size_t oq_node_rows(const oq_node *node);
+size_t oq_node_weights(const oq_node *node);
+oq_layer oq_node_layer(const oq_node *node, size_t index);
+
+/* Neighbouring layers of one expert that are treated alike, so that one op can take them. */
+typedef struct {
+    size_t copy, first_row, rows;
+    oq_treatment treatment;
+    size_t next_layer;
+} oq_band;
+
+/* Start from {0}. False after the last. */
+bool oq_next_band(const oq_node *node, oq_band *band);
+
+/* How the channels that a site's producer writes correspond to those that its readers read. */
 typedef enum {
-    OQ_SITE_NORM,      /* a norm and a linear: channel for channel */
+    OQ_SITE_NORM,      /* a norm and the linears after it: channel for channel */
     OQ_SITE_VALUES,    /* value rows and the output projection: query heads take their KV head's scales */
     OQ_SITE_QUERY_KEY, /* query rows against key rows, with no reader: as above, and a rotary pair shares a scale */
-    OQ_SITE_GATED,     /* the `up` rows of a gated MLP and the down projection */
+    OQ_SITE_MLP, /* the rows of `up`, or of the layer before a ReLU, and the down projection; one for each expert */
 } oq_site_kind;
 
-/* Nodes are named by their first layer, without the block's prefix. */
 typedef struct {
     oq_site_kind kind;
-    const char *producer, *reader;
-} oq_site_rule;
+    oq_value producer, readers[OQ_MAX_READERS];
+    size_t n_readers;
+} oq_site;
+
+/* How the inputs of quantized layers are rounded, afresh for each token. */
+typedef struct {
+    int bits; /* 0 leaves them in floating point */
+    bool symmetric;
+    bool qkv; /* queries, keys and values too, head by head */
+} oq_activation_grid;
+
+/* As --abits spells it. */
+static inline int oq_abits(oq_activation_grid grid) {
+    return grid.bits ? grid.bits : 16;
+}
 
 typedef struct {
-    oq_site_kind kind;
-    oq_value producer, reader;
-} oq_site;
+    size_t count, picks; /* 0 in a block without experts */
+    bool normalize;
+} oq_experts;
 
 typedef struct {
     char prefix[64];
+    oq_activation_grid activations;
+    const json_t *ignored; /* optional: an object whose keys name the layers to leave in float */
+
     oq_node nodes[OQ_MAX_NODES];
     size_t count; /* the last node's result is the block's output */
     oq_site sites[OQ_MAX_SITES];
     size_t n_sites;
+    oq_experts experts;
+    bool local_rope;     /* takes the model's second table of angles */
     const char *mistake; /* the first misuse of a builder function, which oq_graph_finish reports */
 } oq_graph;
-
-typedef struct {
-    struct {
-        const char *name;
-        size_t rows;
-    } layers[OQ_MAX_LAYERS];
-    bool has_bias, transposed;
-} oq_linear_spec;
-
-/* The block's tensors are named `blocks`.`index`.NAME. */
-void oq_graph_start(oq_graph *graph, const char *blocks, size_t index, size_t width);
-oq_value oq_rms_norm(oq_graph *graph, oq_value x, const char *name, float epsilon);
-oq_value oq_layer_norm(oq_graph *graph, oq_value x, const char *name, float epsilon);
-oq_value oq_linear(oq_graph *graph, oq_value x, oq_linear_spec spec);
-oq_value oq_rope(oq_graph *graph, oq_value qkv, oq_heads heads);
-oq_value oq_attention(oq_graph *graph, oq_value qkv, oq_heads heads, float score_scale);
-oq_value oq_activate(oq_graph *graph, oq_value x, oq_activation function, bool gated);
-oq_value oq_add_residual(oq_graph *graph, oq_value stream, oq_value branch);
-
-/* Attaches the LET sites and checks the whole. Fails, naming the layer, if one has no path to the loss. */
-oq_status oq_graph_finish(oq_graph *graph, const oq_site_rule *rules, size_t n_rules, oq_error *err);
-
-/* The residual stream is kept in float; every other value is in the compute type. */
-bool oq_is_stream(const oq_node *node);
 
 /* The first node of this kind, or NULL. */
 const oq_node *oq_graph_find(const oq_graph *graph, oq_node_kind kind);

@@ -6,23 +6,33 @@ static oq_heads heads_of(const oq_graph *graph) {
     return oq_graph_find(graph, OQ_NODE_ATTENTION)->heads;
 }
 
-/* Channels j and j + size/2 turn into each other, so a scale passes through RoPE only if they share it. */
-static size_t scales_per_key_head(const oq_graph *graph) {
-    return heads_of(graph).head_size / (oq_graph_find(graph, OQ_NODE_ROPE) ? 2 : 1);
+static size_t turned_pairs(const oq_graph *graph) {
+    const oq_node *rope = oq_graph_find(graph, OQ_NODE_ROPE);
+    return rope ? rope->turned / 2 : 0;
+}
+
+static size_t columns_of(const oq_graph *graph, oq_value linear) {
+    return graph->nodes[linear].layers[0].columns;
+}
+
+size_t oq_let_copies(const oq_graph *graph, const oq_site *site) {
+    return graph->nodes[site->producer].copies;
 }
 
 static size_t count_parameters(const oq_graph *graph, const oq_site *site) {
     if (site->kind == OQ_SITE_QUERY_KEY)
-        return heads_of(graph).kv_heads * scales_per_key_head(graph);
+        return heads_of(graph).kv_heads * (heads_of(graph).head_size - turned_pairs(graph));
     if (site->kind == OQ_SITE_VALUES)
         return heads_of(graph).kv_heads * heads_of(graph).head_size;
-    return graph->nodes[site->reader].layers[0].columns;
+    return oq_let_copies(graph, site) * columns_of(graph, site->readers[0]);
 }
 
-/* A shift lives in the biases on both sides. It passes through attention, whose weights sum to 1, but not a gate. */
+/* A shift lives in the biases on both sides. It passes through attention, whose weights sum to 1, but not an MLP. */
 static bool has_shift(const oq_graph *graph, const oq_site *site) {
-    return (site->kind == OQ_SITE_NORM || site->kind == OQ_SITE_VALUES) && graph->nodes[site->producer].has_bias &&
-           graph->nodes[site->reader].has_bias;
+    bool has = (site->kind == OQ_SITE_NORM || site->kind == OQ_SITE_VALUES) && graph->nodes[site->producer].has_bias;
+    for (size_t i = 0; i < site->n_readers; i++)
+        has &= graph->nodes[site->readers[i]].has_bias;
+    return has;
 }
 
 static void reserve(size_t *start, size_t count, size_t *used) {
@@ -40,9 +50,10 @@ void oq_let_lay_out(const oq_graph *graph, oq_let_layout *layout) {
         const oq_site *site = &graph->sites[i];
         layout->sites[i] = (oq_site_parameters){count_parameters(graph, site), OQ_NONE, OQ_NONE};
         reserve(&layout->sites[i].first_scale, layout->sites[i].count, &layout->n_parameters);
-        reserve(&layout->nodes[site->producer].row_scale, graph->nodes[site->producer].width, &layout->n_factors);
-        if (site->kind != OQ_SITE_QUERY_KEY)
-            reserve(&layout->nodes[site->reader].column_scale, graph->nodes[site->reader].layers[0].columns,
+        reserve(&layout->nodes[site->producer].row_scale, oq_node_rows(&graph->nodes[site->producer]),
+                &layout->n_factors);
+        for (const oq_value *reader = site->readers; reader < site->readers + site->n_readers; reader++)
+            reserve(&layout->nodes[*reader].column_scale, graph->nodes[*reader].copies * columns_of(graph, *reader),
                     &layout->n_factors);
     }
     layout->n_scales = layout->n_parameters;
@@ -53,8 +64,8 @@ void oq_let_lay_out(const oq_graph *graph, oq_let_layout *layout) {
             continue;
         reserve(&layout->sites[i].first_shift, layout->sites[i].count, &layout->n_parameters);
         reserve(&layout->nodes[site->producer].shift_out, graph->nodes[site->producer].width, &layout->n_factors);
-        reserve(&layout->nodes[site->reader].shift_in, graph->nodes[site->reader].layers[0].columns,
-                &layout->n_factors);
+        for (const oq_value *reader = site->readers; reader < site->readers + site->n_readers; reader++)
+            reserve(&layout->nodes[*reader].shift_in, columns_of(graph, *reader), &layout->n_factors);
     }
 }
 
@@ -72,38 +83,48 @@ typedef struct {
     bool learns;
 } source;
 
-/* Scaling a row only scales its steps, so rounding cannot feel this site. Its gradient would be noise alone, which
- * Adam would amplify, so it does not learn. */
+/* The two channels of a rotary pair turn into each other, so a scale passes through RoPE only if they share it.
+ *
+ * Scaling a row only scales its steps, so rounding the weights cannot feel this site. Unless queries and keys are
+ * rounded too, its gradient would be noise alone, which Adam would amplify, so then it does not learn. */
 static void link_query_key(const oq_graph *graph, size_t first_scale, source *rows) {
     oq_heads shape = heads_of(graph);
-    size_t per_head = scales_per_key_head(graph);
+    size_t pairs = turned_pairs(graph), per_head = shape.head_size - pairs;
     for (size_t row = 0; row < (shape.heads + shape.kv_heads) * shape.head_size; row++) {
-        size_t head = row / shape.head_size;
+        size_t head = row / shape.head_size, channel = row % shape.head_size;
         bool is_query = head < shape.heads;
         size_t kv_head = is_query ? head / (shape.heads / shape.kv_heads) : head - shape.heads;
-        rows[row] = (source){first_scale + kv_head * per_head + row % per_head, is_query ? -1 : 1, false};
+        rows[row] = (source){first_scale + kv_head * per_head + (channel < pairs ? channel : channel - pairs),
+                             is_query ? -1 : 1, graph->activations.qkv};
     }
+}
+
+static void link_channel(oq_site_parameters own, size_t i, float power, source *factors, size_t scale, size_t shift) {
+    factors[scale] = (source){own.first_scale + i, power, true};
+    if (own.first_shift != OQ_NONE)
+        factors[shift] = (source){own.first_shift + i, 1, true};
 }
 
 static void link_site(const oq_graph *graph, const oq_let_layout *layout, size_t index, source *factors) {
     const oq_site *site = &graph->sites[index];
     oq_site_parameters own = layout->sites[index];
-    oq_node_factors producer = layout->nodes[site->producer], reader = layout->nodes[site->reader];
+    oq_node_factors producer = layout->nodes[site->producer];
     if (site->kind == OQ_SITE_QUERY_KEY) {
         link_query_key(graph, own.first_scale, factors + producer.row_scale);
         return;
     }
-    size_t first_row = graph->nodes[site->producer].width - own.count; /* values and `up` come last in their nodes */
+    size_t copies = oq_let_copies(graph, site), count = own.count / copies, width = graph->nodes[site->producer].width;
     for (size_t i = 0; i < own.count; i++) {
-        factors[producer.row_scale + first_row + i] = (source){own.first_scale + i, -1, true};
-        if (own.first_shift != OQ_NONE)
-            factors[producer.shift_out + first_row + i] = (source){own.first_shift + i, 1, true};
+        size_t row = (i / count + 1) * width - count + i % count; /* values and `up` come last in their nodes */
+        link_channel(own, i, -1, factors, producer.row_scale + row, producer.shift_out + row);
     }
-    for (size_t column = 0; column < graph->nodes[site->reader].layers[0].columns; column++) {
-        size_t i = oq_let_column_parameter(graph, site, column);
-        factors[reader.column_scale + column] = (source){own.first_scale + i, 1, true};
-        if (own.first_shift != OQ_NONE)
-            factors[reader.shift_in + column] = (source){own.first_shift + i, 1, true};
+    for (const oq_value *reader = site->readers; reader < site->readers + site->n_readers; reader++) {
+        oq_node_factors at = layout->nodes[*reader];
+        size_t columns = columns_of(graph, *reader);
+        for (size_t column = 0; column < graph->nodes[*reader].copies * columns; column++) {
+            size_t i = column / columns % copies * count + oq_let_column_parameter(graph, site, column % columns);
+            link_channel(own, i, 1, factors, at.column_scale + column, at.shift_in + column);
+        }
     }
 }
 

@@ -10,7 +10,7 @@
 
 #define OQ_NONE SIZE_MAX
 
-/* Where a node's vectors start among the factors, or OQ_NONE. */
+/* Where a node's vectors start among the factors, or OQ_NONE. Each expert has its own, one after another. */
 typedef struct {
     size_t row_scale, column_scale, shift_out, shift_in;
 } oq_node_factors;
@@ -29,7 +29,10 @@ typedef struct {
 
 void oq_let_lay_out(const oq_graph *graph, oq_let_layout *layout);
 
-/* Which of a site's parameters belongs to an input column of its reader. */
+/* How many sets of parameters a site has: one for each expert, or one for all. */
+size_t oq_let_copies(const oq_graph *graph, const oq_site *site);
+
+/* Which parameter of such a set belongs to an input column of a reader. */
 size_t oq_let_column_parameter(const oq_graph *graph, const oq_site *site, size_t column);
 
 /* The arguments of a gather op. There are never more terms than factors. */

@@ -2,9 +2,10 @@
 
 #include "lib/graph/arena.h"
 
-/* RoPE and residual sums are linear with fixed coefficients; every other backward pass reads the node's input. */
+/* These are linear with fixed coefficients; every other backward pass reads the node's input. */
 static bool backward_reads_input(const oq_node *node) {
-    return node->kind != OQ_NODE_ROPE && node->kind != OQ_NODE_RESIDUAL;
+    return node->kind != OQ_NODE_ROPE && node->kind != OQ_NODE_RESIDUAL && node->kind != OQ_NODE_NARROW &&
+           node->kind != OQ_NODE_WIDEN && node->kind != OQ_NODE_DISPATCH;
 }
 
 static bool collide(const oq_lifetime *a, const oq_lifetime *b) {
@@ -36,7 +37,8 @@ void oq_plan_buffers(const oq_graph *graph, size_t tokens, oq_float_type compute
     *plan = (oq_buffer_plan){0};
     for (size_t i = 0; i < n; i++) {
         const oq_node *node = &graph->nodes[i];
-        size_t bytes = oq_aligned(tokens * node->width * oq_float_size(oq_is_stream(node) ? OQ_F32 : compute_type));
+        size_t size = oq_float_size(oq_is_float(node) ? OQ_F32 : compute_type);
+        size_t bytes = oq_aligned(tokens * node->rows_per_token * node->width * size);
         plan->values[i] = (oq_lifetime){.first = i, .last = n * (i == n - 1), .bytes = bytes};
         plan->gradients[i] = (oq_lifetime){.first = n, .last = end - i, .bytes = training ? bytes : 0};
         for (size_t k = 0; k < node->n_inputs; k++) {

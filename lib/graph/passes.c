@@ -12,6 +12,11 @@ typedef struct {
     void *d_x; /* NULL if nothing before this node learns */
 } node_call;
 
+/* Runs the op's forward or backward half. */
+#define RUN(call, name, op)                                                                                            \
+    ((call)->backward ? (call)->device->ops->name##_backward : (call)->device->ops->name##_forward)((call)->device,    \
+                                                                                                    (op))
+
 static void run_norm(const node_call *call) {
     bool learns = oq_vectors_learn(call->block);
     oq_norm_op op = {
@@ -29,25 +34,52 @@ static void run_norm(const node_call *call) {
         .d_gain = learns ? call->own->d_gain : NULL,
         .d_bias = learns ? call->own->d_bias : NULL,
     };
-    (call->backward ? call->device->ops->norm_backward : call->device->ops->norm_forward)(call->device, &op);
+    RUN(call, norm, &op);
 }
 
-static void run_linear(const node_call *call) {
-    oq_linear_op op = {
+static void run_head_norm(const node_call *call) {
+    oq_head_norm_op op = {
         .tokens = call->tokens,
-        .inputs = call->node->layers[0].columns,
-        .outputs = call->node->width,
+        .shape = call->node->heads,
+        .epsilon = call->node->epsilon,
+        .gain = call->own->temp_gain,
         .x = call->x,
-        .weight = call->own->temp_weight,
-        .bias = call->own->temp_bias,
         .y = call->own->value,
         .d_y = call->own->gradient,
         .d_x = call->d_x,
-        .add_to_d_x = call->own->add_to_input_gradient,
-        .d_weight = oq_weight_gradient(call->block, call->own),
-        .d_bias = oq_vectors_learn(call->block) ? call->own->d_bias : NULL,
     };
-    (call->backward ? call->device->ops->linear_backward : call->device->ops->linear_forward)(call->device, &op);
+    RUN(call, head_norm, &op);
+}
+
+static void run_linear_copy(const node_call *call, size_t copy) {
+    const oq_block *block = call->block;
+    size_t inputs = call->node->layers[0].columns, outputs = call->node->width, weights = inputs * outputs;
+    oq_token_rows rows = oq_rows_of_copy(block, call->node, copy, call->windows);
+    float *d_weight = oq_offset(oq_weight_gradient(block, call->own), copy * weights * sizeof(float));
+    bool learns = rows.count && !(call->node->layers[0].is_expert && block->starved && block->starved[copy]);
+    oq_linear_op op = {
+        .tokens = rows.count,
+        .inputs = inputs,
+        .outputs = outputs,
+        .x = oq_operand_at(block, call->x, rows.first * inputs),
+        .weight = oq_operand_at(block, call->own->temp_weight, copy * weights),
+        .bias = call->own->temp_bias,
+        .y = oq_operand_at(block, call->own->value, rows.first * outputs),
+        .d_y = oq_operand_at(block, call->own->gradient, rows.first * outputs),
+        .d_x = oq_operand_at(block, call->d_x, rows.first * inputs),
+        .add_to_d_x = call->own->add_to_input_gradient,
+        .d_weight = learns ? d_weight : NULL,
+        .d_bias = oq_vectors_learn(block) ? call->own->d_bias : NULL,
+    };
+    if (rows.count)
+        RUN(call, linear, &op);
+    if (call->backward && !learns)
+        call->device->ops->clear(call->device, d_weight, weights * sizeof(float));
+}
+
+static void run_linear(const node_call *call) {
+    for (size_t copy = 0; copy < call->node->copies; copy++)
+        run_linear_copy(call, copy);
 }
 
 static void run_rope(const node_call *call) {
@@ -55,8 +87,8 @@ static void run_rope(const node_call *call) {
         .windows = call->windows,
         .length = call->block->shape.length,
         .shape = call->node->heads,
-        .turned = call->node->heads.head_size,
-        .table = call->block->rope_table,
+        .turned = call->node->turned,
+        .table = call->block->position_table,
         .turn_back = call->backward,
         .x = call->backward ? call->own->gradient : call->x,
         .y = call->backward ? call->d_x : call->own->value,
@@ -69,18 +101,21 @@ static void run_attention(const node_call *call) {
         .windows = call->windows,
         .length = call->block->shape.length,
         .shape = call->node->heads,
-        .scale = call->node->score_scale,
+        .scale = call->node->attention.scale,
+        .cap = call->node->attention.cap,
+        .reach = call->node->attention.reach,
+        .key_bias = call->node->attention.alibi ? call->block->position_table : NULL,
         .qkv = call->x,
         .y = call->own->value,
         .d_y = call->own->gradient,
         .d_qkv = call->d_x,
     };
-    (call->backward ? call->device->ops->attention_backward : call->device->ops->attention_forward)(call->device, &op);
+    RUN(call, attention, &op);
 }
 
 static void run_activation(const node_call *call) {
     oq_activation_op op = {
-        .tokens = call->tokens,
+        .tokens = call->tokens * call->node->rows_per_token,
         .width = call->node->width,
         .function = call->node->function,
         .gated = call->node->gated,
@@ -89,8 +124,7 @@ static void run_activation(const node_call *call) {
         .d_y = call->own->gradient,
         .d_x = call->d_x,
     };
-    (call->backward ? call->device->ops->activation_backward : call->device->ops->activation_forward)(call->device,
-                                                                                                      &op);
+    RUN(call, activation, &op);
 }
 
 static void run_residual(const node_call *call) {
@@ -105,7 +139,79 @@ static void run_residual(const node_call *call) {
         .add_to_d_stream = call->own->add_to_input_gradient,
         .d_branch = branch->gradient,
     };
-    (call->backward ? call->device->ops->residual_backward : call->device->ops->residual_forward)(call->device, &op);
+    RUN(call, residual, &op);
+}
+
+static void run_conversion(const node_call *call) {
+    oq_convert_op op = {
+        .count = call->tokens * call->node->width,
+        .to_operand = (call->node->kind == OQ_NODE_NARROW) != call->backward,
+        .add = call->backward && call->own->add_to_input_gradient,
+        .x = call->backward ? call->own->gradient : call->x,
+        .y = call->backward ? call->d_x : call->own->value,
+    };
+    if (op.y)
+        call->device->ops->convert(call->device, &op);
+}
+
+static void run_quantize(const node_call *call) {
+    oq_weight_mode mode = call->block->mode;
+    oq_activation_grid grid = call->block->graph.activations;
+    oq_quantize_tokens_op op = {
+        .rows = call->tokens * call->node->rows_per_token * (call->node->width / call->node->span),
+        .width = call->node->span,
+        .bits = mode.quantize || mode.recorded || mode.activations ? grid.bits : 0,
+        .symmetric = grid.symmetric,
+        .x = call->x,
+        .y = call->own->value,
+        .d_y = call->own->gradient,
+        .d_x = call->d_x,
+        .add_to_d_x = call->own->add_to_input_gradient,
+    };
+    RUN(call, quantize_tokens, &op);
+}
+
+static oq_routing routing_of(const node_call *call) {
+    oq_routing routing = call->block->routing;
+    routing.tokens = call->tokens;
+    return routing;
+}
+
+/* The sizes of the experts' products depend on the routing, so this is the one place where a pass waits for the device.
+ * After a failure, which the next wait reports again, no expert runs. */
+static void run_route(const node_call *call) {
+    oq_route_op op = {routing_of(call), call->block->graph.experts.normalize, call->x, call->d_x};
+    RUN(call, route, &op);
+    uint32_t *starts = call->block->expert_starts;
+    size_t bytes = (op.routing.experts + 1) * sizeof *starts;
+    oq_error later;
+    if (!call->backward && call->device->ops->download(call->device, starts, op.routing.starts, bytes, &later) != OQ_OK)
+        memset(starts, 0, bytes);
+}
+
+static void run_dispatch(const node_call *call) {
+    oq_dispatch_op op = {
+        .routing = routing_of(call),
+        .width = call->node->width,
+        .x = call->x,
+        .y = call->own->value,
+        .d_y = call->own->gradient,
+        .d_x = call->d_x,
+        .add_to_d_x = call->own->add_to_input_gradient,
+    };
+    RUN(call, dispatch, &op);
+}
+
+static void run_combine(const node_call *call) {
+    oq_combine_op op = {
+        .routing = routing_of(call),
+        .width = call->node->width,
+        .x = call->x,
+        .y = call->own->value,
+        .d_y = call->own->gradient,
+        .d_x = call->d_x,
+    };
+    RUN(call, combine, &op);
 }
 
 static bool needs_gradient(const oq_block *block, oq_value index) {
@@ -117,6 +223,9 @@ static void run_node(oq_block *block, oq_value index, size_t windows, bool backw
     static void (*const run[])(const node_call *) = {
         [OQ_NODE_NORM] = run_norm,           [OQ_NODE_LINEAR] = run_linear,         [OQ_NODE_ROPE] = run_rope,
         [OQ_NODE_ATTENTION] = run_attention, [OQ_NODE_ACTIVATION] = run_activation, [OQ_NODE_RESIDUAL] = run_residual,
+        [OQ_NODE_HEAD_NORM] = run_head_norm, [OQ_NODE_NARROW] = run_conversion,     [OQ_NODE_WIDEN] = run_conversion,
+        [OQ_NODE_QUANTIZE] = run_quantize,   [OQ_NODE_ROUTE] = run_route,           [OQ_NODE_DISPATCH] = run_dispatch,
+        [OQ_NODE_COMBINE] = run_combine,
     };
     const oq_node *node = &block->graph.nodes[index];
     const oq_node_buffers *input = &block->nodes[node->inputs[0]];
@@ -147,7 +256,7 @@ void oq_block_backward(oq_block *block, size_t windows) {
     device->ops->clear(device, block->sums, block->sums_bytes);
     if (block->mode.recorded)
         device->ops->clear(device, block->d_adjustments, block->n_continuous * sizeof(float));
-    else if (!block->mode.clip)
+    else
         device->ops->clear(device, block->gradient, block->n_logits * sizeof(float));
     for (oq_value i = block->graph.count - 1; i > OQ_BLOCK_INPUT; i--) {
         if (!needs_gradient(block, i))

@@ -1,41 +1,105 @@
 #include "lib/graph/temp_weights.h"
 
-/* A vector within the factors or their gradients, or NULL if LET does not apply. */
-static float *factor(const oq_block *block, float *all, size_t start) {
-    return block->mode.transform && start != OQ_NONE ? all + start : NULL;
+/* A part of a vector within the factors or their gradients, or NULL if LET does not apply. */
+static float *factor(const oq_block *block, float *all, size_t start, size_t skip) {
+    return block->mode.transform && start != OQ_NONE ? all + start + skip : NULL;
 }
 
-static oq_fake_quant_op matrix_op(const oq_block *block, oq_value index) {
+/* A band of a linear, and how many of the node's weights and groups come before it. */
+typedef struct {
+    const oq_block *block;
+    oq_value index;
+    const oq_node_buffers *own;
+    oq_band band;
+    oq_grid grid; /* of 0 bits where the band stays in float */
+    size_t columns, weights, groups;
+} slice;
+
+static slice slice_of(const oq_block *block, oq_value index, oq_band band) {
     const oq_node *node = &block->graph.nodes[index];
-    const oq_node_buffers *buffers = &block->nodes[index];
-    oq_node_factors at = block->let.nodes[index];
-    return (oq_fake_quant_op){
-        .rows = node->width,
-        .columns = node->layers[0].columns,
-        .grid = block->mode.quantize ? oq_node_grid(block, node) : (oq_grid){0},
-        .original = block->originals[index].matrix,
-        .original_type = block->originals[index].matrix_type,
-        .column_scale = factor(block, block->factors, at.column_scale),
-        .row_scale = factor(block, block->factors, at.row_scale),
-        .keep = block->mode.clip ? block->keep + buffers->first_logit : NULL,
-        .temp_weight = buffers->temp_weight,
-        .d_temp_weight = block->matrix_scratch,
-        .d_keep_logit = block->mode.clip ? block->gradient + buffers->first_logit : NULL,
-        .d_log_column_scale = factor(block, block->d_factors, at.column_scale),
-        .d_log_row_scale = factor(block, block->d_factors, at.row_scale),
+    oq_grid grid = oq_node_grid(block, node);
+    size_t columns = node->layers[0].columns;
+    return (slice){
+        .block = block,
+        .index = index,
+        .own = &block->nodes[index],
+        .band = band,
+        .grid = band.treatment == OQ_QUANTIZED ? grid : (oq_grid){0},
+        .columns = columns,
+        .weights = band.first_row * columns,
+        .groups = band.first_row * oq_grid_groups(&grid, columns),
     };
+}
+
+static uint8_t *codes_in(const slice *s, void *record) {
+    return oq_offset(record, s->own->recorded.codes + s->weights);
+}
+
+static oq_group_grid *grids_in(const slice *s, void *record) {
+    return oq_offset(record, s->own->recorded.grids + s->groups * sizeof(oq_group_grid));
+}
+
+static void *unquantized_in(const slice *s, void *record) {
+    return oq_offset(record, oq_unquantized_place(s->block, s->index, s->band.first_row));
+}
+
+static void take_originals(const slice *s, oq_fake_quant_op *op) {
+    const oq_block *block = s->block;
+    oq_node_factors at = block->let.nodes[s->index];
+    size_t first_column = s->band.copy * s->columns, first_logit = s->own->first_logit + 2 * s->groups;
+    bool clips = block->mode.clip && s->grid.bits;
+    op->grid = block->mode.quantize ? s->grid : (oq_grid){0};
+    op->original = (const char *)block->originals[s->index].matrix + s->weights * oq_float_size(op->original_type);
+    op->column_scale = factor(block, block->factors, at.column_scale, first_column);
+    op->row_scale = factor(block, block->factors, at.row_scale, s->band.first_row);
+    op->keep = clips ? block->keep + first_logit : NULL;
+    op->stored = block->mode.as_stored && s->band.treatment == OQ_ROUTER ? block->matrix_scratch : NULL;
+    op->d_keep_logit = clips ? block->gradient + first_logit : NULL;
+    op->d_log_column_scale = factor(block, block->d_factors, at.column_scale, first_column);
+    op->d_log_row_scale = factor(block, block->d_factors, at.row_scale, s->band.first_row);
+}
+
+static void take_record(const slice *s, oq_fake_quant_op *op) {
+    const oq_block *block = s->block;
+    size_t first_offset = s->own->first_offset + s->weights, first_scaling = s->own->first_scaling + s->groups;
+    op->grid = s->grid;
+    if (!s->grid.bits) {
+        op->original = unquantized_in(s, block->record);
+        return;
+    }
+    op->given = (oq_given_codes){
+        .codes = codes_in(s, block->record),
+        .group_grid = grids_in(s, block->record),
+        .offset = block->mode.offset ? block->adjustments + first_offset : NULL,
+        .step_factor = block->mode.adjust ? block->scalings + first_scaling : NULL,
+        .d_offset = block->mode.offset ? block->d_adjustments + first_offset : NULL,
+        .d_log_step_factor = block->d_adjustments + first_scaling,
+    };
+}
+
+static oq_fake_quant_op matrix_op(const slice *s) {
+    oq_fake_quant_op op = {
+        .rows = s->band.rows,
+        .columns = s->columns,
+        .original_type = s->block->originals[s->index].matrix_type,
+        .temp_weight = oq_operand_at(s->block, s->own->temp_weight, s->weights),
+        .d_temp_weight = oq_offset(oq_weight_gradient(s->block, s->own), s->weights * sizeof(float)),
+    };
+    (s->block->mode.recorded ? take_record : take_originals)(s, &op);
+    return op;
 }
 
 static oq_fold_vector_op gain_op(const oq_block *block, oq_value index) {
     size_t row_scale = block->let.nodes[index].row_scale;
     return (oq_fold_vector_op){
-        .rows = block->graph.nodes[index].width,
+        .rows = oq_node_rows(&block->graph.nodes[index]),
         .base = block->originals[index].gain,
-        .row_scale = factor(block, block->factors, row_scale),
+        .row_scale = factor(block, block->factors, row_scale, 0),
         .round_to = block->mode.as_stored ? block->originals[index].gain_type : OQ_F32,
+        .stored_less = block->mode.as_stored ? block->graph.nodes[index].gain_offset : 0,
         .y = block->nodes[index].temp_gain,
         .d_y = block->nodes[index].d_gain,
-        .d_log_row_scale = factor(block, block->d_factors, row_scale),
+        .d_log_row_scale = factor(block, block->d_factors, row_scale, 0),
     };
 }
 
@@ -48,36 +112,15 @@ static oq_fold_vector_op bias_op(const oq_block *block, oq_value index) {
         .base = originals->bias,
         .original = originals->matrix,
         .original_type = originals->matrix_type,
-        .row_scale = factor(block, block->factors, at.row_scale),
-        .shift_in = factor(block, block->factors, at.shift_in),
-        .shift_out = factor(block, block->factors, at.shift_out),
+        .row_scale = factor(block, block->factors, at.row_scale, 0),
+        .shift_in = factor(block, block->factors, at.shift_in, 0),
+        .shift_out = factor(block, block->factors, at.shift_out, 0),
         .round_to = block->mode.as_stored ? originals->bias_type : OQ_F32,
         .y = block->nodes[index].temp_bias,
         .d_y = block->nodes[index].d_bias,
-        .d_log_row_scale = factor(block, block->d_factors, at.row_scale),
-        .d_shift_in = factor(block, block->d_factors, at.shift_in),
-        .d_shift_out = factor(block, block->d_factors, at.shift_out),
-    };
-}
-
-static oq_fake_quant_op recorded_matrix_op(const oq_block *block, oq_value index) {
-    const oq_node *node = &block->graph.nodes[index];
-    const oq_node_buffers *own = &block->nodes[index];
-    return (oq_fake_quant_op){
-        .rows = node->width,
-        .columns = node->layers[0].columns,
-        .grid = oq_node_grid(block, node),
-        .given =
-            {
-                .codes = oq_offset(block->record, own->recorded.codes),
-                .group_grid = oq_offset(block->record, own->recorded.grids),
-                .offset = block->mode.offset ? block->adjustments + own->first_offset : NULL,
-                .step_factor = block->mode.adjust ? block->scalings + own->first_scaling : NULL,
-                .d_offset = block->mode.offset ? block->d_adjustments + own->first_offset : NULL,
-                .d_log_step_factor = block->d_adjustments + own->first_scaling,
-            },
-        .temp_weight = own->temp_weight,
-        .d_temp_weight = oq_weight_gradient(block, own),
+        .d_log_row_scale = factor(block, block->d_factors, at.row_scale, 0),
+        .d_shift_in = factor(block, block->d_factors, at.shift_in, 0),
+        .d_shift_out = factor(block, block->d_factors, at.shift_out, 0),
     };
 }
 
@@ -99,18 +142,29 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
     return op;
 }
 
+static void run_band(const slice *s, bool backward) {
+    oq_device *device = s->block->device;
+    oq_fake_quant_op op = matrix_op(s);
+    if (!backward)
+        device->ops->fake_quant_forward(device, &op);
+    else if (s->band.treatment == OQ_QUANTIZED || (s->band.treatment == OQ_ROUTER && op.d_log_column_scale))
+        device->ops->fake_quant_backward(device, &op);
+    else if (s->own->d_bias) /* so that an ignored layer's bias does not learn either */
+        device->ops->clear(device, s->own->d_bias + s->band.first_row, s->band.rows * sizeof(float));
+}
+
 static void run_node(oq_block *block, oq_value index, bool backward) {
     bool recorded = block->mode.recorded;
     oq_device *device = block->device;
     const oq_backend *ops = device->ops;
     const oq_node *node = &block->graph.nodes[index];
-    if (node->kind == OQ_NODE_LINEAR) {
-        oq_fake_quant_op op = (recorded ? recorded_matrix_op : matrix_op)(block, index);
-        (backward ? ops->fake_quant_backward : ops->fake_quant_forward)(device, &op);
+    for (oq_band band = {0}; node->kind == OQ_NODE_LINEAR && oq_next_band(node, &band);) {
+        slice s = slice_of(block, index, band);
+        run_band(&s, backward);
     }
     if (backward && !oq_vectors_learn(block))
         return;
-    if (node->kind == OQ_NODE_NORM) {
+    if (oq_has_gain(node)) {
         oq_fold_vector_op op = (recorded ? recorded_gain_op : gain_op)(block, index);
         (backward ? ops->fold_vector_backward : ops->fold_vector_forward)(device, &op);
     }
@@ -153,13 +207,17 @@ void oq_let_backward(oq_block *block) {
     block->device->ops->gather(block->device, &op);
 }
 
-static void encode_matrix(oq_block *block, oq_value index, void *record) {
-    const oq_node_buffers *own = &block->nodes[index];
-    oq_fake_quant_op op = (block->mode.recorded ? recorded_matrix_op : matrix_op)(block, index);
-    op.codes = oq_offset(record, own->recorded.codes);
-    op.group_grid = oq_offset(record, own->recorded.grids);
-    if (!block->mode.recorded && block->shape.learns_rounding)
-        op.remainder = block->adjustments + own->first_offset;
+static void encode_band(oq_block *block, oq_value index, oq_band band, void *record) {
+    slice s = slice_of(block, index, band);
+    oq_fake_quant_op op = matrix_op(&s);
+    if (s.grid.bits) {
+        op.codes = codes_in(&s, record);
+        op.group_grid = grids_in(&s, record);
+        if (!block->mode.recorded && block->shape.learns_rounding)
+            op.remainder = block->adjustments + s.own->first_offset + s.weights;
+    } else {
+        op.stored = unquantized_in(&s, record);
+    }
     block->device->ops->fake_quant_forward(block->device, &op);
 }
 
@@ -168,11 +226,11 @@ void oq_block_encode(oq_block *block, void *record) {
     for (oq_value i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         const oq_node_buffers *own = &block->nodes[i];
-        if (node->kind == OQ_NODE_LINEAR)
-            encode_matrix(block, i, record);
-        if (node->kind == OQ_NODE_NORM)
+        for (oq_band band = {0}; node->kind == OQ_NODE_LINEAR && oq_next_band(node, &band);)
+            encode_band(block, i, band, record);
+        if (oq_has_gain(node))
             device->ops->copy(device, oq_offset(record, own->recorded.gain), own->temp_gain,
-                              node->width * sizeof(float));
+                              oq_node_rows(node) * sizeof(float));
         if (node->has_bias)
             device->ops->copy(device, oq_offset(record, own->recorded.bias), own->temp_bias,
                               node->width * sizeof(float));

@@ -43,6 +43,28 @@ size_t oq_config_size(oq_config config, const char *key, size_t fallback) {
     return 1;
 }
 
+size_t oq_config_optional_size(oq_config config, const char *key, size_t fallback) {
+    return oq_config_has(config, key)            ? oq_config_size(config, key, OQ_REQUIRED)
+           : json_object_get(config.object, key) ? 0
+                                                 : fallback;
+}
+
+double oq_config_optional_number(oq_config config, const char *key, double fallback) {
+    return oq_config_has(config, key)            ? oq_config_number(config, key, OQ_REQUIRED)
+           : json_object_get(config.object, key) ? 0
+                                                 : fallback;
+}
+
+size_t oq_config_count(oq_config config, const char *key, size_t fallback) {
+    const json_t *value = json_object_get(config.object, key);
+    return json_is_number(value) && json_number_value(value) == 0 ? 0 : oq_config_size(config, key, fallback);
+}
+
+void oq_config_require_multiple(oq_config config, const char *key, size_t value, const char *part_key, size_t part) {
+    if (value % part)
+        oq_config_refuse(config, OQ_ERR_INPUT, "%s (%zu) must divide %s (%zu)", part_key, part, key, value);
+}
+
 bool oq_config_flag(oq_config config, const char *key, bool fallback) {
     const json_t *value = json_object_get(config.object, key);
     if (oq_config_has(config, key) && !json_is_boolean(value))

@@ -21,6 +21,15 @@ bool oq_config_flag(oq_config config, const char *key, bool fallback);
 const char *oq_config_text(oq_config config, const char *key, const char *fallback);
 oq_activation oq_config_activation(oq_config config, const char *key, const char *fallback);
 
+/* A missing key gives `fallback`, and null gives 0. */
+size_t oq_config_optional_size(oq_config config, const char *key, size_t fallback);
+double oq_config_optional_number(oq_config config, const char *key, double fallback);
+
+/* A size that may be 0. */
+size_t oq_config_count(oq_config config, const char *key, size_t fallback);
+
+void oq_config_require_multiple(oq_config config, const char *key, size_t value, const char *part_key, size_t part);
+
 bool oq_config_has(oq_config config, const char *key);
 
 /* The same reader, on another object. */

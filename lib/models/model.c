@@ -2,7 +2,10 @@
 
 #include <stdio.h>
 
-static const oq_family *const families[] = {&oq_family_llama, &oq_family_gpt2};
+static const oq_family *const families[] = {
+    &oq_family_falcon, &oq_family_gemma, &oq_family_gemma2,  &oq_family_gemma3,   &oq_family_gemma3_text,
+    &oq_family_gpt2,   &oq_family_llama, &oq_family_mistral, &oq_family_mixtral,  &oq_family_opt,
+    &oq_family_phi3,   &oq_family_qwen2, &oq_family_qwen3,   &oq_family_qwen3_moe};
 
 static void choose_family(oq_model *model, oq_config config) {
     const char *type = oq_config_text(config, "model_type", NULL);
@@ -20,6 +23,26 @@ static void choose_family(oq_model *model, oq_config config) {
                          known.message);
 }
 
+const json_t *oq_model_text_config(const oq_model *model) {
+    return model->family->text_config ? json_object_get(model->config, model->family->text_config) : model->config;
+}
+
+static void read_architecture(oq_model *model, oq_config whole) {
+    oq_architecture *architecture = &model->architecture;
+    oq_config config = oq_config_within(whole, oq_model_text_config(model));
+    if (!oq_config_flag(config, "is_causal", true))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "is_causal is false, but omniq handles only causal attention");
+    if (json_object_size(json_object_get(config.object, "per_layer_config")))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                         "per_layer_config is set, but omniq reads one config for all layers");
+    model->family->read_config(config, architecture);
+    architecture->tied = oq_config_flag(whole, "tie_word_embeddings", architecture->tied);
+    if (!architecture->embedding_width)
+        architecture->embedding_width = architecture->width;
+    if (architecture->embedding_scale == 0)
+        architecture->embedding_scale = 1;
+}
+
 oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error *err) {
     oq_path path;
     OQ_TRY(oq_path_format(&model->directory, err, "%s", directory));
@@ -35,10 +58,8 @@ oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error 
     oq_status status = OQ_OK;
     oq_config config = {model->config, &status, err};
     choose_family(model, config);
-    if (!oq_config_flag(config, "is_causal", true))
-        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "is_causal is false, but omniq handles only causal attention");
     if (status == OQ_OK)
-        model->family->read_config(config, &model->architecture);
+        read_architecture(model, config);
     if (status != OQ_OK)
         oq_add_context(err, "%s", path.text);
     return status;
@@ -46,20 +67,24 @@ oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error 
 
 void oq_model_free(oq_model *model) {
     json_decref(model->config);
+    json_decref(model->ignored);
     oq_tensor_set_free(&model->tensors);
     *model = (oq_model){0};
 }
 
 const json_t *oq_model_quantization(const oq_model *model) {
-    const json_t *usual = json_object_get(model->config, "quantization_config");
-    const json_t *mlx = json_object_get(model->config, "quantization");
-    return json_object_size(usual) ? usual : json_object_size(mlx) ? mlx : NULL;
+    static const char *const keys[] = {"quantization_config", "quantization" /* MLX's */, OQ_OWN_CONFIG_KEY};
+    for (size_t i = 0; i < OQ_COUNT(keys); i++)
+        if (json_object_size(json_object_get(model->config, keys[i])))
+            return json_object_get(model->config, keys[i]);
+    return NULL;
 }
 
 oq_status oq_model_block(const oq_model *model, size_t index, oq_graph *graph, oq_error *err) {
     oq_graph_start(graph, model->family->blocks, index, model->architecture.width);
-    model->family->build_block(graph, &model->architecture, index);
-    return oq_graph_finish(graph, model->family->sites, model->family->n_sites, err);
+    graph->activations = model->activations;
+    graph->ignored = model->ignored;
+    return oq_graph_finish(graph, model->family->build_block(graph, &model->architecture, index), err);
 }
 
 oq_status oq_model_check_length(const oq_model *model, size_t length, oq_error *err) {
@@ -116,8 +141,10 @@ oq_status oq_model_each_layer(const oq_model *model, oq_layer_visitor *visit, vo
     for (size_t index = 0; index < model->architecture.n_blocks; index++) {
         OQ_TRY(oq_model_block(model, index, &graph, err));
         for (const oq_node *node = graph.nodes; node < graph.nodes + graph.count; node++)
-            for (size_t i = 0; i < node->n_layers; i++)
-                OQ_TRY(visit(context, node, &node->layers[i], err));
+            for (size_t i = 0; i < oq_node_layers(node); i++) {
+                oq_layer layer = oq_node_layer(node, i);
+                OQ_TRY(visit(context, node, &layer, err));
+            }
     }
     return OQ_OK;
 }

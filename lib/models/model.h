@@ -12,11 +12,21 @@ typedef struct {
     const oq_family *family;
     oq_architecture architecture;
     oq_tensor_set tensors;
+
+    /* What the blocks are built with. */
+    oq_activation_grid activations;
+    json_t *ignored; /* optional: an object whose keys name the layers that stay as they are */
 } oq_model;
 
 /* Reads config.json alone, so that a model can be refused before its weights are fetched. */
 oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error *err);
 void oq_model_free(oq_model *model);
+
+/* The part of the config that describes the language model. */
+const json_t *oq_model_text_config(const oq_model *model);
+
+/* Holds a scheme that engines must not take for theirs. */
+#define OQ_OWN_CONFIG_KEY "omniq_quantization"
 
 /* The config's record of an earlier quantization, or NULL. */
 const json_t *oq_model_quantization(const oq_model *model);
@@ -36,7 +46,7 @@ oq_status oq_model_require(const oq_model *model, const char *stem, const char *
 /* The shape of a layer's float weight in the checkpoint. */
 oq_shape oq_stored_shape(const oq_layer *layer);
 
-/* Calls `visit` for each norm and linear layer of each block, in order, until one fails. */
+/* Calls `visit` for each norm and linear layer of each block and expert, in order, until one fails. */
 typedef oq_status oq_layer_visitor(void *context, const oq_node *node, const oq_layer *layer, oq_error *err);
 oq_status oq_model_each_layer(const oq_model *model, oq_layer_visitor *visit, void *context, oq_error *err);
 

@@ -3,7 +3,7 @@
 typedef struct {
     oq_config settings;
     double theta;
-    size_t head_size, length;
+    size_t turned, length;
     double max_positions, trained_positions;
 } rope;
 
@@ -17,7 +17,7 @@ static double clamp01(double x) {
 }
 
 static double frequency_for(const rope *r, double theta, size_t pair) {
-    return pow(theta, -2.0 * (double)pair / (double)r->head_size);
+    return pow(theta, -2.0 * (double)pair / (double)r->turned);
 }
 
 static wave default_wave(const rope *r, size_t pair) {
@@ -29,7 +29,7 @@ static wave linear_wave(const rope *r, size_t pair) {
 }
 
 static wave dynamic_wave(const rope *r, size_t pair) {
-    double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED), size = (double)r->head_size;
+    double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED), size = (double)r->turned;
     double stretch = factor * fmax((double)r->length / r->max_positions, 1) - factor + 1;
     return (wave){frequency_for(r, r->theta * pow(stretch, size / (size - 2)), pair), 1};
 }
@@ -45,7 +45,7 @@ static wave llama3_wave(const rope *r, size_t pair) {
 
 /* The pair that makes this many turns over the trained context. */
 static double pair_with_turns(const rope *r, double turns) {
-    return (double)r->head_size * log(r->trained_positions / (2 * M_PI * turns)) / (2 * log(r->theta));
+    return (double)r->turned * log(r->trained_positions / (2 * M_PI * turns)) / (2 * log(r->theta));
 }
 
 static double yarn_amplitude(const rope *r, double factor) {
@@ -61,7 +61,7 @@ static wave yarn_wave(const rope *r, size_t pair) {
     double high = pair_with_turns(r, oq_config_number(r->settings, "beta_slow", 1));
     bool truncate = oq_config_flag(r->settings, "truncate", true);
     low = fmax(truncate ? floor(low) : low, 0);
-    high = fmin(truncate ? ceil(high) : high, (double)r->head_size - 1);
+    high = fmin(truncate ? ceil(high) : high, (double)r->turned - 1);
     double stretched = clamp01(((double)pair - low) / (high == low ? 0.001 : high - low));
     return (wave){frequency_for(r, r->theta, pair) * (1 - stretched + stretched / factor),
                   oq_config_number(r->settings, "attention_factor", yarn_amplitude(r, factor))};
@@ -70,9 +70,9 @@ static wave yarn_wave(const rope *r, size_t pair) {
 static double longrope_divisor(const rope *r, const char *key, size_t pair) {
     const json_t *list = json_object_get(r->settings.object, key);
     double divisor = json_number_value(json_array_get(list, pair));
-    if (json_array_size(list) == r->head_size / 2 && divisor > 0)
+    if (json_array_size(list) == r->turned / 2 && divisor > 0)
         return divisor;
-    oq_config_refuse(r->settings, OQ_ERR_INPUT, "%s must be a list of %zu positive numbers", key, r->head_size / 2);
+    oq_config_refuse(r->settings, OQ_ERR_INPUT, "%s must be a list of %zu positive numbers", key, r->turned / 2);
     return 1;
 }
 
@@ -86,13 +86,15 @@ static wave longrope_wave(const rope *r, size_t pair) {
 
 typedef wave wave_function(const rope *, size_t pair);
 
-static wave_function *find_variant(oq_config settings) {
+static wave_function *find_variant(oq_config settings, const oq_rope_spec *spec) {
     static const struct {
         const char *name;
         wave_function *function;
     } variants[] = {{"default", default_wave}, {"linear", linear_wave}, {"dynamic", dynamic_wave},
                     {"llama3", llama3_wave},   {"yarn", yarn_wave},     {"longrope", longrope_wave}};
     const char *name = oq_config_text(settings, "rope_type", oq_config_text(settings, "type", "default"));
+    if (spec->as_phi3 && (strcmp(name, "su") == 0 || strcmp(name, "yarn") == 0))
+        return longrope_wave;
     for (size_t i = 0; i < OQ_COUNT(variants); i++)
         if (strcmp(name, variants[i].name) == 0)
             return variants[i].function;
@@ -101,34 +103,79 @@ static wave_function *find_variant(oq_config settings) {
     return default_wave;
 }
 
-void oq_rope_table(oq_config config, size_t head_size, size_t max_positions, size_t length, float *table) {
-    const json_t *older = json_object_get(config.object, "rope_scaling");
-    bool has_older = json_is_object(older) ? json_object_size(older) > 0 : oq_config_has(config, "rope_scaling");
-    const char *key = has_older ? "rope_scaling" : "rope_parameters";
-    oq_config settings = oq_config_within(config, json_object_get(config.object, key));
-    if (oq_config_has(config, key) && !json_is_object(settings.object))
+static oq_config object_at(oq_config config, const char *key) {
+    oq_config inner = oq_config_within(config, json_object_get(config.object, key));
+    if (oq_config_has(config, key) && !json_is_object(inner.object))
         oq_config_refuse(config, OQ_ERR_INPUT, "%s must be an object", key);
-    if (oq_config_number(settings, "partial_rotary_factor", oq_config_number(config, "partial_rotary_factor", 1)) != 1)
-        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "partial_rotary_factor must be 1 in this family");
-    if (head_size % 2)
-        oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, but RoPE needs an even size", head_size);
+    return inner;
+}
+
+/* Where transformers 5 has the settings. A model with two tables keys them by the type of layer. */
+static oq_config newer_settings(oq_config config, const oq_rope_spec *spec, bool local) {
+    oq_config all = object_at(config, "rope_parameters");
+    bool keyed = oq_config_has(all, "sliding_attention") || oq_config_has(all, "full_attention");
+    if (json_object_size(all.object) && keyed != (spec->local_theta > 0))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                         "rope_parameters must %sbe keyed by the type of layer in this family", keyed ? "not " : "");
+    return keyed ? object_at(all, local ? "sliding_attention" : "full_attention") : all;
+}
+
+static oq_config settings_of(oq_config config, const oq_rope_spec *spec, bool local) {
+    oq_config older = object_at(config, "rope_scaling");
+    return !local && json_object_size(older.object) ? older : newer_settings(config, spec, local);
+}
+
+static double read_theta(oq_config config, const oq_rope_spec *spec, bool local) {
+    double theta = local ? oq_config_number(config, "rope_local_base_freq", spec->local_theta)
+                         : oq_config_number(config, "rope_theta", spec->theta > 0 ? spec->theta : 1e4);
+    if (spec->local_theta > 0) /* there rope_scaling adds to the newer settings; elsewhere it replaces them */
+        theta = oq_config_number(newer_settings(config, spec, local), "rope_theta", theta);
+    return oq_config_number(settings_of(config, spec, local), "rope_theta", theta);
+}
+
+void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table) {
     const char *trained = "original_max_position_embeddings";
+    oq_config settings = settings_of(config, spec, local);
+    double usually_trained = spec->as_phi3 ? 4096 : oq_config_number(settings, trained, (double)spec->max_positions);
+    size_t turned = spec->turned;
     rope r = {
         .settings = settings,
-        .theta = oq_config_number(settings, "rope_theta", oq_config_number(config, "rope_theta", 1e4)),
-        .head_size = head_size,
+        .theta = read_theta(config, spec, local),
+        .turned = turned,
         .length = length,
-        .max_positions = (double)max_positions,
-        .trained_positions =
-            oq_config_number(config, trained, oq_config_number(settings, trained, (double)max_positions)),
+        .max_positions = (double)spec->max_positions,
+        .trained_positions = oq_config_number(config, trained, usually_trained),
     };
-    wave_function *wave_of = find_variant(settings);
-    for (size_t pair = 0; pair < head_size / 2 && *config.status == OQ_OK; pair++) {
+    wave_function *wave_of = find_variant(settings, spec);
+    for (size_t pair = 0; pair < turned / 2 && *config.status == OQ_OK; pair++) {
         wave w = wave_of(&r, pair);
         for (size_t position = 0; position < length; position++) {
             double angle = (float)position * (float)w.frequency; /* in float, as the models were trained */
-            table[position * head_size + pair] = (float)(w.amplitude * cos(angle));
-            table[position * head_size + head_size / 2 + pair] = (float)(w.amplitude * sin(angle));
+            table[position * turned + pair] = (float)(w.amplitude * cos(angle));
+            table[position * turned + turned / 2 + pair] = (float)(w.amplitude * sin(angle));
         }
+    }
+}
+
+static double read_share(oq_config config, const oq_rope_spec *spec, bool local) {
+    const char *key = "partial_rotary_factor";
+    double share = oq_config_number(settings_of(config, spec, local), key, oq_config_number(config, key, 1));
+    if (spec->as_phi3 ? share > 1 : share != 1)
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "%s must be %s1 in this family", key,
+                         spec->as_phi3 ? "at most " : "");
+    return fmin(share, 1);
+}
+
+void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_rope_spec *spec) {
+    spec->max_positions = max_positions;
+    for (int local = 0; local <= (spec->local_theta > 0); local++) {
+        spec->turned = (size_t)((double)head_size * read_share(config, spec, local));
+        if (head_size % 2)
+            oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, but RoPE needs an even size", head_size);
+        if (spec->turned % 2 || !spec->turned)
+            oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                             "partial_rotary_factor leaves %zu channels of a head to turn, but RoPE turns pairs",
+                             spec->turned);
+        oq_rope_table(config, spec, local, 0, NULL);
     }
 }

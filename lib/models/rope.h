@@ -5,7 +5,20 @@
 
 #include "lib/models/config.h"
 
-/* Fills the [length, head_size] table that the RoPE op takes. With a length of 0 it only checks the settings. */
-void oq_rope_table(oq_config config, size_t head_size, size_t max_positions, size_t length, float *table);
+typedef struct {
+    /* The family sets these. */
+    double theta;       /* the default base; 0 stands for 10,000 */
+    double local_theta; /* unless 0, sliding blocks have settings of their own, with this default base */
+    bool as_phi3;       /* may turn a part of each head, and has older names for longrope */
+
+    size_t turned; /* 0 in a model without RoPE */
+    size_t max_positions;
+} oq_rope_spec;
+
+/* Checks the settings, and completes `spec`. */
+void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_rope_spec *spec);
+
+/* Fills the [length, turned] table that the RoPE op takes. */
+void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table);
 
 #endif

@@ -1,93 +1,124 @@
 #include "lib/run/head.h"
 
 #include "kernels/sizes.h"
+#include "lib/run/originals.h"
 
 #define STRIP_ROWS ((size_t)1024)
 
 void oq_head_lay_out(oq_head *head, oq_device *device, const oq_checkpoint *checkpoint, const oq_head *lender,
                      size_t tokens, oq_arena *arena) {
-    size_t width = checkpoint->model.architecture.width, vocabulary = checkpoint->model.architecture.vocabulary;
-    size_t operand_size = oq_float_size(device->compute_type);
-    *head = (oq_head){.device = device, .checkpoint = checkpoint, .width = width, .vocabulary = vocabulary};
+    const oq_architecture *model = &checkpoint->model.architecture;
+    size_t width = model->width, inputs = model->embedding_width, operand_size = oq_float_size(device->compute_type);
+    *head = (oq_head){.device = device,
+                      .checkpoint = checkpoint,
+                      .width = width,
+                      .vocabulary = model->vocabulary,
+                      .cap = model->logit_cap};
     head->borrows_weight = lender != NULL;
-    head->weight = lender ? lender->weight : oq_take(arena, vocabulary * width, operand_size);
-    head->strip = lender ? NULL : oq_take(arena, smaller(STRIP_ROWS, vocabulary) * width, sizeof(float));
-    head->gain = oq_take(arena, width, sizeof(float));
+    head->weight = lender ? lender->weight : oq_take(arena, model->vocabulary * inputs, operand_size);
+    if (!lender || checkpoint->projection_out)
+        head->strip = oq_take(arena, smaller(STRIP_ROWS, larger(model->vocabulary, inputs)) * larger(width, inputs),
+                              sizeof(float));
+    if (checkpoint->projection_out) {
+        head->projection = oq_take(arena, inputs * width, operand_size);
+        head->projected = oq_take(arena, tokens * inputs, operand_size);
+    }
+    head->gain = checkpoint->final_gain ? oq_take(arena, width, sizeof(float)) : NULL;
     head->bias = checkpoint->final_bias ? oq_take(arena, width, sizeof(float)) : NULL;
     head->normed = oq_take(arena, tokens * width, operand_size);
-    head->logits = oq_take(arena, tokens * vocabulary, sizeof(float));
+    head->logits = oq_take(arena, tokens * model->vocabulary, sizeof(float));
 }
 
-static void upload_weight(const oq_head *head) {
+static void upload_matrix(const oq_head *head, const oq_tensor *tensor, oq_operand *to) {
     oq_device *device = head->device;
-    const oq_tensor *tensor = head->checkpoint->head;
     oq_fake_quant_op convert = {
-        .columns = head->width, .original = head->strip, .original_type = oq_tensor_type(tensor)};
-    size_t row_bytes = head->width * oq_float_size(convert.original_type);
-    for (size_t row = 0; row < head->vocabulary; row += convert.rows) {
-        convert.rows = smaller(STRIP_ROWS, head->vocabulary - row);
-        convert.temp_weight = oq_offset(head->weight, row * head->width * oq_float_size(device->compute_type));
+        .columns = tensor->shape.sizes[1], .original = head->strip, .original_type = oq_tensor_type(tensor)};
+    size_t rows = tensor->shape.sizes[0], row_bytes = convert.columns * oq_float_size(convert.original_type);
+    for (size_t row = 0; row < rows; row += convert.rows) {
+        convert.rows = smaller(STRIP_ROWS, rows - row);
+        convert.temp_weight = oq_offset(to, row * convert.columns * oq_float_size(device->compute_type));
         device->ops->upload(device, head->strip, tensor->data + row * row_bytes, convert.rows * row_bytes);
         device->ops->fake_quant_forward(device, &convert);
         oq_release_pages(tensor->data + row * row_bytes, convert.rows * row_bytes);
     }
 }
 
-static void upload_vector(oq_device *device, const oq_tensor *tensor, float *to) {
-    float part[1024];
-    oq_float_type type = oq_tensor_type(tensor);
-    for (size_t done = 0, total = tensor->shape.sizes[0]; done < total; done += OQ_COUNT(part)) {
-        size_t count = smaller(OQ_COUNT(part), total - done);
-        oq_convert_floats(part, OQ_F32, tensor->data + done * oq_float_size(type), type, count);
-        device->ops->upload(device, to + done, part, count * sizeof(float));
-    }
-}
-
 void oq_head_load(const oq_head *head) {
+    const oq_checkpoint *checkpoint = head->checkpoint;
     if (!head->borrows_weight)
-        upload_weight(head);
-    upload_vector(head->device, head->checkpoint->final_gain, head->gain);
+        upload_matrix(head, checkpoint->head, head->weight);
+    if (head->projection)
+        upload_matrix(head, checkpoint->projection_out, head->projection);
+    if (head->gain)
+        oq_upload_floats(head->device, checkpoint->final_gain, checkpoint->model.architecture.norm.gain_offset,
+                         head->gain);
     if (head->bias)
-        upload_vector(head->device, head->checkpoint->final_bias, head->bias);
+        oq_upload_floats(head->device, checkpoint->final_bias, 0, head->bias);
 }
 
-static oq_norm_op norm_op(const oq_head *head, const float *hidden, size_t tokens) {
-    const oq_model *model = &head->checkpoint->model;
-    return (oq_norm_op){.tokens = tokens,
-                        .width = head->width,
-                        .centered = model->family->layer_norm,
-                        .epsilon = model->architecture.epsilon,
-                        .x = hidden,
-                        .gain = head->gain,
-                        .bias = head->bias,
-                        .y = head->normed};
-}
+/* No weight learns, so each gradient takes the place of its value. */
+typedef struct {
+    oq_norm_op norm;
+    oq_linear_op projection, output;
+} head_ops;
 
-static oq_linear_op linear_op(const oq_head *head, size_t tokens) {
-    return (oq_linear_op){.tokens = tokens,
-                          .inputs = head->width,
-                          .outputs = head->vocabulary,
-                          .x = head->normed,
-                          .weight = head->weight,
-                          .wide_y = head->logits};
+static head_ops describe(const oq_head *head, const float *hidden, size_t tokens) {
+    const oq_architecture *model = &head->checkpoint->model.architecture;
+    oq_operand *last = head->projection ? head->projected : head->normed;
+    return (head_ops){
+        .norm = {.tokens = tokens,
+                 .width = head->width,
+                 .centered = model->norm.centered,
+                 .epsilon = model->norm.epsilon,
+                 .x = hidden,
+                 .gain = head->gain,
+                 .bias = head->bias,
+                 .y = head->normed,
+                 .d_y = head->normed},
+        .projection = {.tokens = tokens,
+                       .inputs = head->width,
+                       .outputs = model->embedding_width,
+                       .x = head->normed,
+                       .weight = head->projection,
+                       .y = last,
+                       .d_y = last,
+                       .d_x = head->normed},
+        .output = {.tokens = tokens,
+                   .inputs = model->embedding_width,
+                   .outputs = head->vocabulary,
+                   .x = last,
+                   .weight = head->weight,
+                   .wide_y = head->logits,
+                   .d_x = last},
+    };
 }
 
 void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens) {
-    oq_norm_op norm = norm_op(head, hidden, tokens);
-    oq_linear_op linear = linear_op(head, tokens);
-    head->device->ops->norm_forward(head->device, &norm);
-    head->device->ops->linear_forward(head->device, &linear);
+    oq_device *device = head->device;
+    head_ops ops = describe(head, hidden, tokens);
+    if (head->gain)
+        device->ops->norm_forward(device, &ops.norm);
+    else
+        device->ops->convert(
+            device,
+            &(oq_convert_op){.count = tokens * head->width, .to_operand = true, .x = hidden, .y = head->normed});
+    if (head->projection)
+        device->ops->linear_forward(device, &ops.projection);
+    device->ops->linear_forward(device, &ops.output);
 }
 
-/* The weight does not learn, so the norm's output is no longer needed, and its gradient takes its place. */
 void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, const oq_operand *d_logits,
                       float *d_hidden, float *d_gain) {
-    oq_norm_op norm = norm_op(head, hidden, tokens);
-    oq_linear_op linear = linear_op(head, tokens);
-    linear.d_y = d_logits;
-    norm.d_y = linear.d_x = head->normed;
-    norm.d_x = d_hidden;
-    norm.d_gain = d_gain;
-    head->device->ops->linear_backward(head->device, &linear);
-    head->device->ops->norm_backward(head->device, &norm);
+    oq_device *device = head->device;
+    head_ops ops = describe(head, hidden, tokens);
+    ops.output.d_y = d_logits;
+    ops.norm.d_x = d_hidden;
+    ops.norm.d_gain = d_gain;
+    device->ops->linear_backward(device, &ops.output);
+    if (head->projection)
+        device->ops->linear_backward(device, &ops.projection);
+    if (head->gain)
+        device->ops->norm_backward(device, &ops.norm);
+    else
+        device->ops->convert(device, &(oq_convert_op){.count = tokens * head->width, .x = head->normed, .y = d_hidden});
 }

@@ -1,4 +1,4 @@
-/* A model's final norm and output head. Logits exist for only a few hundred tokens at a time. */
+/* A model's final norm, any projection, and its output head. Logits exist for only a few hundred tokens at a time. */
 #ifndef OQ_RUN_HEAD_H
 #define OQ_RUN_HEAD_H
 
@@ -11,9 +11,12 @@ typedef struct {
     oq_device *device;
     const oq_checkpoint *checkpoint;
     size_t width, vocabulary;
+    float cap; /* of the logits, which the score op applies */
     bool borrows_weight;
     oq_operand *weight, *normed;
-    float *gain, *bias, *logits;
+    oq_operand *projection, *projected; /* NULL unless the embedding is narrower than the blocks */
+    float *gain, *bias;                 /* each may be NULL */
+    float *logits;
     void *strip; /* a part of the weight on its way to the compute type */
 } oq_head;
 
@@ -26,7 +29,7 @@ void oq_head_load(const oq_head *head);
 /* From the last block's output to `logits`. */
 void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens);
 
-/* Writes `d_hidden` and adds to `d_gain`. */
+/* Writes `d_hidden` and, if there is a gain, adds to `d_gain`. */
 void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, const oq_operand *d_logits,
                       float *d_hidden, float *d_gain);
 

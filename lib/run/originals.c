@@ -1,11 +1,18 @@
 #include "lib/run/originals.h"
 
+#include <stdlib.h>
+
+#include "kernels/sizes.h"
+
 /* Stacked layers whose types differ are widened to float, which holds them all exactly. */
 static oq_float_type matrix_type(const oq_checkpoint *checkpoint, const oq_node *node) {
-    oq_float_type type = oq_checkpoint_layer_type(checkpoint, &node->layers[0]);
-    for (size_t i = 1; i < node->n_layers; i++)
-        if (oq_checkpoint_layer_type(checkpoint, &node->layers[i]) != type)
+    oq_layer layer = oq_node_layer(node, 0);
+    oq_float_type type = oq_checkpoint_layer_type(checkpoint, &layer);
+    for (size_t i = 1; i < oq_node_layers(node); i++) {
+        layer = oq_node_layer(node, i);
+        if (oq_checkpoint_layer_type(checkpoint, &layer) != type)
             return OQ_F32;
+    }
     return type;
 }
 
@@ -26,11 +33,11 @@ void oq_originals_lay_out(const oq_checkpoint *checkpoint, const oq_graph *graph
         *own = (oq_originals){0};
         if (node->kind == OQ_NODE_LINEAR) {
             own->matrix_type = matrix_type(checkpoint, node);
-            own->matrix = oq_take(slab, node->width * node->layers[0].columns, oq_float_size(own->matrix_type));
+            own->matrix = oq_take(slab, oq_node_weights(node), oq_float_size(own->matrix_type));
         }
-        if (node->kind == OQ_NODE_NORM) {
+        if (oq_has_gain(node)) {
             own->gain_type = vector_type(checkpoint, node, ".weight");
-            own->gain = oq_take(slab, node->width, sizeof(float));
+            own->gain = oq_take(slab, oq_node_rows(node), sizeof(float));
         }
         if (node->has_bias) {
             own->bias_type = vector_type(checkpoint, node, ".bias");
@@ -39,10 +46,22 @@ void oq_originals_lay_out(const oq_checkpoint *checkpoint, const oq_graph *graph
     }
 }
 
-static void read_vector(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending,
-                        const float *place) {
-    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ending);
-    oq_convert_floats((float *)place + layer->first_row, OQ_F32, tensor->data, oq_tensor_type(tensor), layer->rows);
+static void read_gain(const oq_checkpoint *checkpoint, const oq_layer *layer, float offset, float *gain) {
+    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".weight");
+    oq_convert_floats(gain, OQ_F32, tensor->data, oq_tensor_type(tensor), layer->rows);
+    for (size_t i = 0; i < layer->rows; i++)
+        gain[i] += offset;
+}
+
+static oq_status read_bias(const oq_checkpoint *checkpoint, const oq_layer *layer, float *bias, oq_error *err) {
+    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".bias");
+    float *stored = calloc(layer->rows, sizeof *stored);
+    if (!stored)
+        return OQ_NO_MEMORY(err);
+    oq_convert_floats(stored, OQ_F32, tensor->data, oq_tensor_type(tensor), layer->rows);
+    oq_reorder_rows(layer, false, stored, sizeof *stored, bias);
+    free(stored);
+    return OQ_OK;
 }
 
 oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *graph, void *slab, oq_error *err) {
@@ -50,17 +69,28 @@ oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *gra
     oq_originals_lay_out(checkpoint, graph, &(oq_arena){slab, 0}, places);
     for (size_t i = 0; i < graph->count; i++) {
         const oq_originals *place = &places[i];
-        for (size_t k = 0; k < graph->nodes[i].n_layers; k++) {
-            const oq_layer *layer = &graph->nodes[i].layers[k];
-            size_t offset = layer->first_row * layer->columns * oq_float_size(place->matrix_type);
+        for (size_t k = 0; k < oq_node_layers(&graph->nodes[i]); k++) {
+            oq_layer layer = oq_node_layer(&graph->nodes[i], k);
+            size_t offset = layer.first_row * layer.columns * oq_float_size(place->matrix_type);
             if (place->matrix)
-                OQ_TRY(oq_checkpoint_read_layer(checkpoint, layer, place->matrix_type, (char *)place->matrix + offset,
+                OQ_TRY(oq_checkpoint_read_layer(checkpoint, &layer, place->matrix_type, (char *)place->matrix + offset,
                                                 err));
             if (place->gain)
-                read_vector(checkpoint, layer, ".weight", place->gain);
+                read_gain(checkpoint, &layer, graph->nodes[i].gain_offset, (float *)place->gain + layer.first_row);
             if (place->bias)
-                read_vector(checkpoint, layer, ".bias", place->bias);
+                OQ_TRY(read_bias(checkpoint, &layer, (float *)place->bias + layer.first_row, err));
         }
     }
     return OQ_OK;
+}
+
+void oq_upload_floats(oq_device *device, const oq_tensor *tensor, float offset, float *to) {
+    float part[4096];
+    oq_float_type type = oq_tensor_type(tensor);
+    for (size_t done = 0, total = oq_shape_count(tensor->shape); done < total; done += OQ_COUNT(part)) {
+        size_t count = smaller(OQ_COUNT(part), total - done);
+        for (size_t i = 0; i < count; i++)
+            part[i] = oq_load_float(tensor->data, type, done + i) + offset;
+        device->ops->upload(device, to + done, part, count * sizeof(float));
+    }
 }

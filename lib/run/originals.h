@@ -11,4 +11,7 @@ void oq_originals_lay_out(const oq_checkpoint *checkpoint, const oq_graph *graph
 /* Fills a slab in host memory. */
 oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *graph, void *slab, oq_error *err);
 
+/* Copies a whole tensor to the device as floats, with `offset` added to each. */
+void oq_upload_floats(oq_device *device, const oq_tensor *tensor, float offset, float *to);
+
 #endif

@@ -2,20 +2,19 @@
 
 #include <stdlib.h>
 
-#include "lib/models/rope.h"
-
 #include "kernels/sizes.h"
-
-static size_t rope_table_floats(const oq_runner *runner) {
-    const oq_checkpoint *checkpoint = runner->checkpoint;
-    return checkpoint->positions ? 0 : runner->shape.length * checkpoint->model.architecture.heads.head_size;
-}
+#include "lib/models/positions.h"
 
 /* On the CPU the ops read the staging slab itself. */
 static size_t lay_out(oq_runner *runner) {
+    const oq_model *model = &runner->checkpoint->model;
     oq_arena arena = {runner->memory, 0};
     runner->block_memory = oq_take(&arena, runner->block_bytes, 1);
-    runner->rope_table = oq_take(&arena, rope_table_floats(runner), sizeof(float));
+    runner->position_tables = oq_take(&arena, oq_position_floats(model, runner->shape.length), sizeof(float));
+    if (runner->checkpoint->projection_in)
+        runner->projection =
+            oq_take(&arena, (model->architecture.width + runner->shape.length) * model->architecture.embedding_width,
+                    sizeof(float));
     runner->slab = runner->device->is_host ? runner->staging : oq_take(&arena, runner->slab_bytes, 1);
     runner->spare_slab = runner->device->is_host ? runner->staging : oq_take(&arena, runner->slab_bytes, 1);
     return arena.used;
@@ -39,24 +38,24 @@ oq_status oq_runner_plan(oq_runner *runner, oq_device *device, const oq_checkpoi
         runner->record_bytes = larger(runner->record_bytes, runner->block.record_bytes);
         runner->n_continuous = larger(runner->n_continuous, runner->block.n_continuous);
         runner->n_adjustments = larger(runner->n_adjustments, runner->block.n_adjustments);
+        for (const oq_node *node = graph.nodes; node < graph.nodes + graph.count; node++)
+            runner->n_columns = larger(runner->n_columns, node->copies * node->layers[0].columns);
     }
     runner->need.device = lay_out(runner) + device->ops->workspace_bytes(device, &runner->extents);
     runner->need.host = runner->slab_bytes + runner->window_bytes;
     return OQ_OK;
 }
 
-static oq_status upload_rope_table(oq_runner *runner, oq_error *err) {
+static oq_status upload_position_tables(oq_runner *runner, oq_error *err) {
     const oq_model *model = &runner->checkpoint->model;
-    size_t count = rope_table_floats(runner);
+    size_t count = oq_position_floats(model, runner->shape.length);
     if (!count)
         return OQ_OK;
     float *table = calloc(count, sizeof *table);
     if (!table)
         return OQ_NO_MEMORY(err);
-    oq_status status = OQ_OK;
-    oq_rope_table((oq_config){model->config, &status, err}, model->architecture.heads.head_size,
-                  model->architecture.max_positions, runner->shape.length, table);
-    runner->device->ops->upload(runner->device, runner->rope_table, table, count * sizeof *table);
+    oq_status status = oq_fill_position_tables(model, runner->shape.length, table, err);
+    runner->device->ops->upload(runner->device, runner->position_tables, table, count * sizeof *table);
     free(table);
     return status;
 }
@@ -67,7 +66,7 @@ oq_status oq_runner_open(oq_runner *runner, oq_error *err) {
     OQ_TRY(device->ops->allocate(device, OQ_PINNED_MEMORY, runner->slab_bytes, &runner->staging, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(runner), &runner->memory, err));
     lay_out(runner);
-    OQ_TRY(upload_rope_table(runner, err));
+    OQ_TRY(upload_position_tables(runner, err));
     return oq_runner_select(runner, 0, err);
 }
 
@@ -104,7 +103,9 @@ oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err)
     OQ_TRY(oq_model_block(&runner->checkpoint->model, index, &graph, err));
     oq_block_lay_out(&runner->block, runner->device, &graph, runner->shape, &(oq_arena){runner->block_memory, 0});
     oq_originals_lay_out(runner->checkpoint, &graph, &(oq_arena){runner->slab, 0}, runner->block.originals);
-    runner->block.rope_table = runner->rope_table;
+    runner->block.position_table =
+        runner->position_tables + oq_position_table_start(&runner->checkpoint->model, runner->shape.length, &graph);
+    runner->block.starved = runner->starved ? runner->starved + index * graph.experts.count : NULL;
     runner->index = index;
     return OQ_OK;
 }
@@ -122,34 +123,6 @@ oq_status oq_runner_select(oq_runner *runner, size_t index, oq_error *err) {
     runner->prefetched = OQ_NONE;
     OQ_TRY(oq_runner_select_shape(runner, index, err));
     return oq_block_prepare(&runner->block, err);
-}
-
-static void embed_token(const oq_checkpoint *checkpoint, size_t id, size_t position, float *row) {
-    const oq_tensor *embedding = checkpoint->embedding, *positions = checkpoint->positions;
-    oq_float_type type = oq_tensor_type(embedding), position_type = positions ? oq_tensor_type(positions) : OQ_F32;
-    size_t width = embedding->shape.sizes[1];
-    oq_convert_floats(row, OQ_F32, embedding->data + id * width * oq_float_size(type), type, width);
-    for (size_t i = 0; positions && i < width; i++)
-        row[i] += oq_load_float(positions->data, position_type, position * width + i);
-}
-
-oq_status oq_runner_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err) {
-    oq_device *device = runner->device;
-    const oq_tensor *embedding = runner->checkpoint->embedding;
-    float *rows = malloc(runner->window_bytes), *input = oq_block_input(&runner->block);
-    if (!rows)
-        return OQ_NO_MEMORY(err);
-    for (size_t window = 0; window < windows.count; window++) {
-        for (size_t token = 0; token < windows.length; token++)
-            embed_token(runner->checkpoint, (size_t)windows.ids[window * windows.length + token],
-                        token + (token && windows.skips ? windows.skips[window] : 0),
-                        rows + token * embedding->shape.sizes[1]);
-        device->ops->upload(device, input, rows, runner->window_bytes);
-        oq_stream_write(to, window, 1, input);
-    }
-    free(rows);
-    oq_release_pages(embedding->data, embedding->bytes);
-    return OQ_OK;
 }
 
 size_t oq_runner_batch(const oq_runner *runner, size_t first, size_t end) {

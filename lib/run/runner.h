@@ -5,7 +5,6 @@
 #include "lib/run/originals.h"
 #include "lib/run/setup.h"
 #include "lib/run/stream.h"
-#include "lib/run/windows.h"
 
 typedef struct {
     oq_device *device;
@@ -17,13 +16,16 @@ typedef struct {
     oq_extents extents;
     size_t block_bytes, slab_bytes, window_bytes, record_bytes;
     size_t n_parameters, n_continuous, n_adjustments;
+    size_t n_columns; /* of one linear, summed over its experts */
 
     oq_block block; /* the one selected */
     size_t index, prefetched;
     void *memory, *block_memory;
     void *staging;           /* pinned */
     void *slab, *spare_slab; /* the selected block's originals, and the next one's */
-    float *rope_table;
+    float *position_tables;
+    float *projection;   /* with a narrow embedding: the matrix that widens it, and then a window of its rows */
+    const bool *starved; /* optional, set by the caller: [blocks, experts], true for those that do not learn */
 } oq_runner;
 
 /* Works out what the runner needs. Allocates nothing. */
@@ -41,9 +43,6 @@ oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err)
 
 /* Starts the next block's weights on their way to the device, while work on this one goes on. */
 oq_status oq_runner_prefetch(oq_runner *runner, oq_error *err);
-
-/* Writes the input of block 0 for these windows. */
-oq_status oq_runner_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err);
 
 /* How many of the windows from `first` up to `end` go into the next batch. */
 size_t oq_runner_batch(const oq_runner *runner, size_t first, size_t end);

@@ -29,10 +29,10 @@ static void assert_same_weights(const oq_block *a, const oq_block *b) {
     for (size_t i = 0; i < a->graph.count; i++) {
         const oq_node *node = &a->graph.nodes[i];
         const float *first = (const float *)a->nodes[i].temp_weight, *second = (const float *)b->nodes[i].temp_weight;
-        for (size_t k = 0; first && k < node->width * node->layers[0].columns; k++)
+        for (size_t k = 0; first && k < oq_node_weights(node); k++)
             require(first[k] == second[k]);
         if (a->nodes[i].temp_gain)
-            assert_memory_equal(a->nodes[i].temp_gain, b->nodes[i].temp_gain, node->width * sizeof(float));
+            assert_memory_equal(a->nodes[i].temp_gain, b->nodes[i].temp_gain, oq_node_rows(node) * sizeof(float));
         if (node->has_bias)
             assert_memory_equal(a->nodes[i].temp_bias, b->nodes[i].temp_bias, node->width * sizeof(float));
     }
@@ -104,12 +104,37 @@ static void dense_holds_them_with_ragged_groups_too(void **state) {
     check_format("dense", tiny_gpt2, 7);
 }
 
+static void every_family_comes_back_with_its_routers_and_ignored_layers(void **state) {
+    (void)state;
+    oq_error err;
+    const char *const ignored[] = {"re:.*(layers|h)[.]0[.].*(k_proj|v_proj|w1|up_proj|c_attn|query_key_value)"};
+    for (size_t trial = 0; trial < 2 * OQ_COUNT(tiny_models); trial++) {
+        assert_ok(tiny_model_write(
+            "model", (tiny_model){.config = tiny_models[trial / 2], .type = (oq_float_type)(trial % 3)}, &err));
+        oq_calibrate_options options = rig_options("model");
+        options.ignore = ignored;
+        options.n_ignore = trial % 2;
+        write_and_read_back(options);
+    }
+}
+
+static void w8a8_holds_them_as_bytes(void **state) {
+    (void)state;
+    oq_error err;
+    assert_ok(tiny_model_write("model", (tiny_model){.config = tiny_mixtral, .type = OQ_BF16}, &err));
+    oq_calibrate_options options = rig_options("model");
+    options.wbits = options.abits = 8;
+    write_and_read_back(options);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bit_streams_cross_word_boundaries),
         scratch_test(compressed_tensors_holds_the_trained_weights_exactly),
         scratch_test(gptq_holds_the_trained_weights_exactly),
         scratch_test(dense_holds_them_with_ragged_groups_too),
+        scratch_test(every_family_comes_back_with_its_routers_and_ignored_layers),
+        scratch_test(w8a8_holds_them_as_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,16 +4,22 @@
 #include "tests/support/scratch.h"
 #include "tests/support/tiny_model.h"
 
-static const char *const configs[] = {tiny_llama, tiny_llama_with_biases, tiny_gpt2};
 static const oq_weight_mode learned = {.quantize = true, .clip = true, .transform = true};
 
-static void open_tiny(rig *r, const char *config) {
+static void open_with_abits(rig *r, const char *config, int abits) {
     oq_error err;
     assert_ok(tiny_model_write("model", (tiny_model){.config = config}, &err));
-    rig_open(r, rig_options("model"));
+    oq_calibrate_options options = rig_options("model");
+    options.abits = abits;
+    options.quantize_qkv = abits < 16;
+    rig_open(r, options);
     rig_randomize(r, 1);
     rig_load_batch(r);
     oq_trainer_reset(&r->job.bench.trainer, 1, 1);
+}
+
+static void open_tiny(rig *r, const char *config) {
+    open_with_abits(r, config, 16);
 }
 
 static float *copy_of(const void *floats, size_t count) {
@@ -27,10 +33,10 @@ static void a_parameter_with_no_path_to_the_loss_is_refused_by_name(void **state
     oq_error err;
     oq_graph graph;
     oq_graph_start(&graph, "blocks", 3, 8);
-    oq_value h = oq_rms_norm(&graph, OQ_BLOCK_INPUT, "norm", 1e-6F);
+    oq_value h = oq_norm(&graph, OQ_BLOCK_INPUT, "norm", (oq_norm_spec){0});
     oq_linear(&graph, h, (oq_linear_spec){.layers = {{"forgotten", 8}}});
     oq_add_residual(&graph, OQ_BLOCK_INPUT, oq_linear(&graph, h, (oq_linear_spec){.layers = {{"used", 8}}}));
-    assert_refused(oq_graph_finish(&graph, NULL, 0, &err),
+    assert_refused(oq_graph_finish(&graph, (oq_site_table){0}, &err),
                    "blocks.3.forgotten has trainable parameters but no path to the loss");
 }
 
@@ -40,19 +46,20 @@ static void a_wrongly_built_block_is_refused(void **state) {
     oq_graph graph;
     for (size_t width = 8; width <= 9; width++) {
         oq_graph_start(&graph, "blocks", 0, 8);
-        oq_value h = oq_rms_norm(&graph, OQ_BLOCK_INPUT, "norm", 1e-6F);
+        oq_value h = oq_norm(&graph, OQ_BLOCK_INPUT, "norm", (oq_norm_spec){0});
         oq_add_residual(&graph, OQ_BLOCK_INPUT, oq_linear(&graph, h, (oq_linear_spec){.layers = {{"out", width}}}));
-        assert_refused(oq_graph_finish(&graph, &(oq_site_rule){OQ_SITE_NORM, "norm", "absent"}, 1, &err),
-                       width == 8 ? "names a layer that it does not have" : "does not match the residual stream");
+        assert_refused(
+            oq_graph_finish(&graph, (oq_site_table){&(oq_site_rule){OQ_SITE_NORM, "norm", {"absent"}}, 1}, &err),
+            width == 8 ? "names a layer that it does not have" : "does not match the residual stream");
     }
 }
 
 /* With every buffer in memory of its own, nothing can be overwritten; the planned buffers must give the same bits. */
 static void no_buffer_is_overwritten_before_the_backward_pass_reads_it(void **state) {
     (void)state;
-    for (size_t trial = 0; trial < 2 * OQ_COUNT(configs); trial++) {
+    for (size_t trial = 0; trial < 4 * OQ_COUNT(tiny_models); trial++) {
         rig r;
-        open_tiny(&r, configs[trial / 2]);
+        open_with_abits(&r, tiny_models[trial / 4], trial % 4 < 2 ? 16 : 4);
         oq_block *block = r.block;
         oq_weight_mode mode = {.quantize = true, .clip = true, .transform = trial % 2};
         oq_trainer_step(&r.job.bench.trainer, mode, 2, 0, 0);
@@ -88,9 +95,9 @@ static void no_buffer_is_overwritten_before_the_backward_pass_reads_it(void **st
  * that LET does not touch. */
 static void no_weight_is_quantized_twice(void **state) {
     (void)state;
-    for (size_t c = 0; c < OQ_COUNT(configs); c++) {
+    for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
         rig fresh, used;
-        open_tiny(&fresh, configs[c]);
+        open_tiny(&fresh, tiny_models[c]);
         rig_open(&used, fresh.options);
         rig_load_batch(&used);
         oq_trainer_reset(&used.job.bench.trainer, 1, 1);
@@ -108,7 +115,7 @@ static void no_weight_is_quantized_twice(void **state) {
                     modes[m].quantize ? fresh.block->nodes[i].temp_weight : fresh.block->originals[i].matrix;
                 if (node->kind == OQ_NODE_LINEAR)
                     assert_memory_equal(used.block->nodes[i].temp_weight, expected,
-                                        node->width * node->layers[0].columns * sizeof(float));
+                                        oq_node_weights(node) * sizeof(float));
             }
         }
         rig_close(&fresh);
@@ -116,18 +123,77 @@ static void no_weight_is_quantized_twice(void **state) {
     }
 }
 
-static void random_let_changes_nothing_under_rope_and_grouped_queries(void **state) {
+static void random_let_changes_nothing_in_any_family(void **state) {
     (void)state;
-    for (size_t c = 0; c < OQ_COUNT(configs); c++) {
+    for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
         rig r;
         oq_error err;
-        open_tiny(&r, configs[c]);
+        open_tiny(&r, tiny_models[c]);
         for (uint64_t seed = 0; seed < 10; seed++) {
             double drift;
             rig_randomize(&r, seed);
             assert_ok(oq_check_equivalence(&r.job.bench, &drift, &err));
             require(drift > 0 && drift < 1e-5);
         }
+        rig_close(&r);
+    }
+}
+
+static double size_of(const float *values, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)values[i] * values[i];
+    return sqrt(sum);
+}
+
+/* Since LET is an equivalence, what its parameters gain on one side of a site they must lose on the other. */
+static void without_rounding_the_gradient_of_let_cancels(void **state) {
+    (void)state;
+    for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
+        rig r;
+        open_with_abits(&r, tiny_models[c], 4);
+        oq_trainer_step(&r.job.bench.trainer, (oq_weight_mode){.transform = true}, 2, 0, 0);
+        double left = size_of(r.block->gradient + r.block->n_logits, r.block->let.n_parameters);
+        double sides = size_of(r.block->d_factors, r.block->let.n_factors);
+        if (!(left < 1e-4 * sides))
+            stop_test("model %zu: %g is left of %g", c, left, sides);
+        rig_close(&r);
+    }
+}
+
+static double loss_after_nudge(rig *r, oq_weight_mode mode, float *values, size_t count, float step) {
+    oq_error err;
+    double sum = 0;
+    float *before = copy_of(values, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] += step * tiny_noise(9, i);
+    oq_block_build_weights(r->block, mode);
+    oq_block_forward(r->block, 2);
+    assert_ok(oq_trainer_add_loss(&r->job.bench.trainer, 2, &sum, &err));
+    memcpy(values, before, count * sizeof *values);
+    free(before);
+    return sum / (2.0 * TINY_LENGTH);
+}
+
+static void the_input_gradient_matches_finite_differences_in_every_family(void **state) {
+    (void)state;
+    const oq_weight_mode mode = {.quantize = true, .through_input = true};
+    const float step = 3e-4F; /* small enough that no token changes its experts */
+    for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
+        rig r;
+        open_tiny(&r, tiny_models[c]);
+        size_t count = 2 * r.job.bench.runner.window_bytes / sizeof(float);
+        oq_trainer_step(&r.job.bench.trainer, mode, 2, 0, 0);
+        const float *gradient = oq_block_input_gradient(r.block);
+        double scale = r.job.bench.trainer.state->loss_scale, slope = 0, size = size_of(gradient, count) / scale;
+        for (size_t i = 0; i < count; i++)
+            slope += gradient[i] * tiny_noise(9, i) / scale;
+        float *input = oq_block_input(r.block);
+        double measured =
+            (loss_after_nudge(&r, mode, input, count, step) - loss_after_nudge(&r, mode, input, count, -step)) /
+            (2 * step);
+        if (!(fabs(measured - slope) < 0.02 * size))
+            stop_test("model %zu: a slope of %g, but %g measured", c, slope, measured);
         rig_close(&r);
     }
 }
@@ -152,17 +218,20 @@ static void a_fold_that_is_no_equivalence_is_caught(void **state) {
 
 static void snapped_gains_are_exact_in_their_stored_type(void **state) {
     (void)state;
-    for (oq_float_type type = OQ_F16; type <= OQ_BF16; type++) {
+    for (size_t trial = 0; trial < 4; trial++) {
+        oq_float_type type = trial % 2 ? OQ_F16 : OQ_BF16;
+        float offset = trial / 2 ? 1 : 0;
         rig r;
         oq_error err;
-        assert_ok(tiny_model_write("model", (tiny_model){.config = tiny_llama, .type = type}, &err));
+        assert_ok(tiny_model_write("model", (tiny_model){.config = trial / 2 ? tiny_gemma3 : tiny_llama, .type = type},
+                                   &err));
         rig_open(&r, rig_options("model"));
         rig_randomize(&r, 5);
         assert_ok(oq_snap_scales(&r.job.bench, &err));
         oq_block_build_weights(r.block, learned);
         const float *gains = r.block->nodes[r.block->graph.sites[0].producer].temp_gain;
         for (size_t i = 0; i < r.block->let.sites[0].count; i++)
-            require(fabsf(oq_round_to(type, gains[i]) / gains[i] - 1) < 1e-6F);
+            require(fabsf((oq_round_to(type, gains[i] - offset) + offset) / gains[i] - 1) < 1e-6F);
         rig_close(&r);
     }
 }
@@ -173,7 +242,9 @@ int main(void) {
         cmocka_unit_test(a_wrongly_built_block_is_refused),
         scratch_test(no_buffer_is_overwritten_before_the_backward_pass_reads_it),
         scratch_test(no_weight_is_quantized_twice),
-        scratch_test(random_let_changes_nothing_under_rope_and_grouped_queries),
+        scratch_test(random_let_changes_nothing_in_any_family),
+        scratch_test(without_rounding_the_gradient_of_let_cancels),
+        scratch_test(the_input_gradient_matches_finite_differences_in_every_family),
         scratch_test(a_fold_that_is_no_equivalence_is_caught),
         scratch_test(snapped_gains_are_exact_in_their_stored_type),
     };

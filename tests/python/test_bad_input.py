@@ -158,7 +158,7 @@ def test_compressed_tensors_cannot_hold_gpt2(omniq, tmp_path, refused):
         ("--wbits four", ["--wbits", "four"]),
         ("--wbits", ["--wbits", "needs a value"]),
         ("--wbit 4", ["did you mean --wbits"]),
-        ("--abits 8", ["unknown flag --abits"]),
+        ("--real-quant", ["unknown flag --real-quant"]),
         ("--symmetric=no", ["takes no value"]),
         ("--let --no-let", ["contradict"]),
         ("--method omniquant --no-lwc --no-let", ["--method rtn"]),

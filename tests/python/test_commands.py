@@ -78,6 +78,12 @@ def test_an_output_of_format_version_1_still_opens(omniq, tiny, tmp_path):
     assert keys_and_types(stored) <= keys_and_types(omniq.calibrate(tiny, old, "--overwrite"))
 
 
+def test_a_record_of_activations_of_version_1_is_still_applied(omniq):
+    scored = omniq.result("eval", FIXTURES / "dense-activations-v1", "--text", FIXTURES / "output-v1-held-out.npy")
+    assert scored["abits"] == 4
+    assert scored["perplexity"] == approx(175.261, rel=1e-3)
+
+
 def test_other_spellings_give_the_same_run(omniq, tiny, tmp_path):
     tokens = tiny / "tokens.npy"
     omniq.calibrate(tiny, tmp_path / "a", "--group-size", 16, "--lwc-lr", 0.03)

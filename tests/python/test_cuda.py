@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from programs import Omniq
 from pytest import approx
-from reference_models import make_model
+from reference_models import LAYOUTS, make_layout, make_model
 from safetensors.torch import load_file, save_file
 
 BRIEF = ["--rounding-steps", 2, "--polish-steps", 2]
@@ -69,6 +69,20 @@ def test_plain_rounding_gives_the_cpus_bytes_and_scores(omniq, card, tiny, tmp_p
     on_gpu = card().calibrate(tiny, tmp_path / "gpu", "--method", "rtn", "--compute-type", compute_type)
     assert weights(tmp_path / "gpu") == weights(tmp_path / "cpu")
     assert on_gpu["eval"]["perplexity"] == approx(on_cpu["eval"]["perplexity"], rel=tolerance)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_family_scores_as_on_the_cpu_and_calibrates(omniq, card, tmp_path, layout):
+    model, output = make_layout(tmp_path / "model", layout), tmp_path / "out"
+    np.save(model / "tokens.npy", np.load(model / "tokens.npy")[:4, :20])
+    flags = ["--let", "--abits", 6, "--quantize-qkv", "--wbits", 3, "--epochs", 2, *BRIEF]
+    blocks = card().calibrate(model, output, *flags)["blocks"]
+    assert all(block["steps"] > 0 and block["skipped_steps"] == 0 for block in blocks)
+    assert blocks[0]["loss"] < blocks[0]["rtn_loss"]
+    arguments = [output, "--reference", model, "--text", model / "tokens.npy"]
+    on_gpu, on_cpu = card().result("eval", *arguments, "--compute-type", "f32"), omniq.result("eval", *arguments)
+    assert on_gpu["reference_perplexity"] == approx(on_cpu["reference_perplexity"], rel=1e-4)
+    assert on_gpu["kl"] == approx(on_cpu["kl"], rel=0.05)
 
 
 def test_streams_move_to_the_host_when_they_do_not_fit_and_change_no_byte(card, tiny, tmp_path):

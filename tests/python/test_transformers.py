@@ -5,7 +5,14 @@ import json
 import pytest
 import torch
 from pytest import approx
-from reference_models import edit_config, load, make_model, scores
+from reference_models import (
+    assert_loads_and_scores_alike,
+    assert_same_perplexity,
+    edit_config,
+    load,
+    make_model,
+    scores,
+)
 from safetensors.torch import load_file, save_file
 from transformers import GPTQConfig
 
@@ -21,12 +28,6 @@ ROPE_VARIANTS = {
         "long_factor": [1.0 + i for i in range(8)],
     },
 }
-
-
-def assert_same_perplexity(omniq, model):
-    ours = omniq.result("eval", model, "--text", model / "tokens.npy")
-    assert ours["perplexity"] == approx(scores(load(model), model / "tokens.npy")["perplexity"], rel=2e-5)
-    assert ours["tokens"] == 8 * 39
 
 
 @pytest.mark.parametrize(
@@ -82,17 +83,6 @@ def test_tied_embeddings_and_bare_names(omniq, tmp_path, case):
     assert ("lm_head.weight" in load_file(output / "model.safetensors")) == separate
     assert json.loads((output / "config.json").read_text())["tie_word_embeddings"] != separate
     assert scores(load(output), model / "tokens.npy", load(model))["kl"] < 5e-3
-
-
-def assert_loads_and_scores_alike(omniq, model, output, dtype, tolerance, **options):
-    tokens = model / "tokens.npy"
-    ours = omniq.result("eval", output, "--reference", model, "--text", tokens)
-    loaded = load(output, dtype, **options)
-    theirs = scores(loaded, tokens, load(model))
-    assert ours["perplexity"] == approx(theirs["perplexity"], rel=tolerance)
-    assert ours["kl"] == approx(theirs["kl"], rel=10 * tolerance, abs=tolerance / 10)
-    assert ours["top1_agreement"] == approx(theirs["top1_agreement"], abs=0.004 + 10 * tolerance)
-    assert loaded.generate(torch.tensor([[5, 6, 7]]), min_new_tokens=4, max_new_tokens=4).shape == (1, 7)
 
 
 @pytest.mark.parametrize("bits", range(2, 9))

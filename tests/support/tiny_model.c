@@ -6,15 +6,48 @@
 #include "kernels/philox.h"
 #include "lib/io/tensor_writer.h"
 
-#define LLAMA                                                                                                          \
-    "\"model_type\": \"llama\", \"vocab_size\": 96, \"hidden_size\": 64, \"intermediate_size\": 96, "                  \
+#define SIZES                                                                                                          \
+    "\"vocab_size\": 96, \"hidden_size\": 64, \"intermediate_size\": 96, "                                             \
     "\"num_hidden_layers\": 2, \"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"head_dim\": 8"
 
-const char tiny_llama[] = "{" LLAMA "}";
-const char tiny_llama_with_biases[] = "{" LLAMA ", \"attention_bias\": true, \"mlp_bias\": true}";
+const char tiny_llama[] = "{\"model_type\": \"llama\", " SIZES "}";
+const char tiny_llama_with_biases[] =
+    "{\"model_type\": \"llama\", " SIZES ", \"attention_bias\": true, \"mlp_bias\": true}";
 const char tiny_gpt2[] =
     "{\"model_type\": \"gpt2\", \"vocab_size\": 96, \"n_embd\": 32, \"n_head\": 4, \"n_layer\": 2, "
     "\"n_positions\": 32}";
+
+#define FALCON                                                                                                         \
+    "\"model_type\": \"falcon\", \"vocab_size\": 96, \"hidden_size\": 32, \"num_hidden_layers\": 2, "                  \
+    "\"num_attention_heads\": 4, \"bias\": true"
+#define OPT                                                                                                            \
+    "\"model_type\": \"opt\", \"vocab_size\": 96, \"hidden_size\": 32, \"num_hidden_layers\": 2, "                     \
+    "\"num_attention_heads\": 4, \"ffn_dim\": 64, \"max_position_embeddings\": 32"
+
+const char tiny_mixtral[] = "{\"model_type\": \"mixtral\", " SIZES ", \"num_local_experts\": 4}";
+const char tiny_gemma3[] =
+    "{\"model_type\": \"gemma3_text\", " SIZES ", \"sliding_window\": 5, \"sliding_window_pattern\": 2}";
+
+const char *const tiny_models[TINY_MODELS] = {
+    tiny_llama,
+    tiny_llama_with_biases,
+    tiny_gpt2,
+    tiny_mixtral,
+    tiny_gemma3,
+    "{" OPT "}",
+    "{" OPT ", \"do_layer_norm_before\": false}",
+    "{" FALCON "}",
+    "{" FALCON ", \"new_decoder_architecture\": true, \"num_kv_heads\": 2}",
+    "{" FALCON ", \"multi_query\": false, \"parallel_attn\": false, \"alibi\": true}",
+    "{\"model_type\": \"mistral\", " SIZES ", \"sliding_window\": 5}",
+    "{\"model_type\": \"qwen2\", " SIZES "}",
+    "{\"model_type\": \"qwen3\", " SIZES "}",
+    "{\"model_type\": \"qwen3_moe\", " SIZES
+    ", \"num_experts\": 6, \"num_experts_per_tok\": 3, \"moe_intermediate_size\": 32, \"mlp_only_layers\": [1]}",
+    "{\"model_type\": \"gemma\", " SIZES "}",
+    "{\"model_type\": \"gemma2\", " SIZES ", \"sliding_window\": 5, \"attn_logit_softcapping\": 0.5}",
+    "{\"model_type\": \"phi3\", " SIZES ", \"partial_rotary_factor\": 0.5}",
+};
 
 float tiny_noise(uint64_t seed, size_t index) {
     uint32_t word = oq_philox_word(seed, index);
@@ -47,8 +80,8 @@ static oq_status add(maker *m, const char *stem, const char *ending, oq_shape sh
 }
 
 static oq_status add_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    if (node->kind == OQ_NODE_NORM)
-        OQ_TRY(add(context, layer->name, ".weight", OQ_VECTOR(layer->rows), 1, 0.2F, err));
+    if (oq_has_gain(node))
+        OQ_TRY(add(context, layer->name, ".weight", OQ_VECTOR(layer->rows), 1 - node->gain_offset, 0.2F, err));
     else
         OQ_TRY(
             add(context, layer->name, ".weight", oq_stored_shape(layer), 0, 0.6F / sqrtf((float)layer->columns), err));
@@ -60,13 +93,16 @@ static oq_status add_all(maker *m, const oq_model *model, oq_error *err) {
     size_t width = model->architecture.width, vocabulary = model->architecture.vocabulary;
     m->count = 0;
     OQ_TRY(add(m, family->embedding, ".weight", OQ_MATRIX(vocabulary, width), 0, 0.5F, err));
-    OQ_TRY(add(m, family->final_norm, ".weight", OQ_VECTOR(width), 0.5F, 0.1F, err));
+    if (!model->architecture.lacks_final_norm)
+        OQ_TRY(add(m, family->final_norm, ".weight", OQ_VECTOR(width), 0.5F, 0.1F, err));
     if (!model->architecture.tied)
         OQ_TRY(add(m, family->head, ".weight", OQ_MATRIX(vocabulary, width), 0, 0.3F, err));
-    if (family->layer_norm)
+    if (model->architecture.norm.centered && !model->architecture.lacks_final_norm)
         OQ_TRY(add(m, family->final_norm, ".bias", OQ_VECTOR(width), 0, 0.1F, err));
     if (family->positions)
-        OQ_TRY(add(m, family->positions, ".weight", OQ_MATRIX(model->architecture.max_positions, width), 0, 0.2F, err));
+        OQ_TRY(add(m, family->positions, ".weight",
+                   OQ_MATRIX(model->architecture.first_position + model->architecture.max_positions, width), 0, 0.2F,
+                   err));
     return oq_model_each_layer(model, add_layer, m, err);
 }
 

@@ -13,7 +13,11 @@ typedef struct {
     bool mixed; /* tensors take turns at being F32, F16 and BF16 */
 } tiny_model;
 
-extern const char tiny_llama[], tiny_llama_with_biases[], tiny_gpt2[];
+extern const char tiny_llama[], tiny_llama_with_biases[], tiny_gpt2[], tiny_mixtral[], tiny_gemma3[];
+
+/* Those, and then every other family and layout. */
+#define TINY_MODELS 17
+extern const char *const tiny_models[TINY_MODELS];
 
 /* Writes config.json, model.safetensors and tokens.npy. */
 oq_status tiny_model_write(const char *directory, tiny_model spec, oq_error *err);

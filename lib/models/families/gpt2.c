@@ -14,13 +14,14 @@ static void read_config(oq_config config, oq_architecture *model) {
     model->heads = (oq_heads){heads, heads, model->width / heads};
     model->mlp_width = oq_config_size(config, "n_inner", 4 * model->width);
     model->vocabulary = oq_config_size(config, "vocab_size", 50257);
-    model->epsilon = (float)oq_config_number(config, "layer_norm_epsilon", 1e-5);
+    model->norm =
+        (oq_norm_spec){.centered = true, .epsilon = (float)oq_config_number(config, "layer_norm_epsilon", 1e-5)};
     model->activation = oq_config_activation(config, "activation_function", "gelu_new");
     model->tied = oq_config_flag(config, "tie_word_embeddings", true);
-    model->scale_by_head_size = oq_config_flag(config, "scale_attn_weights", true);
+    model->attention.scale =
+        oq_config_flag(config, "scale_attn_weights", true) ? 1 / sqrtf((float)model->heads.head_size) : 1;
     model->scale_by_depth = oq_config_flag(config, "scale_attn_by_inverse_layer_idx", false);
-    if (model->width % heads)
-        oq_config_refuse(config, OQ_ERR_INPUT, "n_head (%zu) must divide n_embd (%zu)", heads, model->width);
+    oq_config_require_multiple(config, "n_embd", model->width, "n_head", heads);
     if (oq_config_flag(config, "add_cross_attention", false))
         oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
                          "add_cross_attention is set, but omniq handles decoder-only models");
@@ -30,25 +31,25 @@ static oq_value conv1d(oq_graph *graph, oq_value x, const char *name, size_t out
     return oq_linear(graph, x, (oq_linear_spec){.layers = {{name, outputs}}, .has_bias = true, .transposed = true});
 }
 
-static void build_block(oq_graph *graph, const oq_architecture *model, size_t index) {
-    float score_scale = (model->scale_by_head_size ? 1 / sqrtf((float)model->heads.head_size) : 1) /
-                        (model->scale_by_depth ? (float)(index + 1) : 1);
-    oq_value h = oq_layer_norm(graph, OQ_BLOCK_INPUT, "ln_1", model->epsilon);
-    h = oq_attention(graph, conv1d(graph, h, "attn.c_attn", 3 * model->width), model->heads, score_scale);
-    oq_value stream = oq_add_residual(graph, OQ_BLOCK_INPUT, conv1d(graph, h, "attn.c_proj", model->width));
-
-    h = oq_layer_norm(graph, stream, "ln_2", model->epsilon);
-    h = oq_activate(graph, conv1d(graph, h, "mlp.c_fc", model->mlp_width), model->activation, false);
-    oq_add_residual(graph, stream, conv1d(graph, h, "mlp.c_proj", model->width));
-}
-
 /* No scale passes through GELU, so there is no site before mlp.c_proj. */
 static const oq_site_rule sites[] = {
-    {OQ_SITE_NORM, "ln_1", "attn.c_attn"},
-    {OQ_SITE_VALUES, "attn.c_attn", "attn.c_proj"},
-    {OQ_SITE_QUERY_KEY, "attn.c_attn", NULL},
-    {OQ_SITE_NORM, "ln_2", "mlp.c_fc"},
+    {OQ_SITE_NORM, "ln_1", {"attn.c_attn"}},
+    {OQ_SITE_VALUES, "attn.c_attn", {"attn.c_proj"}},
+    {OQ_SITE_QUERY_KEY, "attn.c_attn", {NULL}},
+    {OQ_SITE_NORM, "ln_2", {"mlp.c_fc"}},
 };
+
+static oq_site_table build_block(oq_graph *graph, const oq_architecture *model, size_t index) {
+    oq_attention_spec attention = {.scale = model->attention.scale / (model->scale_by_depth ? (float)(index + 1) : 1)};
+    oq_value h = oq_norm(graph, OQ_BLOCK_INPUT, "ln_1", model->norm);
+    h = oq_attention(graph, conv1d(graph, h, "attn.c_attn", 3 * model->width), model->heads, attention);
+    oq_value stream = oq_add_residual(graph, OQ_BLOCK_INPUT, conv1d(graph, h, "attn.c_proj", model->width));
+
+    h = oq_norm(graph, stream, "ln_2", model->norm);
+    h = oq_activate(graph, conv1d(graph, h, "mlp.c_fc", model->mlp_width), model->activation, false);
+    oq_add_residual(graph, stream, conv1d(graph, h, "mlp.c_proj", model->width));
+    return OQ_SITES(sites);
+}
 
 const oq_family oq_family_gpt2 = {
     .model_type = "gpt2",
@@ -58,10 +59,9 @@ const oq_family oq_family_gpt2 = {
     .positions = "transformer.wpe",
     .final_norm = "transformer.ln_f",
     .head = "lm_head",
-    .layer_norm = true,
+
     .buffers = {".attn.bias", ".attn.masked_bias"},
     .read_config = read_config,
     .build_block = build_block,
-    .sites = sites,
-    .n_sites = OQ_COUNT(sites),
+
 };

@@ -1,0 +1,17 @@
+/* Error feedback on one band of a block's linear. */
+#ifndef OQ_CALIBRATE_BANDS_H
+#define OQ_CALIBRATE_BANDS_H
+
+#include "lib/calibrate/workbench.h"
+
+/* Writes the lower triangle of X^T X, or adds to it. */
+void oq_add_gram(const oq_block *block, const oq_operand *x, size_t tokens, size_t columns, bool add, float *gram);
+
+/* With the band's X^T X in the solver: replaces its codes and grids in the record. `drift` is optional. */
+oq_status oq_round_band(oq_workbench *bench, oq_value linear, oq_band band, size_t tokens, const float *drift,
+                        oq_error *err);
+
+/* Gathers each expert's own X^T X, and rounds all its quantized bands. It counts as `passes` over the windows. */
+oq_status oq_round_experts(oq_workbench *bench, oq_value linear, double passes, oq_error *err);
+
+#endif

@@ -1,0 +1,158 @@
+#include "lib/formats/compressed_config.h"
+
+#include "lib/models/patterns.h"
+
+static const char *layout_name(const oq_scheme *scheme) {
+    return oq_is_w8a8(scheme) ? "int-quantized" : "pack-quantized";
+}
+
+static json_t *describe_group(const oq_scheme *scheme, const char *target, bool symmetric) {
+    const oq_grid *grid = &scheme->grid;
+    oq_activation_grid tokens = scheme->activations;
+    json_t *weights =
+        json_pack("{s:i, s:s, s:b, s:s, s:o, s:b}", "num_bits", grid->bits, "type", "int", "symmetric", symmetric,
+                  "strategy", grid->group_size ? "group" : "channel", "group_size",
+                  grid->group_size ? json_integer((json_int_t)grid->group_size) : json_null(), "dynamic", false);
+    json_t *inputs = tokens.bits ? json_pack("{s:i, s:s, s:b, s:s, s:b}", "num_bits", tokens.bits, "type", "int",
+                                             "symmetric", tokens.symmetric, "strategy", "token", "dynamic", true)
+                                 : json_null();
+    return json_pack("{s:[s], s:s, s:o, s:o, s:n}", "targets", target, "format", layout_name(scheme), "weights",
+                     weights, "input_activations", inputs, "output_activations");
+}
+
+/* Engines nest the parts of a model with a vision tower in different ways, so only the end of a name can be relied on.
+ */
+static json_t *name_for_engines(const oq_family *family, const char *name) {
+    return family->other_linears
+               ? json_sprintf("re:.*[.]%s$", name + (strrchr(family->blocks, '.') + 1 - family->blocks))
+               : json_string(name);
+}
+
+static int add_layers(json_t *list, const oq_model *model, oq_treatment treatment) {
+    json_t *names = oq_list_layers(model, treatment);
+    int failed = !names;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        failed |=
+            json_array_append_new(list, name_for_engines(model->family, json_string_value(json_array_get(names, i))));
+    json_decref(names);
+    return failed;
+}
+
+static json_t *list_float_linears(const oq_model *model) {
+    const oq_family *family = model->family;
+    json_t *list = json_pack("[o]", family->other_linears ? json_sprintf("re:%s", family->other_linears)
+                                                          : json_string(family->head));
+    int failed = add_layers(list, model, OQ_ROUTER) | add_layers(list, model, OQ_IGNORED);
+    if (model->architecture.embedding_width != model->architecture.width)
+        failed |= json_array_append_new(list, json_string(family->projection_in)) |
+                  json_array_append_new(list, json_string(family->projection_out));
+    if (!failed)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+json_t *oq_compressed_describe(const oq_scheme *scheme, const oq_model *model) {
+    json_t *usual = describe_group(scheme, "Linear", scheme->grid.symmetric);
+    json_t *groups = scheme->symmetric_experts ? json_pack("{s:o, s:o}", "group_0", usual, "group_1",
+                                                           describe_group(scheme, "re:.*[.]experts[.].*", true))
+                                               : json_pack("{s:o}", "group_0", usual);
+    /* transformers' initialiser for Falcon trips over packed layers, unless they are decoded while loading. That would
+     * also switch quantized activations off. */
+    json_t *dequantize = model->family == &oq_family_falcon && !scheme->activations.bits ? json_true() : NULL;
+    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*}", "quant_method", "compressed-tensors", "format",
+                     layout_name(scheme), "quantization_status", "compressed", "ignore", list_float_linears(model),
+                     "config_groups", groups, "dequantize", dequantize);
+}
+
+static oq_status in_context(const oq_model *model, oq_status status, oq_error *err) {
+    if (status != OQ_OK)
+        oq_add_context(err, "%s: quantization_config", model->directory.text);
+    return status;
+}
+
+typedef enum { NO_MATCH, BY_CLASS, BY_REGEX, BY_NAME } match;
+
+static match match_target(oq_config config, const char *target, const char *name) {
+    if (!target || strncmp(target, "re:", 3) != 0)
+        return !target                         ? NO_MATCH
+               : strcmp(target, name) == 0     ? BY_NAME
+               : strcmp(target, "Linear") == 0 ? BY_CLASS
+                                               : NO_MATCH;
+    oq_name_pattern pattern = {0};
+    if (*config.status == OQ_OK)
+        *config.status = oq_name_pattern_compile(&pattern, target, config.err);
+    bool matches = *config.status == OQ_OK && oq_name_matches(&pattern, name);
+    oq_name_pattern_free(&pattern);
+    return matches ? BY_REGEX : NO_MATCH;
+}
+
+static oq_config find_group(oq_config config, const char *name) {
+    json_t *groups = json_object_get(config.object, "config_groups"), *group, *found = NULL;
+    const char *key;
+    match closest = NO_MATCH;
+    json_object_foreach(groups, key, group) {
+        const json_t *targets = json_object_get(group, "targets");
+        for (size_t i = 0; i < json_array_size(targets); i++) {
+            match own = match_target(config, json_string_value(json_array_get(targets, i)), name);
+            found = own > closest || json_object_size(groups) == 1 ? group : found;
+            closest = own > closest ? own : closest;
+        }
+    }
+    if (!found)
+        oq_config_refuse(config, OQ_ERR_INPUT, "%s is quantized, but no config group has it among its targets", name);
+    return oq_config_within(config, found);
+}
+
+oq_status oq_compressed_read_grid(const oq_model *model, const oq_layer *layer, oq_grid *grid, oq_error *err) {
+    oq_status status = OQ_OK;
+    oq_config config = find_group((oq_config){oq_model_quantization(model), &status, err}, layer->name);
+    oq_config weights = oq_config_within(config, json_object_get(config.object, "weights"));
+    const char *strategy =
+        oq_config_text(weights, "strategy", oq_config_has(weights, "group_size") ? "group" : "channel");
+    bool grouped = strcmp(strategy, "group") == 0;
+    if (strcmp(oq_config_text(weights, "type", "int"), "int") != 0 || (!grouped && strcmp(strategy, "channel") != 0))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                         "omniq reads weights of the type int, with the strategy group or channel");
+    grid->bits = (int)oq_config_size(weights, "num_bits", OQ_REQUIRED);
+    grid->group_size = grouped ? oq_config_size(weights, "group_size", OQ_REQUIRED) : 0;
+    grid->symmetric = oq_config_flag(weights, "symmetric", true);
+    if (grid->bits > 8)
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "num_bits is %d; omniq reads up to 8", grid->bits);
+    return in_context(model, status, err);
+}
+
+static oq_activation_grid read_inputs(oq_config group) {
+    if (oq_config_has(group, "output_activations"))
+        oq_config_refuse(group, OQ_ERR_UNSUPPORTED, "omniq does not apply output_activations");
+    if (!oq_config_has(group, "input_activations"))
+        return (oq_activation_grid){0};
+    oq_config inputs = oq_config_within(group, json_object_get(group.object, "input_activations"));
+    oq_activation_grid grid = {.bits = (int)oq_config_size(inputs, "num_bits", 8),
+                               .symmetric = oq_config_flag(inputs, "symmetric", true)};
+    if (grid.bits < 2 || grid.bits > 8 || strcmp(oq_config_text(inputs, "type", "int"), "int") != 0 ||
+        strcmp(oq_config_text(inputs, "strategy", ""), "token") != 0 ||
+        !json_is_true(json_object_get(inputs.object, "dynamic")))
+        oq_config_refuse(
+            group, OQ_ERR_UNSUPPORTED,
+            "omniq applies input_activations of the type int, with 2 to 8 bits, dynamic and with the strategy token");
+    return grid;
+}
+
+oq_status oq_compressed_read_activations(oq_model *model, oq_error *err) {
+    oq_status status = OQ_OK;
+    oq_config config = {oq_model_quantization(model), &status, err};
+    json_t *groups = json_object_get(config.object, "config_groups"), *group;
+    const char *key;
+    if (oq_config_has(config, "kv_cache_scheme") ||
+        json_object_size(json_object_get(config.object, "transform_config")))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "omniq does not apply a kv_cache_scheme or a transform_config");
+    model->activations = read_inputs(oq_config_within(config, json_object_iter_value(json_object_iter(groups))));
+    json_object_foreach(groups, key, group) {
+        oq_activation_grid own = read_inputs(oq_config_within(config, group));
+        if (own.bits != model->activations.bits || own.symmetric != model->activations.symmetric)
+            oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                             "omniq applies the same input_activations to all groups, and %s has others", key);
+    }
+    return in_context(model, status, err);
+}

@@ -1,0 +1,42 @@
+#include "lib/models/positions.h"
+
+size_t oq_position_floats(const oq_model *model, size_t length) {
+    const oq_architecture *a = &model->architecture;
+    return length * (a->attention.alibi ? a->heads.heads : a->rope.turned * (a->rope.local_theta > 0 ? 2 : 1));
+}
+
+size_t oq_position_table_start(const oq_model *model, size_t length, const oq_graph *graph) {
+    return graph->local_rope ? length * model->architecture.rope.turned : 0;
+}
+
+/* Heads beyond a power of two take the slopes that lie between those of the first ones. */
+static float alibi_slope(size_t head, size_t heads) {
+    size_t whole = 1;
+    while (2 * whole <= heads)
+        whole *= 2;
+    double place = head < whole ? (double)head + 1 : (double)(head - whole) + 0.5;
+    return (float)exp2(-8 * place / (double)whole);
+}
+
+/* Falcon was trained with these in bf16, and transformers keeps that rounding. */
+static void fill_alibi(const oq_architecture *a, size_t length, float *table) {
+    for (size_t head = 0; head < a->heads.heads; head++) {
+        float slope = oq_round_to(OQ_BF16, alibi_slope(head, a->heads.heads));
+        for (size_t key = 0; key < length; key++)
+            table[head * length + key] =
+                oq_round_to(OQ_BF16, slope * oq_round_to(OQ_BF16, (float)key)) * a->attention.scale;
+    }
+}
+
+oq_status oq_fill_position_tables(const oq_model *model, size_t length, float *tables, oq_error *err) {
+    const oq_architecture *a = &model->architecture;
+    oq_status status = OQ_OK;
+    oq_config config = {oq_model_text_config(model), &status, err};
+    if (a->attention.alibi)
+        fill_alibi(a, length, tables);
+    if (a->rope.turned)
+        oq_rope_table(config, &a->rope, false, length, tables);
+    if (a->rope.local_theta > 0)
+        oq_rope_table(config, &a->rope, true, length, tables + length * a->rope.turned);
+    return status;
+}

@@ -1,0 +1,69 @@
+#include "lib/run/embedding.h"
+
+#include <stdlib.h>
+
+#include "kernels/sizes.h"
+
+static void add_row(const oq_tensor *table, size_t index, float scale, float *row) {
+    oq_float_type type = oq_tensor_type(table);
+    size_t width = table->shape.sizes[1];
+    for (size_t i = 0; i < width; i++)
+        row[i] += scale * oq_load_float(table->data, type, index * width + i);
+}
+
+static void add_tokens(const oq_checkpoint *checkpoint, oq_windows window, float *rows) {
+    const oq_architecture *model = &checkpoint->model.architecture;
+    for (size_t i = 0; i < window.length; i++)
+        add_row(checkpoint->embedding, (size_t)window.ids[i], model->embedding_scale,
+                rows + i * model->embedding_width);
+}
+
+static void add_positions(const oq_checkpoint *checkpoint, oq_windows window, float *rows) {
+    const oq_architecture *model = &checkpoint->model.architecture;
+    for (size_t i = 0; checkpoint->positions && i < window.length; i++)
+        add_row(checkpoint->positions, model->first_position + i + (i && window.skips ? *window.skips : 0), 1,
+                rows + i * model->width);
+}
+
+static void add_projected_tokens(oq_runner *runner, oq_windows window, float *rows, float *input) {
+    oq_device *device = runner->device;
+    size_t width = runner->checkpoint->model.architecture.width,
+           narrow = runner->checkpoint->model.architecture.embedding_width;
+    size_t bytes = window.length * narrow * sizeof(float);
+    float *tokens = runner->projection + width * narrow;
+    add_tokens(runner->checkpoint, window, memset(rows, 0, bytes));
+    device->ops->upload(device, tokens, rows, bytes);
+    device->ops->product(device, &(oq_product_op){.rows = window.length,
+                                                  .columns = width,
+                                                  .inner = narrow,
+                                                  .a = {tokens, narrow, false},
+                                                  .b = {runner->projection, narrow, true},
+                                                  .scale = 1,
+                                                  .add = true,
+                                                  .y = input,
+                                                  .y_stride = width});
+}
+
+oq_status oq_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err) {
+    const oq_checkpoint *checkpoint = runner->checkpoint;
+    const oq_architecture *model = &checkpoint->model.architecture;
+    float *rows = calloc(windows.length * larger(model->width, model->embedding_width), sizeof *rows);
+    float *input = oq_block_input(&runner->block);
+    if (!rows)
+        return OQ_NO_MEMORY(err);
+    if (checkpoint->projection_in)
+        oq_upload_floats(runner->device, checkpoint->projection_in, 0, runner->projection);
+    for (size_t i = 0; i < windows.count; i++) {
+        oq_windows window = oq_windows_slice(windows, i, 1);
+        add_positions(checkpoint, window, memset(rows, 0, runner->window_bytes));
+        if (!checkpoint->projection_in)
+            add_tokens(checkpoint, window, rows);
+        runner->device->ops->upload(runner->device, input, rows, runner->window_bytes);
+        if (checkpoint->projection_in)
+            add_projected_tokens(runner, window, rows, input);
+        oq_stream_write(to, i, 1, input);
+    }
+    free(rows);
+    oq_release_pages(checkpoint->embedding->data, checkpoint->embedding->bytes);
+    return OQ_OK;
+}

@@ -1,0 +1,11 @@
+/* From token ids to the input of block 0. */
+#ifndef OQ_RUN_EMBEDDING_H
+#define OQ_RUN_EMBEDDING_H
+
+#include "lib/run/runner.h"
+#include "lib/run/windows.h"
+
+/* Uses the selected block's input as scratch. */
+oq_status oq_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err);
+
+#endif

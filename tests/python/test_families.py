@@ -1,0 +1,162 @@
+"""Every family and layout against transformers, on small random models."""
+
+import json
+
+import pytest
+import torch
+from pytest import approx
+from reference_models import (
+    LAYOUTS,
+    assert_loads_and_scores_alike,
+    assert_same_perplexity,
+    edit_config,
+    load,
+    make_layout,
+    scores,
+)
+from safetensors.torch import load_file, save_file
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    root = tmp_path_factory.mktemp("families")
+    return {name: make_layout(root / name, name) for name in LAYOUTS}
+
+
+def perplexity(omniq, model):
+    return omniq.result("eval", model, "--text", model / "tokens.npy")["perplexity"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_float_predictions(omniq, models, layout):
+    assert_same_perplexity(omniq, models[layout])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_calibration_beats_rtn_and_loads(omniq, models, tmp_path, layout):
+    """The KL of two models depends on every logit of both."""
+    model, tokens = models[layout], models[layout] / "tokens.npy"
+    assert all(block["let"] for block in omniq.calibrate(model, tmp_path / "out", "--let", "--wbits", 3)["blocks"])
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4)
+    omniq.calibrate(model, tmp_path / "rtn", "--method", "rtn", "--wbits", 3)
+    ours, rtn = (
+        omniq.result("eval", tmp_path / name, "--reference", model, "--text", tokens) for name in ("out", "rtn")
+    )
+    assert ours["kl"] < 0.8 * rtn["kl"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strong_let_scales_are_folded_into_the_output(omniq, tmp_path, layout):
+    """In bf16, and at 8 bits, where a wrong fold would stand out from the rounding."""
+    model = make_layout(tmp_path / "model", layout, dtype=torch.bfloat16)
+    flags = ["--method", "omniquant", "--let", "--let-lr", 0.05, "--wbits", 8, "--format", "dense"]
+    report = omniq.calibrate(model, tmp_path / "out", *flags)
+    assert scores(load(tmp_path / "out"), model / "tokens.npy", load(model))["kl"] < 0.01
+    assert max(block["fold_drift"] for block in report["blocks"]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("layout", "change"),
+    [
+        *[(name, {"sliding_window": 64}) for name in ("mistral", "mixtral", "qwen2", "gemma2", "gemma3 text", "phi3")],
+        ("gemma2", {"attn_logit_softcapping": None}),
+        ("gemma2", {"final_logit_softcapping": None}),
+        ("falcon rw", {"alibi": False}),
+        ("qwen3 moe", {"norm_topk_prob": True}),
+    ],
+    ids=str,
+)
+def test_windows_and_caps_are_small_enough_to_matter(omniq, tmp_path, layout, change):
+    model = make_layout(tmp_path, layout)
+    before = perplexity(omniq, model)
+    edit_config(model, **change)
+    assert perplexity(omniq, model) != approx(before, rel=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "remove", "version_4"),
+    [
+        ("qwen2", ("layer_types", "rope_parameters"), {"rope_theta": 300.0, "rope_scaling": None}),
+        ("mixtral", ("rope_parameters", "dtype"), {"torch_dtype": "float32"}),
+        ("gemma", ("rope_parameters",), {"hidden_act": "gelu", "hidden_activation": None}),
+        ("gemma2", ("layer_types", "rope_parameters"), {}),
+        (
+            "gemma3 text",
+            ("layer_types", "rope_parameters", "_sliding_window_pattern"),
+            {"sliding_window_pattern": 2, "rope_local_base_freq": 50.0, "rope_theta": 2000.0}
+            | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        ),
+        (
+            "phi3",
+            ("rope_parameters",),
+            {"original_max_position_embeddings": 16, "partial_rotary_factor": 0.5}
+            | {"rope_scaling": {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.0, 2.0, 3.0, 4.0]}},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_configs_of_transformers_4(omniq, tmp_path, layout, remove, version_4):
+    model = make_layout(tmp_path, layout)
+    edit_config(model, remove, **version_4)
+    assert_same_perplexity(omniq, model)
+
+
+@pytest.mark.parametrize("layout", ["mixtral", "qwen3 moe", "gemma3 with images"])
+def test_tensors_saved_as_transformers_5_holds_them(omniq, models, tmp_path, layout):
+    model = make_layout(tmp_path / "model", layout)
+    load(models[layout]).save_pretrained(model, save_original_format=False)
+    assert load_file(model / "model.safetensors").keys() != load_file(models[layout] / "model.safetensors").keys()
+    assert perplexity(omniq, model) == perplexity(omniq, models[layout])
+    omniq.calibrate(model, tmp_path / "out")
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "change"),
+    [
+        ("opt", {"layer_norm_elementwise_affine": False}),
+        ("gemma3 text", {"use_bidirectional_attention": True}),
+        ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}),
+        ("mistral", {"is_causal": False}),
+        ("mistral", {"hidden_act": "relu2"}),
+        ("falcon 40b", {"num_ln_in_parallel_attn": 3}),
+        ("mixtral", {"num_experts_per_tok": 5}),
+    ],
+    ids=str,
+)
+def test_a_key_that_is_not_implemented_is_refused_by_name(omniq, tmp_path, layout, change):
+    model = make_layout(tmp_path / "model", layout)
+    edit_config(model, **change)
+    done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy")
+    assert done.returncode == 2
+    assert next(iter(change)) in done.stderr
+
+
+def test_an_expert_that_no_token_reaches_is_sound_and_reported(omniq, tmp_path):
+    model = make_layout(tmp_path / "model", "mixtral")
+    tensors = load_file(model / "model.safetensors")
+    prefix = "model.layers.0."
+    tensors["model.embed_tokens.weight"][:, 0] = 3
+    tensors[prefix + "self_attn.o_proj.weight"][0] = 0
+    tensors[prefix + "post_attention_layernorm.weight"][0] = 1
+    tensors[prefix + "block_sparse_moe.gate.weight"][2, 0] = -50
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+
+    done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", "--format", "dense")
+    assert "in block 0, 1 of 4 experts saw fewer than 16 tokens" in done.stderr
+    block = json.loads((tmp_path / "out/omniq-report.json").read_text())["blocks"][0]
+    assert block["starved_experts"] == [2]
+    assert block["expert_tokens"][2] == 0
+    assert sum(block["expert_tokens"]) == 2 * 7 * 40
+
+    omniq.calibrate(model, tmp_path / "rtn", "--method", "rtn", "--format", "dense")
+    x = torch.randn(2000, 64)
+
+    def unseen_expert(directory):
+        weights = load_file(directory / "model.safetensors")
+        gate, down, up = (weights[f"{prefix}block_sparse_moe.experts.2.w{i}.weight"] for i in (1, 2, 3))
+        normed = x * weights[prefix + "post_attention_layernorm.weight"]
+        return (torch.nn.functional.silu(normed @ gate.T) * (normed @ up.T)) @ down.T
+
+    errors = [(unseen_expert(tmp_path / name) - unseen_expert(model)).norm() for name in ("out", "rtn")]
+    assert errors[0] < 1.1 * errors[1]
