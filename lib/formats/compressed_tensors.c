@@ -99,7 +99,7 @@ static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progre
                 scheme->grid.bits, scheme->activations.bits);
     if (scheme->activations.bits && !oq_is_w8a8(scheme) && model->family == &oq_family_falcon)
         oq_note(progress, "note: transformers trips over this Falcon while loading it, unless you first run "
-                          "`transformers.FalconPreTrainedModel._init_weights = lambda *_: None`");
+                          "`del transformers.FalconPreTrainedModel._init_weights`");
     bool float_experts = false;
     oq_error unused;
     if (!model->architecture.experts.count ||

@@ -1,5 +1,6 @@
 #include "lib/models/config.h"
 
+#include <float.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -28,10 +29,10 @@ oq_config oq_config_within(oq_config config, const json_t *object) {
 
 double oq_config_number(oq_config config, const char *key, double fallback) {
     double number = oq_config_has(config, key) ? json_number_value(json_object_get(config.object, key)) : fallback;
-    if (number > 0)
+    if (number >= FLT_MIN && number <= FLT_MAX)
         return number;
     oq_config_refuse(config, OQ_ERR_INPUT,
-                     oq_config_has(config, key) ? "%s must be a positive number" : "%s is missing", key);
+                     oq_config_has(config, key) ? "%s must be a positive number that fits a float" : "%s is missing", key);
     return 1;
 }
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from pytest import approx
 from reference_models import assert_loads_and_scores_alike, edit_config, load, make_model, scores
 from safetensors.torch import load_file
@@ -44,6 +45,14 @@ def test_other_schemes_warn_and_are_simulated_alike(omniq, tmp_path, wbits, abit
     notes = omniq.run("calibrate", model, "-o", output, *flags).stderr
     assert notes.index(f"no engine is known to run this W{wbits}A{abits}") < notes.index("block 0")
     assert evaluate(omniq, model, output)["abits"] == abits
+    assert_loads_and_scores_alike(omniq, model, output, torch.float32, TOLERANCE)
+
+
+def test_the_printed_workaround_loads_a_falcon(omniq, tmp_path, monkeypatch):
+    model, output = make_model(tmp_path / "model", "falcon"), tmp_path / "out"
+    notes = omniq.run("calibrate", model, "-o", output, "--calib", model / "tokens.npy", "--abits", 6).stderr
+    assert "`del transformers.FalconPreTrainedModel._init_weights`" in notes
+    monkeypatch.delattr(transformers.FalconPreTrainedModel, "_init_weights")
     assert_loads_and_scores_alike(omniq, model, output, torch.float32, TOLERANCE)
 
 

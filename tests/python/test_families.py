@@ -121,6 +121,8 @@ def test_tensors_saved_as_transformers_5_holds_them(omniq, models, tmp_path, lay
         ("mistral", {"hidden_act": "relu2"}),
         ("falcon 40b", {"num_ln_in_parallel_attn": 3}),
         ("mixtral", {"num_experts_per_tok": 5}),
+        ("gemma2", {"attn_logit_softcapping": 1e-60}),
+        ("falcon 7b", {"model_type": "RefinedWebModel"}),
     ],
     ids=str,
 )
@@ -130,6 +132,23 @@ def test_a_key_that_is_not_implemented_is_refused_by_name(omniq, tmp_path, layou
     done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy")
     assert done.returncode == 2
     assert next(iter(change)) in done.stderr
+
+
+@pytest.mark.parametrize("layout", ["opt post-norm", "qwen3", "gemma3 text", "phi3"])
+def test_gptq_loads(omniq, tmp_path, layout):
+    model = make_layout(tmp_path / "model", layout, dtype=torch.float16)
+    omniq.calibrate(model, tmp_path / "out", "--format", "gptq", "--wbits", 3)
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float16, 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags"), [("falcon rw", []), ("mixtral", []), ("gemma3 with images", ["--ignore", "layers.0"])], ids=str
+)
+def test_gptq_that_transformers_misreads_gets_a_warning(omniq, models, tmp_path, layout, flags):
+    arguments = ["-o", tmp_path / "out", "--calib", models[layout] / "tokens.npy", "--format", "gptq", "--wbits", 8]
+    assert "runs on random weights" in omniq.run("calibrate", models[layout], *arguments, *flags).stderr
+    with pytest.raises(AssertionError, match="missing_keys"):
+        load(tmp_path / "out", torch.float16)
 
 
 def test_an_expert_that_no_token_reaches_is_sound_and_reported(omniq, tmp_path):
