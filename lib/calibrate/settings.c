@@ -24,6 +24,8 @@ static const preset presets[] = {
 
 /* Of a stage of the best method. More passes over a short text would only learn it by heart. */
 #define MOST_EPOCHS 4
+/* Only LET can make activations easier to round, so it then takes this many times the steps. */
+#define STEPS_FOR_ACTIVATIONS 8
 
 static bool is_auto(const char *choice) {
     return !choice || strcmp(choice, "auto") == 0;
@@ -150,6 +152,8 @@ static void choose_late_rates(const oq_calibrate_options *options, oq_settings *
     double rounding = sqrt((double)larger(settings->rounding_steps, 16));
     double polish = sqrt((double)larger(settings->polish_steps, 16));
     double top = oq_grid_top(&settings->scheme.grid);
+    if (settings->scheme.activations.bits) /* a whole token shares one grid, which costs about a bit */
+        top = fmin(top, exp2(fmax(settings->scheme.activations.bits - 1, 2)) - 1);
     settings->rounding_rate =
         options->rounding_lr != OQ_AUTO ? options->rounding_lr : (settings->second_order ? 0.24 : 0.12) / rounding;
     settings->scaling_rate = 0.04 / top / rounding;
@@ -165,14 +169,15 @@ static void choose_late_rates(const oq_calibrate_options *options, oq_settings *
 
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {
     const preset *chosen = find_preset(settings->effort);
-    bool best = oq_has_method(options, "best");
+    bool best = oq_has_method(options, "best"), activations = settings->scheme.activations.bits;
     size_t usual_batch = larger((best ? chosen->best.batch_tokens : chosen->paper.batch_tokens) / settings->length, 1);
     settings->batch = smaller(count_or(options->batch_size, usual_batch), training_windows);
     size_t batches = (training_windows + settings->batch - 1) / settings->batch;
     if (settings->lwc || settings->let)
-        settings->first_steps = best && options->epochs == OQ_AUTO
-                                    ? smaller(chosen->best.first_steps, MOST_EPOCHS * batches)
-                                    : count_or(options->epochs, chosen->paper.epochs) * batches;
+        settings->first_steps =
+            best && options->epochs == OQ_AUTO
+                ? smaller(chosen->best.first_steps * (activations ? STEPS_FOR_ACTIVATIONS : 1), MOST_EPOCHS * batches)
+                : count_or(options->epochs, chosen->paper.epochs) * batches;
     settings->epochs = (settings->first_steps + batches - 1) / batches;
     settings->rounding_steps =
         best ? count_or(options->rounding_steps, smaller(chosen->best.rounding_steps, MOST_EPOCHS * batches)) : 0;
@@ -180,6 +185,7 @@ void oq_choose_schedule(const oq_calibrate_options *options, size_t training_win
         best ? count_or(options->polish_steps, smaller(chosen->best.polish_steps, MOST_EPOCHS * batches)) : 0;
 
     settings->lwc_rate = rate_for(options->lwc_lr, 10, 1e-2, 0.2, settings->first_steps);
-    settings->let_rate = rate_for(options->let_lr, 0.6, 1e-3, 1e-2, settings->first_steps);
+    settings->let_rate = activations ? rate_for(options->let_lr, 1.5, 1e-3, 3e-2, settings->first_steps)
+                                     : rate_for(options->let_lr, 0.6, 1e-3, 1e-2, settings->first_steps);
     choose_late_rates(options, settings);
 }

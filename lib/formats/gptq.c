@@ -113,11 +113,16 @@ static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progre
             progress,
             "note: transformers 5.15 and later trip over any packed GPT-2 while loading it, unless you first run "
             "`transformers.GPT2PreTrainedModel._init_weights = lambda *_: None`; --format dense needs no such step");
-    const char *missed = model->family == &oq_family_falcon ? "a Falcon's layers"
- : model->architecture.experts.count ? "experts"
- : model->family->other_linears && json_object_size(model->ignored) ? "this model's layers after --ignore" : NULL;
+    const char *missed = model->family == &oq_family_falcon  ? "a Falcon's layers"
+                         : model->architecture.experts.count ? "experts"
+                         : model->family->other_linears && json_object_size(model->ignored)
+                             ? "this model's layers after --ignore"
+                             : NULL;
     if (missed)
-        oq_note(progress, "warning: transformers 5 does not find %s in gptq, and runs on random weights instead; for it, use --format compressed-tensors", missed);
+        oq_note(progress,
+                "warning: transformers 5 does not find %s in gptq, and runs on random weights instead; for it, use "
+                "--format compressed-tensors",
+                missed);
     if (scheme->grid.bits == 4 && (scheme->grid.group_size < 32 || scheme->grid.group_size > 256))
         oq_note(progress, "note: on a CPU, transformers' default 4-bit GPTQ kernels fail or go wrong unless groups are "
                           "of 32 to 256; load with quantization_config=GPTQConfig(4, backend=\"torch\")");

@@ -32,7 +32,8 @@ double oq_config_number(oq_config config, const char *key, double fallback) {
     if (number >= FLT_MIN && number <= FLT_MAX)
         return number;
     oq_config_refuse(config, OQ_ERR_INPUT,
-                     oq_config_has(config, key) ? "%s must be a positive number that fits a float" : "%s is missing", key);
+                     oq_config_has(config, key) ? "%s must be a positive number that fits a float" : "%s is missing",
+                     key);
     return 1;
 }
 

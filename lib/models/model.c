@@ -18,7 +18,10 @@ static void choose_family(oq_model *model, oq_config config) {
     if (!type)
         oq_config_refuse(config, OQ_ERR_INPUT, "model_type is missing; omniq knows %s", known.message);
     else if (strncmp(type, "RefinedWeb", strlen("RefinedWeb")) == 0)
-        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "model_type is \"%s\", from before Falcon was part of transformers; take the model's current config.json, which says \"falcon\"", type);
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
+                         "model_type is \"%s\", from before Falcon was part of transformers; take the model's current "
+                         "config.json, which says \"falcon\"",
+                         type);
     else if (!model->family)
         oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
                          "model_type is \"%s\", an architecture that omniq does not know; it has %s", type,
