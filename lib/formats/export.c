@@ -86,7 +86,7 @@ oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const o
             declare_like(export, stem, ending, &set->tensors[i]);
     OQ_TRY(oq_model_each_layer(&source->model, declare_layer, export, err));
     OQ_TRY(measure_side_files(export, err));
-    return oq_writer_lay_out(&export->writer, &export->weight_file_bytes, err);
+    return oq_writer_lay_out(&export->writer, 0, &export->weight_file_bytes, err);
 }
 
 /* Records a file as ours, and gives its path. */
@@ -145,12 +145,10 @@ static oq_status copy_side_file(oq_export *export, const char *directory, const 
 }
 
 oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *err) {
-    oq_path path;
     OQ_TRY(write_configs(export, directory, err));
     for (size_t i = 0; i < json_array_size(export->side_files); i++)
         OQ_TRY(copy_side_file(export, directory, json_string_value(json_array_get(export->side_files, i)), err));
-    OQ_TRY(add_file(export, directory, "model.safetensors", &path, err));
-    OQ_TRY(oq_writer_create(&export->writer, path.text, err));
+    OQ_TRY(oq_writer_create(&export->writer, directory, export->files, err));
     const oq_tensor_set *set = &export->source->model.tensors;
     for (size_t i = 0; i < set->count; i++) {
         const oq_tensor *tensor = &set->tensors[i];

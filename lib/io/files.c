@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -88,6 +89,34 @@ oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err) {
                        path);
     }
     return status;
+}
+
+/* /tmp is often held in memory, and /var/tmp on a disk. */
+static const char *temporary_directory(void) {
+    const char *chosen = getenv("TMPDIR");
+    return chosen && *chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+oq_status oq_map_scratch(size_t bytes, oq_mapped_file *file, oq_error *err) {
+    *file = (oq_mapped_file){0};
+    if (!bytes)
+        return OQ_OK;
+    const char *directory = temporary_directory();
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, directory, "omniq-XXXXXX", err));
+    int fd = mkostemp(path.text, O_CLOEXEC);
+    int reason = fd >= 0 && unlink(path.text) == 0 ? EINTR : errno;
+    while (reason == EINTR) /* without the reservation, a full disk would be a SIGBUS */
+        reason = posix_fallocate(fd, 0, (off_t)bytes);
+    void *data = reason ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED)
+        oq_set_message(err, "cannot make a temporary file of %zu bytes in %s: %s; TMPDIR chooses the place", bytes,
+                       directory, strerror(reason ? reason : errno));
+    else
+        *file = (oq_mapped_file){data, bytes};
+    if (fd >= 0)
+        close(fd);
+    return data == MAP_FAILED ? OQ_ERR_IO : OQ_OK;
 }
 
 void oq_unmap_file(oq_mapped_file *file) {

@@ -33,11 +33,21 @@ oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err);
 
 /* The descriptor may be closed afterwards. `file` is left alone if there is nothing to map. */
 oq_status oq_map_descriptor(int fd, const char *path, oq_mapped_file *file, oq_error *err);
+
+/* A nameless temporary file of zeros, with its space reserved. Unlike other mappings it may be written, and keeps what
+ * was written through oq_release_pages. */
+oq_status oq_map_scratch(size_t bytes, oq_mapped_file *file, oq_error *err);
+
 void oq_unmap_file(oq_mapped_file *file);
 
 /* Lets the system drop the pages of a mapped file from this process. They come back when next read. Any other memory
  * would come back as zeros. */
 void oq_release_pages(const void *data, size_t size);
+
+/* The first offset from `offset` on that is a multiple of `alignment`. */
+static inline size_t oq_align_offset(size_t offset, size_t alignment) {
+    return (offset + alignment - 1) / alignment * alignment;
+}
 
 /* Writes all of `data` at `offset`. `path` is for the message. */
 oq_status oq_write_at(int fd, const void *data, size_t size, uint64_t offset, const char *path, oq_error *err);

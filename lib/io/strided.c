@@ -1,11 +1,5 @@
 #include "lib/io/strided.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 /* Rows gathered together. In a transposed matrix, they share cache lines. */
 enum { STRIP = 16 };
 
@@ -44,14 +38,12 @@ static inline void gather(uint8_t *to, const uint8_t *const *rows, size_t n_rows
             memcpy(to + (row * columns + column) * element, rows[row] + column * step * element, element);
 }
 
-/* On failure, errno says why. */
-static bool write_row_major(FILE *file, const oq_tensor *tensor, const oq_strides *strides) {
+static void copy_row_major(uint8_t *to, const oq_tensor *tensor, const oq_strides *strides) {
     size_t last = tensor->shape.rank - 1, columns = tensor->shape.sizes[last], step = strides->steps[last];
     size_t element = oq_dtype_bits(tensor->dtype) / 8, n_rows = oq_shape_count(tensor->shape) / columns;
-    uint8_t *strip = calloc(n_rows < STRIP ? n_rows : STRIP, columns * element);
-    bool written = strip != NULL;
-    for (size_t first = 0; written && first < n_rows; first += STRIP) {
+    for (size_t first = 0; first < n_rows; first += STRIP) {
         const uint8_t *rows[STRIP];
+        uint8_t *strip = to + first * columns * element;
         size_t count = n_rows - first < STRIP ? n_rows - first : STRIP;
         for (size_t i = 0; i < count; i++)
             rows[i] = tensor->data + row_start(&tensor->shape, strides, first + i) * element;
@@ -61,52 +53,30 @@ static bool write_row_major(FILE *file, const oq_tensor *tensor, const oq_stride
             gather(strip, rows, count, columns, step, 4);
         else
             gather(strip, rows, count, columns, step, element);
-        written = fwrite(strip, columns * element, count, file) == count;
     }
-    free(strip);
     oq_release_pages(tensor->data, oq_strided_span(tensor->shape, strides) * element);
-    return written;
-}
-
-/* /tmp is often held in memory, and /var/tmp on a disk. */
-static const char *temporary_directory(void) {
-    const char *chosen = getenv("TMPDIR");
-    return chosen && *chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
-static oq_status write_copies(const oq_tensor *tensors, const oq_strides *strides, size_t count, oq_mapped_file *copies,
-                              oq_error *err) {
-    const char *directory = temporary_directory();
-    oq_path path;
-    OQ_TRY(oq_path_join(&path, directory, "omniq-XXXXXX", err));
-    int fd = mkostemp(path.text, O_CLOEXEC);
-    FILE *file = fd >= 0 && unlink(path.text) == 0 ? fdopen(fd, "w") : NULL;
-    bool written = file != NULL;
-    for (size_t i = 0; written && i < count; i++)
-        written = is_row_major(&tensors[i], &strides[i]) || write_row_major(file, &tensors[i], &strides[i]);
-    oq_status status = written && fflush(file) == 0
-                           ? oq_map_descriptor(fd, path.text, copies, err)
-                           : OQ_FAIL(err, OQ_ERR_IO,
-                                     "cannot copy the non-contiguous tensors of %s to %s: %s; TMPDIR chooses the place",
-                                     tensors->file, directory, strerror(errno));
-    if (file)
-        fclose(file);
-    else if (fd >= 0)
-        close(fd);
-    return status;
+    oq_release_pages(to, tensor->bytes);
 }
 
 oq_status oq_make_row_major(oq_tensor *tensors, const oq_strides *strides, size_t count, oq_mapped_file *copies,
                             oq_error *err) {
-    size_t first = 0, offset = 0;
-    while (first < count && is_row_major(&tensors[first], &strides[first]))
-        first++;
-    if (first < count)
-        OQ_TRY(write_copies(tensors, strides, count, copies, err));
-    for (size_t i = first; i < count; i++)
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!is_row_major(&tensors[i], &strides[i]) && __builtin_add_overflow(bytes, tensors[i].bytes, &bytes))
+            bytes = SIZE_MAX; /* which no disk has room for */
+    if (!bytes)
+        return OQ_OK;
+    oq_status status = oq_map_scratch(bytes, copies, err);
+    if (status != OQ_OK) {
+        oq_add_context(err, "copying the non-contiguous tensors of %s", tensors->file);
+        return status;
+    }
+    uint8_t *to = (uint8_t *)copies->data;
+    for (size_t i = 0; i < count; i++)
         if (!is_row_major(&tensors[i], &strides[i])) {
-            tensors[i].data = copies->data + offset;
-            offset += tensors[i].bytes;
+            copy_row_major(to, &tensors[i], &strides[i]);
+            tensors[i].data = to;
+            to += tensors[i].bytes;
         }
     return OQ_OK;
 }

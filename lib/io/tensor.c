@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "lib/io/ggml_types.h"
 #include "lib/status.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -15,6 +16,10 @@ size_t oq_shape_count(oq_shape shape) {
     for (size_t i = 0; i < shape.rank; i++)
         count *= shape.sizes[i];
     return count;
+}
+
+size_t oq_shape_columns(oq_shape shape) {
+    return shape.rank ? shape.sizes[shape.rank - 1] : 1;
 }
 
 bool oq_shape_equal(oq_shape a, oq_shape b) {
@@ -42,6 +47,13 @@ size_t oq_dtype_bits(const char *dtype) {
         if (strcmp(dtype, types[i].name) == 0)
             return types[i].bits;
     return strncmp(dtype, "F8_", 3) == 0 ? 8 : strncmp(dtype, "F6_", 3) == 0 ? 6 : 0;
+}
+
+size_t oq_row_bytes(const char *dtype, size_t columns) {
+    const oq_ggml_type *type = oq_ggml_type_named(dtype);
+    if (!type)
+        return columns * oq_dtype_bits(dtype) / 8;
+    return columns % type->block_elements ? 0 : columns / type->block_elements * type->block_bytes;
 }
 
 const char *oq_dtype_name(oq_float_type type) {

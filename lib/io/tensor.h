@@ -18,14 +18,15 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *dtype; /* as safetensors spells it: "BF16", "I32" */
-    oq_shape shape;
+    const char *dtype;   /* as safetensors or GGUF spells it: "BF16", "I32", "Q4_K" */
+    oq_shape shape;      /* outermost first, and in elements whatever the type */
     const uint8_t *data; /* little-endian, row-major, in a mapped file, and not always aligned */
     size_t bytes;
     const char *file;
 } oq_tensor;
 
 size_t oq_shape_count(oq_shape shape);
+size_t oq_shape_columns(oq_shape shape); /* the last size, or 1 for a scalar */
 bool oq_shape_equal(oq_shape a, oq_shape b);
 
 typedef struct {
@@ -34,8 +35,12 @@ typedef struct {
 
 oq_shape_text oq_shape_format(oq_shape shape);
 
-/* Bits per element, or 0 for an unknown type. */
+/* Bits per element, or 0 unless safetensors has the type. */
 size_t oq_dtype_bits(const char *dtype);
+
+/* The bytes of that many elements of any type. 0 if the type is unknown, or if they are not whole blocks of it. */
+size_t oq_row_bytes(const char *dtype, size_t columns);
+
 const char *oq_dtype_name(oq_float_type type);
 
 /* False unless the type is F32, F16 or BF16. */

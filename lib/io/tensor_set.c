@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#include "lib/io/gguf.h"
 #include "lib/io/safetensors.h"
 #include "lib/io/torch_file.h"
 
@@ -114,6 +115,10 @@ oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory
     json_decref(names);
     json_decref(root);
     return status;
+}
+
+oq_status oq_tensor_set_open_gguf(oq_tensor_set *set, const char *path, oq_error *err) {
+    return add_shard(set, path, oq_gguf_read, NULL, NULL, err);
 }
 
 oq_status oq_tensor_set_replace(oq_tensor_set *set, const oq_tensor *tensors, size_t count, oq_error *err) {

@@ -27,6 +27,9 @@ const oq_weights_file *oq_find_weights_file(const char *directory);
 
 oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory, oq_error *err);
 
+/* The file becomes `shards[0]`, for oq_gguf_metadata. */
+oq_status oq_tensor_set_open_gguf(oq_tensor_set *set, const char *path, oq_error *err);
+
 /* Makes `tensors`, which are views into the set's own files, its contents. The array and the names are copied, and
  * may be the set's own. Pointers to the former tensors and their names go stale. A failure changes nothing. */
 oq_status oq_tensor_set_replace(oq_tensor_set *set, const oq_tensor *tensors, size_t count, oq_error *err);

@@ -1,5 +1,5 @@
-/* dump-gradients MODEL BITS GROUP symmetric|asymmetric FILE: takes one step on block 0 from random parameters, and
- * writes what tests/python/test_gradients.py needs to repeat it in PyTorch. */
+/* dump-gradients MODEL BITS GROUP symmetric|asymmetric DIRECTORY: takes one step on block 0 from random parameters,
+ * and writes what tests/python/test_gradients.py needs to repeat it in PyTorch. */
 #include "tests/support/rig.h"
 #include "tests/support/testing.h"
 
@@ -52,8 +52,8 @@ int main(int argc, char **argv) {
     oq_tensor_writer writer = {0};
     uint64_t bytes;
     put_all(&writer, &r, scales);
-    assert_ok(oq_writer_lay_out(&writer, &bytes, &err));
-    assert_ok(oq_writer_create(&writer, argv[5], &err));
+    assert_ok(oq_writer_lay_out(&writer, 0, &bytes, &err));
+    assert_ok(oq_writer_create(&writer, argv[5], NULL, &err));
     put_all(&writer, &r, scales);
     assert_ok(oq_writer_finish(&writer, &err));
     oq_writer_free(&writer);

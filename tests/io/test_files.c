@@ -77,8 +77,22 @@ static void directories_are_made_like_mkdir_p(void **state) {
     assert_refused(oq_make_directories("a/b/c/file/d", &err), "a/b/c/file");
 }
 
+static void scratch_memory_outlasts_the_release_of_its_pages(void **state) {
+    (void)state;
+    oq_error err;
+    oq_mapped_file file;
+    assert_ok(oq_map_scratch(10000, &file, &err));
+    require(file.size == 10000 && file.data[0] == 0);
+    ((uint8_t *)file.data)[9999] = 7;
+    oq_release_pages(file.data, file.size);
+    assert_int_equal(file.data[9999], 7);
+    oq_unmap_file(&file);
+    assert_refused(oq_map_scratch(SIZE_MAX, &file, &err), "TMPDIR");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        scratch_test(scratch_memory_outlasts_the_release_of_its_pages),
         cmocka_unit_test(paths_are_joined_and_never_cut_short),
         cmocka_unit_test(names_cannot_leave_their_directory),
         scratch_test(only_real_files_are_mapped),

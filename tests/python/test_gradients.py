@@ -80,8 +80,8 @@ def repeat_step(model, dump, grid):
 def test_a_whole_block_matches_autograd(build_dir, tmp_path, family, settings, grid):
     model = make_model(tmp_path / "model", family, torch.bfloat16, **settings)
     arguments = [model, str(grid.bits), str(grid.group_size), "symmetric" if grid.symmetric else "asymmetric"]
-    subprocess.run([build_dir / "tests/graph/dump-gradients", *arguments, tmp_path / "dump"], check=True)
-    dump = load_file(tmp_path / "dump")
+    subprocess.run([build_dir / "tests/graph/dump-gradients", *arguments, tmp_path], check=True)
+    dump = load_file(tmp_path / "model.safetensors")
     losses, expected, sizes, frozen = repeat_step(load(model), dump, grid)
     torch.testing.assert_close(dump["token_loss"], losses, rtol=1e-4, atol=0)
     parts = zip((dump["gradient"] / dump["loss_scale"]).split(sizes), expected.split(sizes), strict=True)

@@ -131,9 +131,8 @@ static oq_status write_files(maker *m, oq_model *model, const char *directory, o
     OQ_TRY(oq_write_file(path.text, m->spec.config, strlen(m->spec.config), err));
     OQ_TRY(oq_model_read_config(model, directory, err));
     OQ_TRY(add_all(m, model, err));
-    OQ_TRY(oq_writer_lay_out(&m->writer, &bytes, err));
-    OQ_TRY(oq_path_join(&path, directory, "model.safetensors", err));
-    OQ_TRY(oq_writer_create(&m->writer, path.text, err));
+    OQ_TRY(oq_writer_lay_out(&m->writer, 0, &bytes, err));
+    OQ_TRY(oq_writer_create(&m->writer, directory, NULL, err));
     OQ_TRY(add_all(m, model, err));
     OQ_TRY(oq_writer_finish(&m->writer, err));
     return write_tokens(directory, model->architecture.vocabulary, err);

@@ -1,0 +1,250 @@
+#include "lib/io/gguf.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#include "lib/io/ggml_types.h"
+#include "lib/io/gguf_layout.h"
+#include "lib/io/unicode.h"
+
+#define DAMAGED "; the file is damaged, so download it again"
+
+/* A value takes far more room in memory than in the file, so a damaged count must not be believed. The largest
+ * vocabularies come to about a million values. */
+enum { MAX_ENTRIES = 1 << 20, MAX_VALUES = 1 << 24, MAX_NAME_BYTES = 65535 };
+
+typedef struct {
+    const char *path;
+    const uint8_t *at, *end;
+    size_t values_left;
+    oq_error *err;
+} cursor;
+
+static oq_status take(cursor *c, uint64_t size, const uint8_t **bytes) {
+    if (size > (size_t)(c->end - c->at))
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s is truncated or damaged within its header; download it again",
+                       c->path);
+    *bytes = c->at;
+    c->at += size;
+    return OQ_OK;
+}
+
+static oq_status read_unsigned(cursor *c, size_t size, uint64_t *value) {
+    const uint8_t *bytes;
+    OQ_TRY(take(c, size, &bytes));
+    *value = 0;
+    memcpy(value, bytes, size);
+    return OQ_OK;
+}
+
+static oq_status read_string(cursor *c, const char **text, uint64_t *size) {
+    const uint8_t *bytes;
+    OQ_TRY(read_unsigned(c, 8, size));
+    OQ_TRY(take(c, *size, &bytes));
+    *text = (const char *)bytes;
+    return OQ_OK;
+}
+
+/* Adds the next string to `object` as a key, and gives the object's copy of it. */
+static oq_status read_name(cursor *c, json_t *object, const char **name) {
+    const char *text;
+    uint64_t size;
+    OQ_TRY(read_string(c, &text, &size));
+    if (!size || size > MAX_NAME_BYTES || memchr(text, 0, size) || oq_valid_utf8_prefix(text, size) != size)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s has a key or a tensor whose name is not text" DAMAGED, c->path);
+    char *key = strndup(text, size);
+    bool repeated = key && json_object_get(object, key);
+    bool added = key && json_object_set_new(object, key, json_null()) == 0;
+    *name = added ? json_object_iter_key(json_object_iter_at(object, key)) : NULL;
+    free(key);
+    if (!*name)
+        return OQ_NO_MEMORY(c->err);
+    return repeated ? OQ_FAIL(c->err, OQ_ERR_INPUT, "%s names %s twice" DAMAGED, c->path, *name) : OQ_OK;
+}
+
+static json_t *real(double value) {
+    return isnan(value) ? json_null() : json_real(isinf(value) ? copysign(FLT_MAX, value) : value);
+}
+
+static json_t *number(oq_gguf_value_type type, uint64_t bits) {
+    double wide;
+    switch (type) {
+    case OQ_GGUF_I8:
+        return json_integer((int8_t)bits);
+    case OQ_GGUF_I16:
+        return json_integer((int16_t)bits);
+    case OQ_GGUF_I32:
+        return json_integer((int32_t)bits);
+    case OQ_GGUF_BOOL:
+        return json_boolean(bits);
+    case OQ_GGUF_F32:
+        return real(oq_load_float(&bits, OQ_F32, 0));
+    case OQ_GGUF_F64:
+        memcpy(&wide, &bits, sizeof wide);
+        return real(wide);
+    default:
+        return type == OQ_GGUF_U64 && bits > INT64_MAX ? real((double)bits) : json_integer((json_int_t)bits);
+    }
+}
+
+static oq_status read_scalar(cursor *c, const char *key, uint64_t type, json_t **value) {
+    static const uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+    uint64_t bits;
+    if (type == OQ_GGUF_STRING) {
+        const char *text;
+        OQ_TRY(read_string(c, &text, &bits));
+        *value = json_stringn_nocheck(text, bits);
+    } else if (type < OQ_COUNT(sizes) && sizes[type]) {
+        OQ_TRY(read_unsigned(c, sizes[type], &bits));
+        *value = number((oq_gguf_value_type)type, bits);
+    } else { /* llama.cpp has no arrays of arrays either */
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: the value of %s has no valid type" DAMAGED, c->path, key);
+    }
+    return OQ_OK;
+}
+
+static oq_status read_array(cursor *c, const char *key, json_t *array) {
+    uint64_t type, count;
+    OQ_TRY(read_unsigned(c, 4, &type));
+    OQ_TRY(read_unsigned(c, 8, &count));
+    if (count > c->values_left)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: %s claims %zu values" DAMAGED, c->path, key, (size_t)count);
+    c->values_left -= count;
+    for (size_t i = 0; i < count; i++) {
+        json_t *value;
+        OQ_TRY(read_scalar(c, key, type, &value));
+        if (json_array_append_new(array, value) != 0)
+            return OQ_NO_MEMORY(c->err);
+    }
+    return OQ_OK;
+}
+
+static oq_status read_key(cursor *c, json_t *metadata) {
+    const char *key;
+    uint64_t type;
+    json_t *value;
+    OQ_TRY(read_name(c, metadata, &key));
+    OQ_TRY(read_unsigned(c, 4, &type));
+    if (type == OQ_GGUF_ARRAY)
+        value = json_array();
+    else
+        OQ_TRY(read_scalar(c, key, type, &value));
+    if (json_object_set_new(metadata, key, value) != 0)
+        return OQ_NO_MEMORY(c->err);
+    return type == OQ_GGUF_ARRAY ? read_array(c, key, value) : OQ_OK;
+}
+
+static oq_status read_preamble(cursor *c, uint64_t *n_tensors, uint64_t *n_keys) {
+    uint64_t version;
+    if (c->end - c->at < 4 || memcmp(c->at, OQ_GGUF_MAGIC, 4) != 0)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s is not a GGUF file; give a GGUF file or a model's directory", c->path);
+    c->at += 4;
+    OQ_TRY(read_unsigned(c, 4, &version));
+    if (version && !(version & 0xffff))
+        return OQ_FAIL(c->err, OQ_ERR_UNSUPPORTED, "%s is big-endian; use the model's little-endian file", c->path);
+    if (version != 2 && version != OQ_GGUF_VERSION) /* 3 added only the big-endian variant */
+        return OQ_FAIL(c->err, OQ_ERR_UNSUPPORTED, "%s is GGUF version %u, and omniq reads 2 and 3; convert it again",
+                       c->path, (unsigned)version);
+    OQ_TRY(read_unsigned(c, 8, n_tensors));
+    OQ_TRY(read_unsigned(c, 8, n_keys));
+    if (*n_tensors > MAX_ENTRIES || *n_keys > MAX_ENTRIES)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s claims %zu tensors and %zu keys" DAMAGED, c->path, (size_t)*n_tensors,
+                       (size_t)*n_keys);
+    return OQ_OK;
+}
+
+static oq_status read_shape(cursor *c, oq_tensor *tensor) {
+    uint64_t rank, size, bound = 8; /* no type has more bytes to an element */
+    OQ_TRY(read_unsigned(c, 4, &rank));
+    bool valid = rank <= OQ_GGUF_MAX_RANK;
+    for (size_t i = rank; valid && i-- > 0;) {
+        OQ_TRY(read_unsigned(c, 8, &size));
+        tensor->shape.sizes[i] = size;
+        valid = !__builtin_mul_overflow(bound, size ? size : 1, &bound);
+    }
+    if (!valid)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: tensor %s has no valid shape" DAMAGED, c->path, tensor->name);
+    tensor->shape.rank = rank;
+    return OQ_OK;
+}
+
+static oq_status read_tensor(cursor *c, json_t *names, oq_tensor *tensor, uint64_t *offset) {
+    uint64_t id;
+    tensor->file = c->path;
+    OQ_TRY(read_name(c, names, &tensor->name));
+    OQ_TRY(read_shape(c, tensor));
+    OQ_TRY(read_unsigned(c, 4, &id));
+    const oq_ggml_type *type = oq_ggml_type_numbered((uint32_t)id);
+    if (!type)
+        return OQ_FAIL(c->err, OQ_ERR_UNSUPPORTED,
+                       "%s: tensor %s has type %u, which omniq does not know; use another quantization of the model",
+                       c->path, tensor->name, (unsigned)id);
+    if (oq_shape_columns(tensor->shape) % type->block_elements)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: the rows of tensor %s, of shape %s, are not whole %s blocks" DAMAGED,
+                       c->path, tensor->name, oq_shape_format(tensor->shape).text, type->name);
+    tensor->dtype = type->name;
+    tensor->bytes = oq_row_bytes(type->name, oq_shape_count(tensor->shape));
+    return read_unsigned(c, 8, offset);
+}
+
+/* As in llama.cpp, each tensor must follow the one before it. The padding after the last may be missing. */
+static oq_status read_tensors(cursor *c, oq_shard *shard, size_t alignment) {
+    json_t *names = json_object_get(shard->header, "tensors");
+    size_t next = 0, size = shard->mapping.size;
+    for (oq_tensor *tensor = shard->tensors; tensor < shard->tensors + shard->count; tensor++) {
+        uint64_t offset;
+        OQ_TRY(read_tensor(c, names, tensor, &offset));
+        if (offset != next)
+            return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: tensor %s overlaps another or follows a gap" DAMAGED, c->path,
+                           tensor->name);
+        next += oq_align_offset(tensor->bytes, alignment); /* if this wraps, the next loop finds the file too short */
+    }
+    next = oq_align_offset((size_t)(c->at - shard->mapping.data), alignment);
+    for (oq_tensor *tensor = shard->tensors; tensor < shard->tensors + shard->count; tensor++) {
+        if (next > size || tensor->bytes > size - next)
+            return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s is truncated: it ends before tensor %s does; download it again",
+                           c->path, tensor->name);
+        tensor->data = shard->mapping.data + next;
+        next += oq_align_offset(tensor->bytes, alignment);
+    }
+    return OQ_OK;
+}
+
+oq_status oq_gguf_read(oq_shard *shard, oq_error *err) {
+    if (!shard->mapping.size)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s is empty; download it again", shard->path);
+    cursor c = {shard->path, shard->mapping.data, shard->mapping.data + shard->mapping.size, MAX_VALUES, err};
+    uint64_t n_tensors, n_keys;
+    OQ_TRY(read_preamble(&c, &n_tensors, &n_keys));
+    shard->header = json_pack("{s:{}, s:{}}", "metadata", "tensors");
+    shard->tensors = calloc(n_tensors + 1, sizeof *shard->tensors);
+    if (!shard->header || !shard->tensors)
+        return OQ_NO_MEMORY(err);
+    shard->count = n_tensors;
+    json_t *metadata = json_object_get(shard->header, "metadata");
+    for (size_t i = 0; i < n_keys; i++)
+        OQ_TRY(read_key(&c, metadata));
+
+    json_int_t parts = json_integer_value(json_object_get(metadata, "split.count"));
+    if (parts > 1)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "%s is one of the %lld parts of a split GGUF; join them with `llama-gguf-split --merge`",
+                       shard->path, parts);
+    const json_t *stated = json_object_get(metadata, "general.alignment");
+    json_int_t alignment = stated ? json_integer_value(stated) : OQ_GGUF_ALIGNMENT;
+    if (alignment < 1 || alignment > UINT32_MAX || (alignment & (alignment - 1)))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s: general.alignment is not a power of two" DAMAGED, shard->path);
+    return read_tensors(&c, shard, (size_t)alignment);
+}
+
+const json_t *oq_gguf_metadata(const oq_shard *shard) {
+    return json_object_get(shard->header, "metadata");
+}
+
+bool oq_find_gguf(const char *model, oq_path *file) {
+    oq_error ignored;
+    if (oq_is_file(model))
+        return oq_path_format(file, &ignored, "%s", model) == OQ_OK;
+    return oq_directory_has(model, OQ_GGUF_FILE) && !oq_directory_has(model, "config.json") &&
+           oq_path_join(file, model, OQ_GGUF_FILE, &ignored) == OQ_OK;
+}
