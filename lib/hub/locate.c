@@ -8,10 +8,12 @@
 
 #include "lib/hub/download.h"
 #include "lib/hub/side_files.h"
+#include "lib/io/gguf.h"
 #include "lib/io/tensor_set.h"
 #include "lib/notify.h"
 
 #define CONFIG "config.json"
+#define USE_SOURCE "pass the directory or the hub name (owner/name) of the model it was made from"
 
 enum { LONGEST_LISTING = 64 << 20 };
 
@@ -31,6 +33,8 @@ static oq_status check_config(const search *s, const char *directory, oq_error *
 /* ---- What is on this machine ---- */
 
 static oq_status use_directory(const search *s, oq_path *directory, oq_error *err) {
+    if (!s->options->accept_gguf && oq_find_gguf(s->name, directory) && !oq_find_weights_file(s->name))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s holds a GGUF file; " USE_SOURCE, s->name);
     OQ_TRY(oq_path_join(directory, s->name, "snapshots", err));
     if (oq_is_directory(directory->text) && !oq_directory_has(s->name, CONFIG)) {
         if (!oq_hub_find_snapshot(s->name, s->revision, directory))
@@ -46,11 +50,19 @@ static oq_status use_directory(const search *s, oq_path *directory, oq_error *er
     return check_config(s, directory->text, err);
 }
 
-static oq_status refuse_file(const char *path, oq_error *err) {
-    if (fnmatch("*.gguf", path, FNM_CASEFOLD) == 0)
-        return OQ_FAIL(
-            err, OQ_ERR_INPUT,
-            "%s is a GGUF file; pass the directory or the hub name (owner/name) of the model it was made from", path);
+static oq_status use_file(const search *s, oq_path *file, oq_error *err) {
+    const char *path = s->name;
+    bool is_gguf = fnmatch("*.gguf", path, FNM_CASEFOLD) == 0;
+    if (is_gguf && s->options->accept_gguf) {
+        if (!oq_is_file(path))
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s is a pipe or a device; a regular file is needed", path);
+        if (s->options->revision)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "--revision is for models on the hub, and %s is a file; leave it out",
+                           path);
+        return oq_path_format(file, err, "%s", path);
+    }
+    if (is_gguf)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s is a GGUF file; " USE_SOURCE, path);
     const char *slash = strrchr(path, '/');
     return OQ_FAIL(err, OQ_ERR_INPUT, "%s is a file; pass the directory that holds " CONFIG " and the weights (%.*s)",
                    path, slash ? (int)(slash - path) + 1 : 1, slash ? path : ".");
@@ -273,7 +285,7 @@ oq_status oq_locate_model(const char *name, const oq_locate_options *options, oq
                        s.revision);
     struct stat info;
     if (stat(name, &info) == 0)
-        return S_ISDIR(info.st_mode) ? use_directory(&s, directory, err) : refuse_file(name, err);
+        return S_ISDIR(info.st_mode) ? use_directory(&s, directory, err) : use_file(&s, directory, err);
     int reason = errno;
     if (oq_hub_is_repository_name(name) && lstat(name, &info) != 0) /* a broken link is still a local path */
         return use_hub(&s, directory, err);

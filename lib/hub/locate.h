@@ -15,6 +15,7 @@ typedef struct {
     oq_config_check *check_config;
     void *check_context;
     const oq_progress *progress;
+    bool accept_gguf; /* a local .gguf file is then a model too, and is returned as it is */
 } oq_locate_options;
 
 /* An existing directory is itself, except that a repository folder of the hub cache leads to one of its snapshots.

@@ -169,6 +169,12 @@ oq_status oq_json_read(const char *path, json_t **object, oq_error *err) {
     return read_object(path, false, object, err);
 }
 
+oq_status oq_json_read_if_present(const char *directory, const char *name, json_t **object, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, directory, name, err));
+    return oq_is_file(path.text) ? oq_json_read(path.text, object, err) : OQ_OK;
+}
+
 oq_status oq_json_read_escaping_keys(const char *path, json_t **object, oq_error *err) {
     return read_object(path, true, object, err);
 }

@@ -13,7 +13,10 @@ oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t 
 /* Reads a file that must hold an object. */
 oq_status oq_json_read(const char *path, json_t **object, oq_error *err);
 
-/* The same for a vocabulary, whose keys may hold U+0000. Jansson's cannot, so they stay escaped. */
+/* Leaves `object` alone if the directory has no such file. */
+oq_status oq_json_read_if_present(const char *directory, const char *name, json_t **object, oq_error *err);
+
+/* Like oq_json_read, for a vocabulary, whose keys may hold U+0000. Jansson's cannot, so they stay escaped. */
 oq_status oq_json_read_escaping_keys(const char *path, json_t **object, oq_error *err);
 
 /* Writes the bytes that such a key stands for, which are no more than its own, and returns their number. */

@@ -3,10 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct {
-    int32_t left, right, joined;
-    uint32_t rank; /* from 1; a free slot has 0 */
-} merge;
+typedef oq_merge merge; /* a free slot has rank 0 */
 
 /* A token of the word being merged, in a doubly linked list whose ends are marked by NO_SYMBOL. */
 typedef struct {
@@ -27,6 +24,7 @@ struct oq_bpe {
     size_t n_slots;
     uint32_t n_merges;
     uint32_t *ranks; /* by id, if merges follow from scores; 0 for a token that has none */
+    size_t n_scored;
     /* A bit for each hash of two characters, set if some merge joins them. */
     uint8_t joints[(1 << JOINT_BITS) / 8];
     oq_buffer joined_text, symbols, heap;
@@ -58,6 +56,7 @@ oq_status oq_bpe_create(const oq_vocabulary *vocabulary, size_t n_merges, oq_bpe
 oq_status oq_bpe_create_scored(const oq_vocabulary *vocabulary, size_t n_tokens, oq_bpe_options options,
                                oq_bpe **result, oq_error *err) {
     OQ_TRY(oq_bpe_create(vocabulary, 0, options, result, err));
+    (*result)->n_scored = n_tokens;
     (*result)->ranks = calloc(n_tokens + 1, sizeof(uint32_t));
     if ((*result)->ranks)
         return OQ_OK;
@@ -130,6 +129,32 @@ void oq_bpe_set_score(oq_bpe *bpe, oq_span token, float score) {
     bpe->ranks[oq_vocabulary_find(bpe->vocabulary, token)] = bits > INT32_MAX ? bits : INT32_MAX - bits;
     for (size_t at = oq_next_character(token, 0); at < token.size; at = oq_next_character(token, at))
         allow_joint(bpe, token, at);
+}
+
+oq_bpe_options oq_bpe_options_of(const oq_bpe *bpe) {
+    return bpe->options;
+}
+
+bool oq_bpe_get_score(const oq_bpe *bpe, int32_t id, float *score) {
+    if (!bpe->ranks || (size_t)id >= bpe->n_scored || !bpe->ranks[id])
+        return false;
+    uint32_t rank = bpe->ranks[id], bits = rank > INT32_MAX ? rank : INT32_MAX - rank;
+    memcpy(score, &bits, sizeof bits);
+    return true;
+}
+
+static int by_rank(const void *first, const void *second) {
+    const merge *a = first, *b = second;
+    return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+oq_status oq_bpe_list_merges(const oq_bpe *bpe, oq_buffer *merges, oq_error *err) {
+    for (size_t i = 0; i < bpe->n_slots; i++)
+        if (bpe->merges[i].rank)
+            OQ_TRY(oq_buffer_append(merges, &bpe->merges[i], sizeof(merge), err));
+    if (merges->size)
+        qsort(merges->data, merges->size / sizeof(merge), sizeof(merge), by_rank);
+    return OQ_OK;
 }
 
 /* Merges that may apply, least first. A key is the rank, then the position of the left symbol. */

@@ -31,6 +31,19 @@ oq_status oq_bpe_create_scored(const oq_vocabulary *vocabulary, size_t n_tokens,
 /* Text never yields a token that has no score. The token must be in the vocabulary, and the score must not be NaN. */
 void oq_bpe_set_score(oq_bpe *bpe, oq_span token, float score);
 
+oq_bpe_options oq_bpe_options_of(const oq_bpe *bpe);
+
+/* False if the token has no score, as none has where merges are listed. */
+bool oq_bpe_get_score(const oq_bpe *bpe, int32_t id, float *score);
+
+typedef struct {
+    int32_t left, right, joined;
+    uint32_t rank; /* from 1 */
+} oq_merge;
+
+/* Fills an empty buffer with the merges that were added, as oq_merge, in the order of their ranks. */
+oq_status oq_bpe_list_merges(const oq_bpe *bpe, oq_buffer *merges, oq_error *err);
+
 /* Appends the piece's ids, as int32_t, in O(n log n). */
 oq_status oq_bpe_encode(oq_bpe *bpe, oq_span piece, oq_buffer *ids, oq_error *err);
 

@@ -25,6 +25,10 @@ static inline bool oq_span_starts_with(oq_span text, oq_span prefix) {
     return text.size >= prefix.size && (!prefix.size || memcmp(text.data, prefix.data, prefix.size) == 0);
 }
 
+static inline bool oq_span_equal(oq_span a, oq_span b) {
+    return a.size == b.size && oq_span_starts_with(a, b);
+}
+
 static inline bool oq_span_has(oq_span text, size_t at, char wanted) {
     return at < text.size && text.data[at] == wanted;
 }

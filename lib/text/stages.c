@@ -5,14 +5,13 @@
 
 #include "lib/text/nfc.h"
 
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-
 enum { MOST_STAGES = 256 }; /* each is a level of recursion */
 
 struct oq_stage {
     oq_stage_kind kind;
     oq_pattern *pattern;
-    oq_buffer content;
+    oq_pattern_syntax syntax;
+    oq_buffer source, content;
     bool if_absent, first_only, invert;
     oq_split_behavior behavior;
     oq_buffer rewritten; /* reused from piece to piece */
@@ -35,13 +34,27 @@ oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error 
     stages->stages = grown;
     oq_stage *stage = &grown[stages->count++];
     *stage = (oq_stage){.kind = settings.kind,
+                        .syntax = settings.syntax,
                         .if_absent = settings.if_absent,
                         .first_only = settings.first_only,
                         .invert = settings.invert,
                         .behavior = settings.behavior};
     if (settings.kind == OQ_STAGE_REPLACE || settings.kind == OQ_STAGE_SPLIT)
         OQ_TRY(oq_pattern_compile(settings.pattern, settings.syntax, &stage->pattern, err));
+    OQ_TRY(oq_buffer_append(&stage->source, settings.pattern.data, settings.pattern.size, err));
     return oq_buffer_append(&stage->content, settings.content.data, settings.content.size, err);
+}
+
+oq_stage_settings oq_stages_settings(const oq_stages *stages, size_t index) {
+    const oq_stage *stage = &stages->stages[index];
+    return (oq_stage_settings){.kind = stage->kind,
+                               .pattern = {stage->source.data, stage->source.size},
+                               .syntax = stage->syntax,
+                               .content = {stage->content.data, stage->content.size},
+                               .if_absent = stage->if_absent,
+                               .first_only = stage->first_only,
+                               .behavior = stage->behavior,
+                               .invert = stage->invert};
 }
 
 oq_status oq_stages_add_regex_split(oq_stages *stages, oq_span pattern, oq_split_behavior behavior, oq_error *err) {
@@ -55,13 +68,14 @@ oq_status oq_stages_add_byte_level(oq_stages *stages, bool prefix_space, bool gp
     if (prefix_space)
         OQ_TRY(oq_stages_add(stages, prepend, err));
     if (gpt2_split)
-        OQ_TRY(oq_stages_add_regex_split(stages, OQ_SPAN(GPT2_PATTERN), OQ_SPLIT_ISOLATED, err));
+        OQ_TRY(oq_stages_add_regex_split(stages, OQ_SPAN(OQ_GPT2_PATTERN), OQ_SPLIT_ISOLATED, err));
     return oq_stages_add(stages, (oq_stage_settings){.kind = OQ_STAGE_SPELL_BYTES}, err);
 }
 
 void oq_stages_free(oq_stages *stages) {
     for (size_t i = 0; i < stages->count; i++) {
         oq_pattern_free(stages->stages[i].pattern);
+        oq_buffer_free(&stages->stages[i].source);
         oq_buffer_free(&stages->stages[i].content);
         oq_buffer_free(&stages->stages[i].rewritten);
     }

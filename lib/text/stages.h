@@ -6,6 +6,16 @@
 #include "lib/text/buffer.h"
 #include "lib/text/pattern.h"
 
+#define OQ_SPACE_MARK "\u2581" /* SentencePiece's spelling of a space */
+
+/* The expressions of the `tokenizers` library's ByteLevel, Digits and Punctuation, and of Qwen2's class. */
+#define OQ_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define OQ_DIGIT_PATTERN "\\p{N}"
+#define OQ_PUNCTUATION_PATTERN "[!-/:-@\\[-`{-~\\p{P}]"
+#define OQ_QWEN2_PATTERN                                                                                               \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"                 \
+    "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 typedef struct {
     oq_span text;
     bool first; /* it stands at the very start of the input */
@@ -56,6 +66,9 @@ typedef struct {
 /* Keeps no pointer into the settings. */
 oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error *err);
 void oq_stages_free(oq_stages *stages);
+
+/* What a stage was added with. The result points into the stage. */
+oq_stage_settings oq_stages_settings(const oq_stages *stages, size_t index);
 
 oq_status oq_stages_add_regex_split(oq_stages *stages, oq_span pattern, oq_split_behavior behavior, oq_error *err);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "lib/io/files.h"
+#include "lib/io/gguf.h"
 #include "lib/io/unicode.h"
 #include "lib/text/tokenizer_parts.h"
 
@@ -13,12 +13,13 @@ struct oq_tokenizer {
     oq_tokenizer_parts parts;
 };
 
+static const char *const other_formats[][2] = {{"vocab.txt", "WordPiece"},
+                                               {"spiece.model", "SentencePiece, usually Unigram"},
+                                               {"sentencepiece.bpe.model", "SentencePiece with shifted ids"},
+                                               {"tekken.json", "Mistral's own format"},
+                                               {"qwen.tiktoken", "tiktoken"}};
+
 static oq_status refuse_missing(const char *directory, oq_error *err) {
-    static const char *const other_formats[][2] = {{"vocab.txt", "WordPiece"},
-                                                   {"spiece.model", "SentencePiece, usually Unigram"},
-                                                   {"sentencepiece.bpe.model", "SentencePiece with shifted ids"},
-                                                   {"tekken.json", "Mistral's own format"},
-                                                   {"qwen.tiktoken", "tiktoken"}};
     for (size_t i = 0; i < OQ_COUNT(other_formats); i++)
         if (oq_directory_has(directory, other_formats[i][0]))
             return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
@@ -32,25 +33,37 @@ static oq_status refuse_missing(const char *directory, oq_error *err) {
                             : "no tokenizer.json, nor an older kind of tokenizer");
 }
 
-static oq_status read_first_format(const char *directory, oq_tokenizer *tokenizer, oq_error *err) {
-    OQ_TRY(oq_path_join(&tokenizer->path, directory, "tokenizer.json", err));
-    if (oq_is_file(tokenizer->path.text))
-        return oq_read_tokenizer_json(tokenizer->path.text, &tokenizer->parts, err);
-    OQ_TRY(oq_path_join(&tokenizer->path, directory, "vocab.json", err));
-    if (oq_is_file(tokenizer->path.text) && oq_directory_has(directory, "merges.txt"))
-        return oq_read_vocab_and_merges(directory, &tokenizer->parts, err);
-    OQ_TRY(oq_path_join(&tokenizer->path, directory, "tokenizer.model", err));
-    if (oq_is_file(tokenizer->path.text))
-        return oq_read_tokenizer_model(directory, &tokenizer->parts, err);
-    return refuse_missing(directory, err);
+oq_status oq_read_tokenizer(const char *model, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
+    parts->bos = OQ_NO_TOKEN;
+    OQ_TRY(oq_path_join(path, model, "tokenizer.json", err));
+    if (oq_is_file(path->text))
+        return oq_read_tokenizer_json(path->text, parts, err);
+    OQ_TRY(oq_path_join(path, model, "vocab.json", err));
+    if (oq_is_file(path->text) && oq_directory_has(model, "merges.txt"))
+        return oq_read_vocab_and_merges(model, parts, err);
+    OQ_TRY(oq_path_join(path, model, "tokenizer.model", err));
+    if (oq_is_file(path->text))
+        return oq_read_tokenizer_model(model, parts, err);
+    if (oq_find_gguf(model, path))
+        return oq_read_gguf_tokenizer(path->text, parts, err);
+    return refuse_missing(model, err);
 }
 
-oq_status oq_tokenizer_open(const char *model_directory, oq_tokenizer **tokenizer, oq_error *err) {
+bool oq_has_tokenizer_files(const char *directory) {
+    static const char *const names[] = {"tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model"};
+    bool found = false;
+    for (size_t i = 0; i < OQ_COUNT(names); i++)
+        found |= oq_directory_has(directory, names[i]);
+    for (size_t i = 0; i < OQ_COUNT(other_formats); i++)
+        found |= oq_directory_has(directory, other_formats[i][0]);
+    return found;
+}
+
+oq_status oq_tokenizer_open(const char *model, oq_tokenizer **tokenizer, oq_error *err) {
     *tokenizer = calloc(1, sizeof **tokenizer);
     if (!*tokenizer)
         return OQ_NO_MEMORY(err);
-    (*tokenizer)->parts.bos = OQ_NO_TOKEN;
-    oq_status status = read_first_format(model_directory, *tokenizer, err);
+    oq_status status = oq_read_tokenizer(model, &(*tokenizer)->parts, &(*tokenizer)->path, err);
     if (status == OQ_ERR_UNSUPPORTED)
         oq_set_message(err, "%s; " USE_IDS, err->message);
     if (status != OQ_OK) {
@@ -63,13 +76,7 @@ oq_status oq_tokenizer_open(const char *model_directory, oq_tokenizer **tokenize
 void oq_tokenizer_close(oq_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
-    oq_tokenizer_parts *parts = &tokenizer->parts;
-    oq_added_tokens_free(&parts->raw_tokens);
-    oq_stages_free(&parts->normalizer);
-    oq_added_tokens_free(&parts->normalized_tokens);
-    oq_stages_free(&parts->pre_tokenizer);
-    oq_bpe_free(parts->bpe);
-    oq_vocabulary_free(&parts->vocabulary);
+    oq_tokenizer_parts_free(&tokenizer->parts);
     free(tokenizer);
 }
 

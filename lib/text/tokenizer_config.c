@@ -11,12 +11,6 @@
 #define SPECIAL_TOKENS "special_tokens_map.json"
 #define ADDED_TOKENS "added_tokens.json"
 
-static oq_status read_if_present(const char *directory, const char *name, json_t **object, oq_error *err) {
-    oq_path path;
-    OQ_TRY(oq_path_join(&path, directory, name, err));
-    return oq_is_file(path.text) ? oq_json_read(path.text, object, err) : OQ_OK;
-}
-
 static oq_status blame(const char *directory, const char *name, oq_status status, oq_error *err) {
     if (status == OQ_OK)
         return OQ_OK;
@@ -37,7 +31,7 @@ static oq_status choose_class(const char *directory, const char *vocabulary_file
     json_t *model = NULL;
     const char *name = name_in(config->settings, "tokenizer_class", NULL);
     if (!name) {
-        OQ_TRY(read_if_present(directory, "config.json", &model, err));
+        OQ_TRY(oq_json_read_if_present(directory, "config.json", &model, err));
         name = name_in(model, "tokenizer_class", NULL);
     }
     for (size_t i = 0; i < n_classes && !config->class; i++)
@@ -53,7 +47,7 @@ static oq_status choose_class(const char *directory, const char *vocabulary_file
 }
 
 static oq_status list_special_text(oq_span content, oq_buffer *entries, oq_error *err) {
-    oq_token_entry entry = {.content = content, .token.id = OQ_NO_TOKEN, .only_if_new = true};
+    oq_token_entry entry = {.content = content, .token.id = OQ_NO_TOKEN, .special = true, .only_if_new = true};
     return oq_buffer_append(entries, &entry, sizeof entry, err);
 }
 
@@ -142,7 +136,8 @@ static oq_status list_added_token(const char *content, const json_t *id, const o
     if (!is_id(id))
         return OQ_FAIL(err, OQ_ERR_INPUT, "the token \"%.100s\" has no valid id", content);
     oq_token_entry entry = {.content = oq_span_of(content), .token.id = (int32_t)json_integer_value(id)};
-    entry.normalized = oq_vocabulary_find(specials, entry.content) == OQ_NO_TOKEN;
+    entry.special = oq_vocabulary_find(specials, entry.content) != OQ_NO_TOKEN;
+    entry.normalized = !entry.special;
     return oq_buffer_append(entries, &entry, sizeof entry, err);
 }
 
@@ -168,8 +163,8 @@ static oq_status list_entries(const char *directory, oq_tokenizer_config *config
     json_t *decoder = field(config->settings, "added_tokens_decoder");
     oq_buffer *entries = &config->entries;
     if (!decoder) {
-        OQ_TRY(read_if_present(directory, SPECIAL_TOKENS, &config->special_tokens_map, err));
-        OQ_TRY(read_if_present(directory, ADDED_TOKENS, &config->added_tokens, err));
+        OQ_TRY(oq_json_read_if_present(directory, SPECIAL_TOKENS, &config->special_tokens_map, err));
+        OQ_TRY(oq_json_read_if_present(directory, ADDED_TOKENS, &config->added_tokens, err));
     }
     OQ_TRY(list_named_specials(directory, config, specials, err));
     OQ_TRY(blame(directory, SETTINGS, list_other_specials(config->settings, specials, err), err));
@@ -187,7 +182,7 @@ oq_status oq_tokenizer_config_read(const char *directory, const char *vocabulary
                                    const oq_tokenizer_class *classes, size_t n_classes, oq_tokenizer_config *config,
                                    oq_error *err) {
     *config = (oq_tokenizer_config){0};
-    OQ_TRY(read_if_present(directory, SETTINGS, &config->settings, err));
+    OQ_TRY(oq_json_read_if_present(directory, SETTINGS, &config->settings, err));
     OQ_TRY(choose_class(directory, vocabulary_file, classes, n_classes, config, err));
     oq_buffer specials = {0};
     oq_status status = list_entries(directory, config, &specials, err);

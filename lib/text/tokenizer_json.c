@@ -2,9 +2,6 @@
 #include "lib/text/json_fields.h"
 #include "lib/text/tokenizer_parts.h"
 
-#define DIGIT_PATTERN "\\p{N}"
-#define PUNCTUATION_PATTERN "[!-/:-@\\[-`{-~\\p{P}]"
-
 static oq_status read_pattern(const json_t *object, oq_stage_settings *stage, oq_error *err) {
     const json_t *pattern = field(object, "pattern"), *regex = field(pattern, "Regex");
     stage->syntax = regex ? OQ_PATTERN_REGEX : OQ_PATTERN_LITERAL;
@@ -55,13 +52,13 @@ static oq_status read_split(const json_t *object, oq_tokenizer_parts *parts, oq_
 
 static oq_status read_digits(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
     oq_split_behavior behavior = flag(object, "individual_digits", false) ? OQ_SPLIT_ISOLATED : OQ_SPLIT_CONTIGUOUS;
-    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(DIGIT_PATTERN), behavior, err);
+    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(OQ_DIGIT_PATTERN), behavior, err);
 }
 
 static oq_status read_punctuation(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {
     oq_split_behavior behavior;
     OQ_TRY(read_behavior(object, &behavior, err));
-    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(PUNCTUATION_PATTERN), behavior, err);
+    return oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(OQ_PUNCTUATION_PATTERN), behavior, err);
 }
 
 static oq_status read_byte_level(const json_t *object, oq_tokenizer_parts *parts, oq_error *err) {

@@ -7,8 +7,7 @@
 #include "lib/text/sentencepiece.h"
 #include "lib/text/tokenizer_config.h"
 
-#define SPACE_MARK "\u2581"
-#define ANY_SPACE "[ " SPACE_MARK "]"
+#define ANY_SPACE "[ " OQ_SPACE_MARK "]"
 
 /* A class that names no BOS takes the model's. */
 static const oq_tokenizer_class classes[] = {
@@ -31,12 +30,12 @@ static oq_status add_normalizer(const oq_sentencepiece *model, const json_t *set
         OQ_TRY(add_replace(stages, OQ_SPAN("(?<!" ANY_SPACE ")" ANY_SPACE "++\\z"), OQ_SPAN(""), err));
         OQ_TRY(add_replace(stages, OQ_SPAN("\\A +|(?<= ) +"), OQ_SPAN(""), err));
     }
-    OQ_TRY(add_replace(stages, OQ_SPAN(" "), OQ_SPAN(SPACE_MARK), err));
+    OQ_TRY(add_replace(stages, OQ_SPAN(" "), OQ_SPAN(OQ_SPACE_MARK), err));
     if (!model->add_dummy_prefix || !flag(settings, "add_prefix_space", true))
         return OQ_OK;
     bool legacy = flag(settings, "legacy", true);
     oq_stage_settings prepend = {
-        .kind = OQ_STAGE_PREPEND, .content = OQ_SPAN(SPACE_MARK), .if_absent = !legacy, .first_only = !legacy};
+        .kind = OQ_STAGE_PREPEND, .content = OQ_SPAN(OQ_SPACE_MARK), .if_absent = !legacy, .first_only = !legacy};
     return oq_stages_add(stages, prepend, err);
 }
 
@@ -86,7 +85,7 @@ static oq_status check_unused(const oq_sentencepiece *model, const oq_vocabulary
 static oq_status add_piece(const oq_sentencepiece *model, size_t id, oq_buffer *entries, oq_tokenizer_parts *parts,
                            oq_error *err) {
     const oq_sp_piece *piece = &model->pieces[id];
-    oq_token_entry entry = {.content = piece->text, .token.id = (int32_t)id, .only_if_new = true};
+    oq_token_entry entry = {.content = piece->text, .token.id = (int32_t)id, .special = true, .only_if_new = true};
     switch (piece->type) {
     case OQ_SP_NORMAL:
         oq_bpe_set_score(parts->bpe, piece->text, piece->score);
@@ -95,8 +94,10 @@ static oq_status add_piece(const oq_sentencepiece *model, size_t id, oq_buffer *
     case OQ_SP_CONTROL:
         return oq_buffer_append(entries, &entry, sizeof entry, err);
     case OQ_SP_USER_DEFINED:
+        OQ_TRY(oq_record_token_type(parts, entry.token.id, piece->type, err));
         return oq_added_tokens_add(&parts->normalized_tokens, piece->text, entry.token, err);
     case OQ_SP_UNUSED:
+        OQ_TRY(oq_record_token_type(parts, entry.token.id, piece->type, err));
         return check_unused(model, &parts->vocabulary, piece->text, err);
     default:
         return OQ_OK;

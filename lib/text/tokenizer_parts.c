@@ -2,6 +2,21 @@
 
 #include "lib/text/json_fields.h"
 
+void oq_tokenizer_parts_free(oq_tokenizer_parts *parts) {
+    oq_added_tokens_free(&parts->raw_tokens);
+    oq_stages_free(&parts->normalizer);
+    oq_added_tokens_free(&parts->normalized_tokens);
+    oq_stages_free(&parts->pre_tokenizer);
+    oq_bpe_free(parts->bpe);
+    oq_vocabulary_free(&parts->vocabulary);
+    oq_vocabulary_free(&parts->added);
+    oq_buffer_free(&parts->types);
+}
+
+oq_status oq_record_token_type(oq_tokenizer_parts *parts, int32_t id, oq_sp_type type, oq_error *err) {
+    return oq_buffer_append(&parts->types, &(oq_typed_token){id, type}, sizeof(oq_typed_token), err);
+}
+
 static oq_status read_token(const char *key, const json_t *id, oq_buffer *scratch, oq_vocabulary *vocabulary,
                             oq_error *err) {
     if (!is_id(id))
@@ -40,13 +55,13 @@ oq_status oq_read_token_entry(const json_t *object, bool special, oq_token_entry
                                         .single_word = flag(object, "single_word", false),
                                         .lstrip = flag(object, "lstrip", false),
                                         .rstrip = flag(object, "rstrip", false)},
+                              .special = special,
                               .normalized = flag(object, "normalized", !special)};
     return read_string(object, "content", &entry->content, err);
 }
 
 typedef struct {
     oq_tokenizer_parts *parts;
-    oq_vocabulary added;
     size_t next_id;
     oq_added_token token; /* the one being added */
 } adding;
@@ -57,14 +72,15 @@ static oq_status add_as_normalized(void *context, oq_piece piece, oq_error *err)
 }
 
 static oq_status add_entry(adding *a, const oq_token_entry *entry, oq_error *err) {
-    int32_t id = oq_vocabulary_find(&a->added, entry->content);
+    int32_t id = oq_vocabulary_find(&a->parts->added, entry->content);
     if (!entry->content.size || (id != OQ_NO_TOKEN && entry->only_if_new))
         return OQ_OK;
     if (id == OQ_NO_TOKEN)
         id = oq_vocabulary_find(&a->parts->vocabulary, entry->content);
     a->token = entry->token;
     a->token.id = id == OQ_NO_TOKEN ? (int32_t)a->next_id++ : id;
-    OQ_TRY(oq_vocabulary_add(&a->added, entry->content, a->token.id, err));
+    OQ_TRY(oq_vocabulary_add(&a->parts->added, entry->content, a->token.id, err));
+    OQ_TRY(oq_record_token_type(a->parts, a->token.id, entry->special ? OQ_SP_CONTROL : OQ_SP_USER_DEFINED, err));
     if (!entry->normalized)
         return oq_added_tokens_add(&a->parts->raw_tokens, entry->content, a->token, err);
     return oq_stages_run(&a->parts->normalizer, (oq_piece){entry->content, true}, add_as_normalized, a, err);
@@ -74,11 +90,10 @@ oq_status oq_add_token_entries(const oq_buffer *entries, size_t first_new_id, oq
                                oq_error *err) {
     size_t count = entries->size / sizeof(oq_token_entry);
     adding a = {.parts = parts, .next_id = first_new_id};
-    oq_status status = oq_vocabulary_init(&a.added, count, err);
+    oq_status status = oq_vocabulary_init(&parts->added, count, err);
     for (size_t i = 0; i < count && status == OQ_OK; i++)
         status = add_entry(&a, (const oq_token_entry *)entries->data + i, err);
     if (status == OQ_OK && bos.size)
-        parts->bos = oq_vocabulary_find(&a.added, bos);
-    oq_vocabulary_free(&a.added);
+        parts->bos = oq_vocabulary_find(&parts->added, bos);
     return status;
 }

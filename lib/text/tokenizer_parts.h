@@ -3,10 +3,18 @@
 #ifndef OQ_TEXT_TOKENIZER_PARTS_H
 #define OQ_TEXT_TOKENIZER_PARTS_H
 
+#include "lib/io/files.h"
 #include "lib/io/json.h"
 #include "lib/text/added_tokens.h"
 #include "lib/text/bpe.h"
+#include "lib/text/sentencepiece.h"
 #include "lib/text/stages.h"
+
+/* GGUF numbers the types of tokens as SentencePiece does. */
+typedef struct {
+    int32_t id;
+    oq_sp_type type;
+} oq_typed_token;
 
 /* In the order in which text passes through them. */
 typedef struct {
@@ -17,12 +25,26 @@ typedef struct {
     oq_vocabulary vocabulary;
     oq_bpe *bpe;
     int32_t bos;
+
+    /* Encoding needs neither of these. They are for describing the tokenizer. */
+    oq_vocabulary added; /* the added tokens, as the files spell them */
+    oq_buffer types;     /* of oq_typed_token, for added and unused tokens; a later one overrides */
 } oq_tokenizer_parts;
 
 /* A reader gets empty parts. The caller frees them, also after a failure. */
 oq_status oq_read_tokenizer_json(const char *path, oq_tokenizer_parts *parts, oq_error *err);
 oq_status oq_read_vocab_and_merges(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
 oq_status oq_read_tokenizer_model(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_gguf_tokenizer(const char *path, oq_tokenizer_parts *parts, oq_error *err);
+
+/* Picks the reader as oq_tokenizer_open describes, and gives the path of its main file. */
+oq_status oq_read_tokenizer(const char *model, oq_tokenizer_parts *parts, oq_path *path, oq_error *err);
+
+/* True for any file of a tokenizer's vocabulary, even one that cannot be read. */
+bool oq_has_tokenizer_files(const char *directory);
+
+void oq_tokenizer_parts_free(oq_tokenizer_parts *parts);
+oq_status oq_record_token_type(oq_tokenizer_parts *parts, int32_t id, oq_sp_type type, oq_error *err);
 
 /* Yields `status`. After a failure it names the file and, if that is damaged, says what to do. */
 static inline oq_status oq_blame_file(const char *path, oq_status status, oq_error *err) {
@@ -44,6 +66,7 @@ oq_status oq_add_merge_line(oq_bpe *bpe, oq_span line, oq_error *err);
 typedef struct {
     oq_span content;
     oq_added_token token; /* with the id that the file states, or OQ_NO_TOKEN */
+    bool special;         /* it stands for no text */
     bool normalized;      /* it is looked for after the normalizer has run */
     bool only_if_new;     /* otherwise it replaces an earlier entry with the same content */
 } oq_token_entry;

@@ -7,9 +7,6 @@
 #include "lib/text/tokenizer_config.h"
 
 #define END_OF_TEXT "<|endoftext|>"
-#define QWEN2_PATTERN                                                                                                  \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"                 \
-    "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 enum { QWEN2, GPT2 };
 
@@ -22,7 +19,7 @@ static oq_status add_stages(const oq_tokenizer_config *config, oq_tokenizer_part
     bool qwen2 = config->class == &classes[QWEN2];
     if (qwen2) {
         OQ_TRY(oq_stages_add(&parts->normalizer, (oq_stage_settings){.kind = OQ_STAGE_NFC}, err));
-        OQ_TRY(oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(QWEN2_PATTERN), OQ_SPLIT_ISOLATED, err));
+        OQ_TRY(oq_stages_add_regex_split(&parts->pre_tokenizer, OQ_SPAN(OQ_QWEN2_PATTERN), OQ_SPLIT_ISOLATED, err));
     }
     bool prefix_space = flag(config->settings, "add_prefix_space", false);
     return oq_stages_add_byte_level(&parts->pre_tokenizer, prefix_space, !qwen2, err);

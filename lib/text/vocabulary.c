@@ -56,3 +56,20 @@ int32_t oq_vocabulary_find(const oq_vocabulary *vocabulary, oq_span token) {
     const oq_vocabulary_slot *slot = slot_for(vocabulary, token);
     return slot->size ? slot->id : OQ_NO_TOKEN;
 }
+
+size_t oq_vocabulary_list(const oq_vocabulary *vocabulary, oq_span *texts, size_t count) {
+    size_t beyond = 0;
+    for (size_t id = 0; id < count; id++)
+        texts[id] = (oq_span){0};
+    for (size_t i = 0; i < vocabulary->n_slots; i++) {
+        const oq_vocabulary_slot *slot = &vocabulary->slots[i];
+        if (!slot->size)
+            continue;
+        oq_span text = {vocabulary->texts.data + slot->offset, slot->size};
+        if ((size_t)slot->id >= count)
+            beyond++;
+        else if (!texts[slot->id].data || text.data > texts[slot->id].data)
+            texts[slot->id] = text;
+    }
+    return beyond;
+}

@@ -30,4 +30,8 @@ oq_status oq_vocabulary_add(oq_vocabulary *vocabulary, oq_span token, int32_t id
 /* The id, or OQ_NO_TOKEN. */
 int32_t oq_vocabulary_find(const oq_vocabulary *vocabulary, oq_span token);
 
+/* Sets `texts[id]` for each id below `count`, and returns how many tokens have another id. Of several texts with one
+ * id, the last one added stays. They point into the vocabulary. */
+size_t oq_vocabulary_list(const oq_vocabulary *vocabulary, oq_span *texts, size_t count);
+
 #endif

@@ -1,5 +1,6 @@
 /* Locates a model and prints what happened as JSON.
  * Usage: locate_driver NAME [--revision R] [--refuse-config WITH_MESSAGE] [--cancel-in STAGE] [--cancel-from FRACTION]
+ *                           [--accept gguf]
  */
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +52,8 @@ int main(int argc, char **argv) {
                   .notes = json_array(),
                   .checked = json_array()};
     oq_progress progress = {advance, note, &o};
-    oq_locate_options options = {flag(argc, argv, "--revision"), check_config, &o, &progress};
+    oq_locate_options options = {flag(argc, argv, "--revision"), check_config, &o, &progress,
+                                 flag(argc, argv, "--accept") != NULL};
     oq_path directory;
     oq_error err;
     oq_status status = oq_locate_model(argv[1], &options, &directory, &err);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,15 @@ def build_dir():
 @pytest.fixture(scope="session")
 def omniq(build_dir):
     return Omniq(build_dir)
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Where llama.cpp is installed: the directory that has its bin/ and lib/."""
+    program = shutil.which("llama-tokenize", path=ROOT / ".llama-cpp/bin") or shutil.which("llama-tokenize")
+    if not program:
+        pytest.skip("llama.cpp is not on the PATH; scripts/install-llama-cpp installs it with micromamba")
+    return Path(program).resolve().parents[1]
 
 
 @pytest.fixture

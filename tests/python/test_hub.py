@@ -210,6 +210,17 @@ def test_wrong_paths_are_refused_without_the_network(locate, hub, tmp_path):
     assert not hub.requests
 
 
+def test_gguf_is_a_model_only_where_it_is_accepted(locate, hub, tmp_path):
+    (tmp_path / "dir").mkdir()
+    (tmp_path / "dir/model.gguf").touch()
+    (tmp_path / "a.GGUF").touch()
+    for name in ["a.GGUF", "dir", "dir/model.gguf"]:
+        assert locate(name, "--accept", "gguf").text == name
+        locate(name, expect="input", saying="GGUF file; pass the directory or the hub name")
+        locate(name, "--accept", "gguf", "--revision", "v1", expect="input", saying="leave it out")
+    assert not hub.requests
+
+
 def test_downloads_what_is_needed_once(locate, hub, folder):
     result = locate(REPO, HF_ENDPOINT=hub.endpoint + "/")
     assert Path(result.text) == folder / "snapshots" / hub.commit

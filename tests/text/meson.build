@@ -4,3 +4,4 @@ endforeach
 
 # For the Python tests.
 executable('print_ids', 'print_ids.c', dependencies: text)
+executable('write_vocabulary', 'write_vocabulary.c', dependencies: text)

@@ -1,0 +1,211 @@
+#include "lib/text/gguf_tokenizer.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/text/chat_templates.h"
+#include "lib/text/gguf_special_tokens.h"
+#include "lib/text/gguf_splitting.h"
+
+#define NO_SCORE (-1e9F) /* below that of any merge */
+
+typedef struct {
+    oq_span text; /* empty for a row of the embedding that has no token */
+    oq_sp_type type;
+    float score;
+} token;
+
+typedef struct {
+    oq_tokenizer_parts parts;
+    oq_gguf_splitting splitting;
+    token *tokens;
+    size_t count;
+    oq_buffer merges;      /* of oq_merge */
+    oq_vocabulary written; /* llama.cpp aborts if two tokens have the same text */
+    oq_buffer scratch;
+} describer;
+
+static bool is_byte_token(oq_span text) {
+    return text.size == 6 && oq_span_starts_with(text, OQ_SPAN("<0x")) && isxdigit((uint8_t)text.data[3]) &&
+           isxdigit((uint8_t)text.data[4]) && text.data[5] == '>';
+}
+
+/* Added tokens that have no row, such as Gemma 3's for images, are left out. */
+static oq_status gather_texts(describer *d, oq_error *err) {
+    oq_span *texts = calloc(d->count + 1, sizeof *texts);
+    if (!texts)
+        return OQ_NO_MEMORY(err);
+    size_t beyond = oq_vocabulary_list(&d->parts.vocabulary, texts, d->count);
+    for (size_t id = 0; id < d->count; id++) {
+        bool is_byte = !d->splitting.byte_level && is_byte_token(texts[id]);
+        d->tokens[id] = (token){texts[id], is_byte ? OQ_SP_BYTE : OQ_SP_NORMAL, NO_SCORE};
+    }
+    oq_vocabulary_list(&d->parts.added, texts, d->count);
+    for (size_t id = 0; id < d->count; id++)
+        if (texts[id].size)
+            d->tokens[id].text = texts[id];
+    free(texts);
+    if (beyond)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%zu of its tokens are outside the model's vocabulary of %zu; use the tokenizer that belongs to "
+                       "these weights",
+                       beyond, d->count);
+    return OQ_OK;
+}
+
+/* Where merges are listed, a token scores by the first that makes it. */
+static oq_status gather_scores(describer *d, oq_error *err) {
+    OQ_TRY(oq_bpe_list_merges(d->parts.bpe, &d->merges, err));
+    const oq_merge *merges = (const oq_merge *)d->merges.data;
+    for (size_t i = d->merges.size / sizeof *merges; i-- > 0;)
+        d->tokens[merges[i].joined].score = -(float)merges[i].rank;
+    for (size_t id = 0; id < d->count; id++)
+        oq_bpe_get_score(d->parts.bpe, (int32_t)id, &d->tokens[id].score);
+    return OQ_OK;
+}
+
+static oq_sp_type type_for_llama_cpp(const describer *d, const token *t, oq_sp_type stated) {
+    oq_span text = t->text;
+    if (stated != OQ_SP_USER_DEFINED)
+        return stated;
+    /* Files often fail to call these special, and llama.cpp would print them. */
+    if (text.size > 4 && oq_span_starts_with(text, OQ_SPAN("<|")) && memcmp(text.data + text.size - 2, "|>", 2) == 0)
+        return OQ_SP_CONTROL;
+    /* Gemma lists its runs of marks as added tokens, but spaces reach them through merges. */
+    bool merges_spaces = !d->splitting.byte_level && t->score != NO_SCORE &&
+                         memmem(text.data, text.size, OQ_SPACE_MARK, strlen(OQ_SPACE_MARK));
+    return merges_spaces ? OQ_SP_NORMAL : stated;
+}
+
+static void gather_types(describer *d) {
+    const oq_typed_token *stated = (const oq_typed_token *)d->parts.types.data;
+    for (size_t i = 0; i < d->parts.types.size / sizeof *stated; i++) {
+        token *t = (size_t)stated[i].id < d->count ? &d->tokens[stated[i].id] : NULL;
+        if (t && t->text.size && t->type != OQ_SP_BYTE)
+            t->type = type_for_llama_cpp(d, t, stated[i].type);
+    }
+    int32_t unknown = oq_bpe_options_of(d->parts.bpe).unknown;
+    if (!d->splitting.byte_level && unknown != OQ_NO_TOKEN)
+        d->tokens[unknown].type = OQ_SP_UNKNOWN;
+}
+
+/* llama.cpp finds and prints a user-defined token as it is spelled, so its marks become spaces. */
+static oq_status spell(describer *d, const token *t, oq_span *text, oq_error *err) {
+    *text = t->text;
+    if (d->splitting.byte_level || t->type != OQ_SP_USER_DEFINED)
+        return OQ_OK;
+    d->scratch.size = 0;
+    for (size_t at = 0; at < t->text.size;) {
+        bool is_mark = oq_span_starts_with(oq_span_slice(t->text, at, t->text.size), OQ_SPAN(OQ_SPACE_MARK));
+        OQ_TRY(oq_buffer_append(&d->scratch, is_mark ? " " : t->text.data + at, 1, err));
+        at += is_mark ? strlen(OQ_SPACE_MARK) : 1;
+    }
+    *text = (oq_span){d->scratch.data, d->scratch.size};
+    return OQ_OK;
+}
+
+static bool can_be_written(const describer *d, oq_span text) {
+    /* llama.cpp reads a token up to its first NUL. It renames one that is then empty, and mistakes any other. */
+    return text.size && (!text.data[0] || !memchr(text.data, 0, text.size)) &&
+           oq_vocabulary_find(&d->written, text) == OQ_NO_TOKEN;
+}
+
+static oq_status add_token(describer *d, size_t id, json_t *texts, oq_error *err) {
+    char padding[64];
+    oq_span text;
+    OQ_TRY(spell(d, &d->tokens[id], &text, err));
+    for (size_t number = id; !can_be_written(d, text); number += d->count) {
+        snprintf(padding, sizeof padding, "[PAD%zu]", number);
+        bool is_free = oq_vocabulary_find(&d->parts.vocabulary, oq_span_of(padding)) == OQ_NO_TOKEN &&
+                       oq_vocabulary_find(&d->parts.added, oq_span_of(padding)) == OQ_NO_TOKEN;
+        text = is_free ? oq_span_of(padding) : (oq_span){0};
+        d->tokens[id].type = OQ_SP_UNUSED;
+    }
+    OQ_TRY(oq_vocabulary_add(&d->written, text, (int32_t)id, err));
+    return json_array_append_new(texts, json_stringn_nocheck(text.data, text.size)) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+/* NULL if memory ran out, which the first append then reports. */
+static json_t *add_list(json_t *metadata, const char *key) {
+    json_t *list = json_array();
+    return json_object_set_new(metadata, key, list) == 0 ? list : NULL;
+}
+
+static oq_status add_tokens(describer *d, json_t *metadata, oq_error *err) {
+    json_t *texts = add_list(metadata, OQ_GGML "tokens"), *types = add_list(metadata, OQ_GGML "token_type");
+    OQ_TRY(oq_vocabulary_init(&d->written, d->count, err));
+    for (size_t id = 0; id < d->count; id++) {
+        OQ_TRY(add_token(d, id, texts, err));
+        if (json_array_append_new(types, json_integer(d->tokens[id].type)) != 0)
+            return OQ_NO_MEMORY(err);
+    }
+    return OQ_OK;
+}
+
+static oq_status add_merges(const describer *d, json_t *metadata, oq_error *err) {
+    json_t *lines = add_list(metadata, OQ_GGML "merges");
+    const oq_merge *merges = (const oq_merge *)d->merges.data;
+    for (size_t i = 0; i < d->merges.size / sizeof *merges; i++) {
+        oq_span left = d->tokens[merges[i].left].text, right = d->tokens[merges[i].right].text;
+        oq_span joined = d->tokens[merges[i].joined].text;
+        if (memchr(joined.data, ' ', joined.size) || memchr(joined.data, 0, joined.size))
+            continue; /* spelled bytes hold neither, so it never applies */
+        if (json_array_append_new(
+                lines, json_pack("s%+%+%", left.data, left.size, " ", (size_t)1, right.data, right.size)) != 0)
+            return OQ_NO_MEMORY(err);
+    }
+    return lines ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+static oq_status add_scores(const describer *d, json_t *metadata, oq_error *err) {
+    json_t *scores = add_list(metadata, OQ_GGML "scores");
+    for (size_t id = 0; id < d->count; id++) {
+        float score = d->tokens[id].score;
+        if (json_array_append_new(scores, json_real(isinf(score) ? copysignf(FLT_MAX, score) : score)) != 0)
+            return OQ_NO_MEMORY(err);
+    }
+    return OQ_OK;
+}
+
+static oq_status describe_vocabulary(describer *d, json_t *metadata, oq_error *err) {
+    oq_status status = oq_name_splitting(&d->parts, &d->splitting, err);
+    if (status != OQ_OK)
+        return OQ_FAIL(err, status, "GGUF cannot hold this tokenizer: %s; choose another --format", err->message);
+    d->tokens = calloc(d->count + 1, sizeof *d->tokens);
+    json_t *kind = json_pack("{s:s, s:s, s:b}", OQ_GGML "model", d->splitting.byte_level ? "gpt2" : "llama",
+                             OQ_GGML "pre", d->splitting.pre, OQ_GGML "add_space_prefix", d->splitting.space_prefix);
+    if (json_object_update_new(metadata, kind) != 0 || !d->tokens)
+        return OQ_NO_MEMORY(err);
+    OQ_TRY(gather_texts(d, err));
+    OQ_TRY(gather_scores(d, err));
+    gather_types(d);
+    OQ_TRY(add_tokens(d, metadata, err));
+    return d->splitting.byte_level ? add_merges(d, metadata, err) : add_scores(d, metadata, err);
+}
+
+oq_status oq_describe_tokenizer(const char *directory, const json_t *config, size_t vocabulary, json_t *metadata,
+                                oq_error *err) {
+    if (!oq_has_tokenizer_files(directory))
+        return json_object_set_new(metadata, OQ_GGML "model", json_string("no_vocab")) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+    describer d = {.count = vocabulary};
+    oq_path path;
+    oq_status status = oq_read_tokenizer(directory, &d.parts, &path, err);
+    if (status == OQ_OK) {
+        status = describe_vocabulary(&d, metadata, err);
+        if (status != OQ_OK)
+            oq_add_context(err, "%s", path.text);
+    }
+    if (status == OQ_OK)
+        status = oq_describe_special_tokens(directory, config, &d.parts, vocabulary, metadata, err);
+    if (status == OQ_OK)
+        status = oq_describe_chat_templates(directory, metadata, err);
+    oq_tokenizer_parts_free(&d.parts);
+    free(d.tokens);
+    oq_buffer_free(&d.merges);
+    oq_vocabulary_free(&d.written);
+    oq_buffer_free(&d.scratch);
+    return status;
+}

@@ -1,0 +1,262 @@
+"""A tokenizer in a GGUF file: llama.cpp and omniq must both get from it the ids that the original gives."""
+
+import json
+import re
+import shutil
+import subprocess
+import unicodedata
+
+import pytest
+import sentencepiece
+import test_tokenizer_families as kinds
+from gguf import GGUFReader, GGUFWriter, TokenType
+from huggingface_hub import hf_hub_download
+from sample_texts import AWKWARD, BUILT_IN_LINES
+from test_tokenizer_families import GEMMA, LLAMA, SIZE, write_json
+from tokenizers import Regex, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+from transformers import GPT2Tokenizer, Qwen2Tokenizer
+
+# Where a tokenizer gets less than the whole text, the reason is one of the differences that docs/inputs.md lists.
+PROSE = "".join(BUILT_IN_LINES[::15]) + "\n".join(AWKWARD[2:11]) + "\n" + " " * 37 + "end"
+COMPOSED = unicodedata.normalize("NFC", PROSE)
+UNMARKED = "".join(c for c in PROSE if not unicodedata.category(c).startswith("M"))
+SPECIALS = "<s>Hello</s> <s> a<unk><|endoftext|> <|im_start|>user\n<|end|> \n<tool_call>[INST]<start_of_turn><unused12>"
+
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+WORDS = [
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+]
+TEKKEN = "|".join(WORDS) + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
+GPT4O = "|".join(f"{word}{CONTRACTION}?" for word in WORDS) + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
+
+
+def split_at(pattern, ignore_merges=False, behavior="isolated"):
+    parts = kinds.byte_level()
+    parts["vocab"]["Ġquick"] = parts["vocab"].get("Ġquick", SIZE)  # which no merge makes
+    tokenizer = Tokenizer(models.BPE(**parts, ignore_merges=ignore_merges))
+    split = pre.Split(Regex(pattern), behavior, invert=behavior == "removed")
+    tokenizer.pre_tokenizer = pre.Sequence([split, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    return tokenizer
+
+
+def falcon():
+    """Trained on split text, as the real one was: llama.cpp counts on there being no merge of a space and a digit."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = kinds.falcon().pre_tokenizer
+    alphabet, specials = pre.ByteLevel.alphabet(), ["<|endoftext|>"]
+    trainer = trainers.BpeTrainer(vocab_size=SIZE, initial_alphabet=alphabet, special_tokens=specials)
+    tokenizer.train_from_iterator(kinds.TRAINING_TEXT, trainer)
+    return tokenizer
+
+
+@pytest.fixture
+def describe(build_dir, tmp_path):
+    """Writes the tokenizer in tmp_path to a GGUF file of its own."""
+
+    def run(vocabulary, name="test"):
+        command = [build_dir / "tests/text/write_vocabulary", tmp_path, str(vocabulary), name, tmp_path / "out"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode == 2:
+            raise ValueError(done.stderr)
+        assert done.returncode == 0, done.stderr
+        return tmp_path / "out/model.gguf"
+
+    return run
+
+
+def metadata(file):
+    fields = GGUFReader(file).fields
+    return {re.sub(r"^tokenizer\.(ggml\.)?", "", key): field.contents() for key, field in fields.items()}
+
+
+@pytest.fixture(params=["omniq", "llama.cpp"])
+def check(request, print_ids):
+    """Checks the ids that one engine gets from a GGUF file, with any BOS."""
+    prefix = request.getfixturevalue("llama_cpp") if request.param == "llama.cpp" else None
+
+    def run(file, text, expected):
+        if prefix:
+            command = [prefix / "bin/llama-tokenize", "-m", file, "--stdin", "--ids", "--no-escape", "--log-disable"]
+            ids = json.loads(subprocess.check_output(command, input=text.encode()))
+        else:
+            found = print_ids("encode", file, stdin=json.dumps([text]).encode())
+            ids = [found["bos"]] * (found["bos"] >= 0) + found["ids"][0]
+        at = next((i for i, (a, b) in enumerate(zip(ids, expected, strict=False)) if a != b), len(ids))
+        assert ids[max(at - 5, 0) :][:10] == expected[max(at - 5, 0) :][:10], f"at token {at}"
+
+    return run
+
+
+KINDS = {
+    "llama2": (kinds.llama2, PROSE + SPECIALS),
+    "phi3": (kinds.phi3, PROSE + SPECIALS),
+    "mistral": (kinds.mistral, PROSE + "</s>[INST]"),
+    "gemma": (kinds.gemma, PROSE + SPECIALS),
+    "qwen2": (kinds.qwen, COMPOSED + SPECIALS.replace("</s>", "")),
+    "falcon": (falcon, PROSE + SPECIALS),
+    "gpt-2": (kinds.opt, PROSE + SPECIALS),
+    "llama-bpe": (lambda: split_at(LLAMA3, ignore_merges=True), PROSE + SPECIALS),
+    "dbrx": (lambda: split_at(LLAMA3, behavior="removed"), PROSE + SPECIALS),
+    "tekken": (lambda: split_at(TEKKEN, ignore_merges=True), UNMARKED + SPECIALS),
+    "gpt-4o": (lambda: split_at(GPT4O), UNMARKED.replace("ſ", "s") + SPECIALS),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tokenizer_json(kind, describe, check, tmp_path):
+    make, text = KINDS[kind]
+    tokenizer = make()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    check(describe(tokenizer.get_vocab_size() + 5, kind), text, tokenizer.encode(text).ids)
+
+
+@pytest.mark.parametrize("repository", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published(repository, describe, check, tmp_path):
+    for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+        shutil.copy(hf_hub_download(repository, name), tmp_path)
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    text = PROSE + "".join(AWKWARD[11:])
+    check(describe(tokenizer.get_vocab_size()), text, tokenizer.encode(text).ids)
+
+
+@pytest.mark.parametrize("kind", [GPT2Tokenizer, Qwen2Tokenizer])
+def test_vocab_and_merges(kind, describe, check, tmp_path):
+    Tokenizer.from_str(kinds.byte_level_json()).model.save(str(tmp_path))
+    write_json(tmp_path, tokenizer_config={"tokenizer_class": kind.__name__}, added_tokens={"<tool_call>": SIZE})
+    text = COMPOSED + "<tool_call><|endoftext|>"
+    check(describe(SIZE + 2), text, kind.from_pretrained(tmp_path).encode(text))
+
+
+@pytest.mark.parametrize("options", [LLAMA, GEMMA], ids=["llama", "gemma"])
+def test_tokenizer_model(options, describe, check, tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(kinds.trained(**options))
+    text = PROSE.replace(" " * 37, " " * 7) + "<table>"
+    original = sentencepiece.SentencePieceProcessor(model_proto=kinds.trained(**options))
+    check(describe(SIZE), text, original.encode(text, add_bos=True))
+
+
+def test_types_and_padding(describe, tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(kinds.trained(**GEMMA))
+    added = [kinds.token(text, special=False) for text in ("<|tool|>", f"[PAD{SIZE + 3}]", "  ")]
+    write_json(tmp_path, tokenizer_config={"added_tokens_decoder": kinds.numbered(SIZE, *added)})
+    found = metadata(describe(SIZE + 5))
+    types = dict(zip(found["tokens"], found["token_type"], strict=True))
+    assert len(types) == len(found["scores"]) == SIZE + 5
+    expected = {"<unk>": "UNKNOWN", "<bos>": "CONTROL", "<|tool|>": "CONTROL", "<0x0A>": "BYTE", "▁the": "NORMAL"}
+    expected |= {"<table>": "USER_DEFINED", "   ": "USER_DEFINED", f"[PAD{SIZE + 3}]": "USER_DEFINED"}
+    assert {text: TokenType(types[text]).name for text in expected} == expected
+    assert found["token_type"][-3:] == [TokenType.UNUSED] * 3
+    assert len(metadata(describe(SIZE))["tokens"]) == SIZE  # added tokens need no row
+    with pytest.raises(ValueError, match="1 of its tokens are outside the model's vocabulary"):
+        describe(SIZE - 1)
+
+
+@pytest.fixture
+def chat(tmp_path):
+    """A tokenizer of few tokens, whose special ones have the ids 1 to 5."""
+    tokenizer = Tokenizer(models.BPE({"a": 0}, []))
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False)
+    tokenizer.add_special_tokens(["<s>", "<|end_of_text|>", "<|eom_id|>", "<|eot_id|>", "<pad>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"config": {"eos_token_id": 2, "pad_token_id": -1, "bos_token_id": 99}}, {"bos": 2, "eos": 2}),
+        ({"config": {"bos_token_id": 1, "eos_token_id": [2, 3, 4]}}, {"bos": 1, "eos": 2, "eot": 4, "eom": 3}),
+        (
+            {
+                "tokenizer_config": {"bos_token": "<s>", "eos_token": "<pad>", "pad_token": {"content": "<pad>"}},
+                "special_tokens_map": {"eos_token": "<|eot_id|>"},
+                "generation_config": {"eos_token_id": [2, 3, 4]},
+            },
+            {"bos": 1, "eos": 4, "eot": 4, "eom": 3, "padding": 5},
+        ),
+    ],
+)
+def test_special_tokens(files, expected, chat, describe):
+    write_json(chat, **files)
+    found = metadata(describe(6))
+    assert {key.removesuffix("_token_id"): id for key, id in found.items() if key.endswith("_token_id")} == expected
+
+
+def test_chat_templates(chat, describe):
+    def templates():
+        return {key: value for key, value in metadata(describe(6)).items() if key.startswith("chat_template")}
+
+    assert templates() == {}
+    write_json(chat, chat_template={"chat_template": "processor"})
+    assert templates() == {"chat_template": "processor"}
+    listed = [{"name": "default", "template": "A"}, {"name": "tool-use", "template": "B"}]
+    write_json(chat, tokenizer_config={"chat_template": listed})
+    assert templates() == {"chat_template": "A", "chat_template.tool_use": "B", "chat_templates": ["tool_use"]}
+    write_json(chat, tokenizer_config={"chat_template": 3})
+    with pytest.raises(ValueError, match=r'tokenizer_config\.json: "chat_template" must be'):
+        templates()
+    (chat / "chat_template.jinja").write_bytes(b"C\r\n")
+    (chat / "additional_chat_templates").mkdir()
+    (chat / "additional_chat_templates/rag.jinja").write_text("D")
+    assert templates() == {"chat_template": "C\n", "chat_template.rag": "D", "chat_templates": ["rag"]}
+
+
+@pytest.mark.parametrize(
+    ("make", "part", "value", "words"),
+    [
+        (kinds.falcon, "pre_tokenizer", pre.ByteLevel(add_prefix_space=True), "its pre-tokenizer is none"),
+        (kinds.falcon, "pre_tokenizer", pre.ByteLevel(False, use_regex=False), "its pre-tokenizer is none"),
+        (kinds.falcon, "pre_tokenizer", pre.Digits(), "byte-level or has byte fallback"),
+        (kinds.falcon, "normalizer", normalizers.Replace("a", "b"), "no normalizer"),
+        (kinds.llama2, "pre_tokenizer", pre.Digits(), "cannot normalize or split"),
+    ],
+)
+def test_rules_that_llama_cpp_lacks_are_refused(make, part, value, words, describe, tmp_path):
+    tokenizer = make()
+    setattr(tokenizer, part, value)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(ValueError, match=rf"tokenizer\.json: GGUF cannot hold this tokenizer: .*{words}"):
+        describe(2 * SIZE)
+
+
+def test_no_tokenizer(describe, print_ids, tmp_path):
+    file = describe(10)
+    assert metadata(file)["model"] == "no_vocab"
+    with pytest.raises(ValueError, match=r"model\.gguf: it holds no tokenizer; token ids in a \.npy"):
+        print_ids("encode", file.parent, stdin=b"[]")
+    (tmp_path / "tekken.json").touch()
+    with pytest.raises(ValueError, match=r"tekken\.json"):
+        describe(10)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model": "bert"}, 'model "bert" is not supported'),
+        ({"pre": "viking"}, 'pre-tokenizer "viking" is not supported'),
+        ({"tokens": [1, 2, 3]}, "a list of strings"),
+        ({"token_type": [1]}, "an entry for each token"),
+        ({"merges": ["ab"]}, '"a b" strings'),
+        ({"merges": ["b a"]}, 'needs the token "ba"'),
+        ({"add_bos_token": True, "bos_token_id": 3}, "the id of a token"),
+        ({"model": "llama", "scores": [0.5]}, "an entry for each token"),
+    ],
+)
+def test_bad_metadata_is_refused(change, words, print_ids, tmp_path):
+    writer = GGUFWriter(tmp_path / "a.gguf", "llama")
+    adders = {str: writer.add_string, list: writer.add_array, bool: writer.add_bool, int: writer.add_uint32}
+    for key, value in (
+        {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "merges": ["a b"]} | change
+    ).items():
+        adders[type(value)](f"tokenizer.ggml.{key}", value)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    with pytest.raises(ValueError, match=rf"a\.gguf: .*{words}"):
+        print_ids("encode", tmp_path / "a.gguf", stdin=b"[]")
