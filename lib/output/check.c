@@ -7,7 +7,8 @@
 #include "lib/output/staging.h"
 
 static oq_status check_apart(const oq_target *target, const char *output, const char *model, oq_error *err) {
-    bool inside = oq_lies_within(target->existing.text, model), around = oq_lies_within(model, target->path.text);
+    bool inside = oq_lies_within(target->existing.text, model),
+         around = !target->is_file && oq_lies_within(model, target->path.text);
     if (!inside && !around)
         return OQ_OK;
     return OQ_FAIL(err, OQ_ERR_INPUT,
@@ -23,6 +24,8 @@ static bool would_be_lost(const oq_target *target, const json_t *ours, const cha
     oq_error ignored;
     if (oq_lies_within(input, target->beside.text) || oq_lies_within(input, target->inside.text))
         return true;
+    if (target->is_file)
+        return oq_lies_within(input, target->path.text) || oq_lies_within(input, target->report.text);
     if (!realpath(input, real.text) || !oq_lies_within(real.text, target->path.text))
         return false;
     for (size_t i = 0; i < json_array_size(ours); i++)
@@ -42,8 +45,8 @@ static oq_status check_input(const oq_target *target, const json_t *ours, const 
 /* A model directory may be made of links, and those may lead into the output. */
 static oq_status check_model_files(const oq_target *target, const json_t *ours, const char *model, oq_error *err) {
     DIR *listing = opendir(model);
-    if (!listing)
-        return OQ_OK; /* for the model's reader to explain */
+    if (!listing) /* a GGUF file, or something for the model's reader to explain */
+        return check_input(target, ours, model, err);
     oq_status status = OQ_OK;
     for (const struct dirent *entry = readdir(listing); entry && status == OQ_OK; entry = readdir(listing)) {
         oq_path path;

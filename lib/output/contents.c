@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "lib/io/json.h"
+#include "lib/output/single_file.h"
 #include "lib/output/staging.h"
 
 typedef struct {
@@ -77,13 +78,10 @@ oq_status oq_list_files(const char *directory, oq_contents *contents, oq_error *
                           : OQ_NO_MEMORY(err);
 }
 
-/* NULL unless the directory has a report of ours. */
-static json_t *read_report(const char *directory) {
-    oq_path path;
+json_t *oq_read_own_report(const char *path) {
     oq_error ignored;
     json_t *report;
-    if (oq_path_join(&path, directory, OQ_REPORT_NAME, &ignored) != OQ_OK ||
-        oq_json_read(path.text, &report, &ignored) != OQ_OK)
+    if (oq_json_read(path, &report, &ignored) != OQ_OK)
         return NULL;
     if (json_is_integer(json_object_get(report, "format_version")) &&
         oq_names_include(json_object_get(report, "files"), OQ_REPORT_NAME))
@@ -100,9 +98,11 @@ oq_status oq_examine_target(const oq_target *target, const char *output, bool ov
     if (!oq_can_write_in(target->existing.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot write the output %s: %s: %s; choose another", output,
                        target->existing.text, strerror(errno));
+    if (target->is_file)
+        return oq_examine_file_target(target, output, overwrite, err);
     if (!oq_is_directory(target->path.text))
         return OQ_OK;
-    json_t *report = read_report(target->path.text);
+    json_t *report = oq_read_own_report(target->report.text);
     survey s = {target->path.text, report ? json_object_get(report, "files") : json_null(), contents, false};
     oq_status status = survey_folder(&s, "", err);
     if (status == OQ_OK && s.occupied && !report)

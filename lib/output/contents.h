@@ -11,12 +11,16 @@ typedef struct {
     bool has_others; /* there is more, which must stay where it is */
 } oq_contents;
 
-/* Refuses an output that may not be written. `contents->ours` is to be released even then. */
+/* Refuses an output that may not be written. `contents->ours` is to be released even then, and is empty
+ * for an output that is a file. */
 oq_status oq_examine_target(const oq_target *target, const char *output, bool overwrite, oq_contents *contents,
                             oq_error *err);
 
 /* Every file under `directory`, as `ours`. It too is to be released even on failure. */
 oq_status oq_list_files(const char *directory, oq_contents *contents, oq_error *err);
+
+/* NULL unless the file is a report of ours. */
+json_t *oq_read_own_report(const char *path);
 
 bool oq_names_include(const json_t *names, const char *name);
 

@@ -7,14 +7,16 @@
 /* Absolute paths without links, "." or "..". */
 typedef struct {
     oq_path path;
-    oq_path existing; /* the output if it exists, or else its nearest ancestor that does */
+    bool is_file; /* and then the last part of the path is as it was given, even if it is a link */
+    oq_path report;
+    oq_path existing; /* the output if it is a directory, or else its nearest ancestor that exists */
     oq_path beside;   /* the two places where a run may keep its work */
     oq_path inside;
 } oq_target;
 
 #define OQ_WORKSPACE_NAME ".omniq-staging"
 
-/* Refuses an output that is not, and cannot become, a directory. */
+/* Refuses an output that is not, and cannot become, a directory, or a file in one. */
 oq_status oq_target_resolve(const char *output, oq_target *target, oq_error *err);
 
 /* Drops the last part of an absolute path. False if it was the root. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/output/single_file.h"
 #include "lib/output/swap.h"
 #include "lib/output/workspace.h"
 
@@ -90,11 +91,16 @@ static void set_aside(const oq_output *o, oq_error *err) {
 
 static oq_status put_in_place(const oq_output *o, const oq_contents *old, const oq_contents *fresh, oq_error *err) {
     const char *target = o->target.path.text;
+    oq_path parent = o->target.path;
+    oq_path_up(&parent);
+    if (o->target.is_file) {
+        OQ_TRY(oq_swap_single_file(o->staging.text, &o->target, o->workspace.path.text, err));
+        flush_directory(parent.text);
+        return OQ_OK;
+    }
     OQ_TRY(oq_check_no_clash(target, old->ours, fresh->ours, err));
     flush_directory(o->staging.text);
     if (o->beside && !old->has_others && oq_swap_whole(o->staging.text, target)) {
-        oq_path parent = o->target.path;
-        oq_path_up(&parent);
         flush_directory(parent.text);
         return OQ_OK;
     }
