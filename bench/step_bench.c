@@ -41,11 +41,16 @@ static void fill(oq_device *device, const void *to, size_t count, oq_float_type 
                             (count - done < OQ_COUNT(run) ? count - done : OQ_COUNT(run)) * size);
 }
 
+static oq_grid choose_grid(const void *context, const oq_layer *layer) {
+    (void)layer;
+    return (oq_grid){
+        .bits = 4, .group_size = ((const benchmark *)context)->model.width % 128 ? 64 : 128, .step_type = OQ_BF16};
+}
+
 static size_t lay_out(benchmark *b, const oq_graph *graph) {
     oq_arena arena = {b->memory, 0};
-    oq_grid grid = {.bits = 4, .group_size = b->model.width % 128 ? 64 : 128, .step_type = OQ_BF16};
     oq_block_lay_out(&b->block, b->device, graph,
-                     (oq_block_shape){.windows = 1, .length = (size_t)b->tokens, .grid = grid}, &arena);
+                     (oq_block_shape){.windows = 1, .length = (size_t)b->tokens, .trains = true}, &arena);
     oq_trainer_lay_out(&b->trainer, &b->block, b->block.n_parameters, &arena);
     b->block.position_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
     for (size_t i = 0; i < graph->count; i++) {
@@ -93,6 +98,7 @@ static oq_status set_up(benchmark *b, oq_error *err) {
     oq_extents extents = {0};
     oq_graph_start(&graph, "block", 0, b->model.width);
     OQ_TRY(oq_graph_finish(&graph, oq_family_llama.build_block(&graph, &b->model, 0), err));
+    oq_graph_set_grids(&graph, (oq_grid_rule){choose_grid, b});
     OQ_TRY(b->device->ops->allocate(b->device, OQ_DEVICE_MEMORY, lay_out(b, &graph), &b->memory, err));
     lay_out(b, &graph);
     oq_block_extend(&b->block, &extents);
@@ -150,7 +156,7 @@ static oq_status measure(benchmark *b, char **json, oq_error *err) {
     json_t *result = json_pack("{s:s, s:s, s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:f}", "device", b->device->description,
                                "compute_type", oq_compute_type_name(b->device), "width", (int)model->width, "mlp_width",
                                (int)model->mlp_width, "heads", (int)model->heads.heads, "kv_heads",
-                               (int)model->heads.kv_heads, "group_size", (int)b->block.shape.grid.group_size,
+                               (int)model->heads.kv_heads, "group_size", (int)choose_grid(b, NULL).group_size,
                                "step_seconds", seconds, "floor_seconds", floor_seconds, "gemm_gflops", rate / 1e9);
     *json = oq_json_format(result);
     json_decref(result);

@@ -11,11 +11,21 @@
 #define OQ_MIN_STEP 0x1p-17F
 #define OQ_MAX_STEP 65280.0F
 
+/* Engines' own grids go beyond whole zero points and positive steps; see engine_grid.h. The fake-quant op treats them
+ * all as plain, unless it is given their codes. */
+typedef enum {
+    OQ_PLAIN_GRID,
+    OQ_MIRRORED_GRID, /* symmetric, with steps of either sign */
+    OQ_OFFSET_GRID,   /* w = code * step - offset, with the offset in step_type too; `zero` is then offset / step */
+} oq_grid_kind;
+
 typedef struct {
     int bits;                /* 2 to 8; 0 leaves the weights in floating point */
     size_t group_size;       /* consecutive inputs that share a step; the last group of a row may be shorter */
     bool symmetric;          /* the zero point is 2^(bits-1) */
     oq_float_type step_type; /* steps are rounded to this type before any code is chosen */
+    oq_grid_kind kind;
+    int most_units; /* unless 0, steps and offsets are whole multiples, up to this, of two units in step_type */
 } oq_grid;
 
 OQ_SHARED float oq_grid_top(const oq_grid *grid) {
@@ -57,27 +67,12 @@ OQ_SHARED oq_group_grid oq_fit_group(const oq_grid *grid, oq_bounds range) {
 
 /* The grid of one token's activations, as compressed-tensors fits it. Its step is never stored, so never rounded. */
 OQ_SHARED oq_group_grid oq_fit_token(int bits, bool symmetric, oq_bounds extremes) {
-    oq_grid grid = {bits, 1, symmetric, OQ_F32};
+    oq_grid grid = {bits, 1, symmetric, OQ_F32, OQ_PLAIN_GRID, 0};
     float top = oq_grid_top(&grid), step = oq_exact_step(&grid, extremes);
     oq_group_grid fit;
     fit.step = step < OQ_MIN_TOKEN_STEP ? 1 : step;
     fit.zero = symmetric ? (top + 1) / 2 : rintf((0 - extremes.low) / fit.step);
     fit.zero = fit.zero > top ? top : fit.zero;
-    return fit;
-}
-
-#define OQ_CANDIDATES 32
-
-/* One of the grids worth trying for a group with these extremes: 16 steps, each with the two zero points that come
- * nearest to centring the range, or else 32 steps. The fewer the levels, the further down the steps reach. */
-OQ_SHARED oq_group_grid oq_candidate_grid(const oq_grid *grid, oq_bounds extremes, int index) {
-    float spacing = grid->bits <= 4 ? 0.06F - 0.01F * (float)grid->bits : grid->bits == 5 ? 0.012F : 0.008F;
-    float place = (float)(grid->symmetric ? index : index - index % 2) / 2, top = oq_grid_top(grid);
-    float unclipped_place = (float)(grid->bits < 6 ? grid->bits - 2 : 4);
-    oq_group_grid fit;
-    fit.step = oq_stored_step(grid, oq_exact_step(grid, extremes) * (1 + (unclipped_place - place) * spacing));
-    float zero = floorf((top - (extremes.high + extremes.low) / fit.step) / 2) + (float)(index % 2);
-    fit.zero = grid->symmetric ? (top + 1) / 2 : zero > top ? top : zero > 0 ? zero : 0;
     return fit;
 }
 
@@ -112,7 +107,7 @@ OQ_SHARED oq_bounds oq_fit_group_backward(const oq_grid *grid, oq_bounds range, 
 /* The same for a token. Its step has no bounds and cannot be squared, so the zero point's gradient comes divided by
  * -step: `d_clipped` is the sum of the gradients of the clipped elements. */
 OQ_SHARED oq_bounds oq_fit_token_backward(int bits, bool symmetric, oq_bounds extremes, float d_step, float d_clipped) {
-    oq_grid grid = {bits, 1, symmetric, OQ_F32};
+    oq_grid grid = {bits, 1, symmetric, OQ_F32, OQ_PLAIN_GRID, 0};
     float step = oq_exact_step(&grid, extremes), slope = 1 / oq_grid_top(&grid);
     oq_bounds d_extremes = {0, 0};
     if (step < OQ_MIN_TOKEN_STEP)

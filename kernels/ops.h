@@ -4,7 +4,7 @@
 #ifndef OQ_KERNELS_OPS_H
 #define OQ_KERNELS_OPS_H
 
-#include "kernels/grid.h"
+#include "kernels/candidates.h"
 
 /* An array in the device's compute type: whatever enters or leaves a matrix product. The type is incomplete, so it
  * cannot be mixed up with the float arrays that hold the residual stream, the parameters and their gradients. */
@@ -16,7 +16,7 @@ typedef struct {
     const uint8_t *codes;            /* [rows, columns] */
     const oq_group_grid *group_grid; /* [rows, groups] */
     const float *offset;             /* [rows, columns]; NULL means 0 */
-    const float *step_factor;        /* [rows, groups]; NULL means 1 */
+    const float *step_factor;        /* [rows, groups]; NULL means 1, and leaves the step unrounded */
 
     float *d_offset; /* optional; may be d_temp_weight itself. The clamp has slope 1 too, so a code can come back. */
     float *d_log_step_factor;
@@ -46,6 +46,20 @@ typedef struct {
     float *d_keep_logit;                         /* with respect to x, where keep = sigmoid(x) */
     float *d_log_column_scale, *d_log_row_scale; /* added to */
 } oq_fake_quant_op;
+
+/* Rounds weights in place to an engine's grid: see oq_fit_run. Its runs must divide the columns. */
+typedef struct {
+    size_t rows, columns;
+    oq_grid grid;
+    const float *keep; /* optional, as for fake_quant */
+    oq_operand *weight;
+
+    /* Optional, as for fake_quant. With codes, a grid that has units also writes those, one pair for each run. */
+    uint8_t *codes;
+    oq_group_grid *group_grid;
+    oq_units *units;
+    float *remainder;
+} oq_fit_grid_op;
 
 /* y = row_scale * (base + original . shift_in - shift_out): a bias or a norm's gain with LET folded in. */
 typedef struct {
@@ -395,9 +409,16 @@ typedef struct {
     size_t layer_columns, group;
     const uint32_t *order;     /* [columns]: where each lies in the layer */
     oq_group_grid *group_grid; /* written with `search`, and read without */
+    const oq_units *units;     /* if the grid has them */
     uint8_t *codes;
     float *error; /* `columns` in each row of `layer_columns`; the rounded weights are subtracted from them */
 } oq_round_panel_op;
+
+OQ_SHARED const oq_units *oq_panel_units(const oq_round_panel_op *op, size_t row) {
+    return op->grid.most_units
+               ? op->units + (row * op->layer_columns + op->group * op->grid.group_size) / OQ_UNIT_COLUMNS
+               : op->units;
+}
 
 /* The first `count` words of cuRAND's Philox4x32-10 generator for this seed. */
 typedef struct {

@@ -7,7 +7,7 @@ const char *oq_version(void) {
 oq_calibrate_options oq_calibrate_defaults(void) {
     return (oq_calibrate_options){
         .device = {.threads = OQ_AUTO},
-        .wbits = 4,
+        .wbits = OQ_AUTO,
         .abits = 16,
         .group_size = OQ_AUTO,
         .nsamples = OQ_AUTO,
@@ -21,9 +21,14 @@ oq_calibrate_options oq_calibrate_defaults(void) {
         .rounding_steps = OQ_AUTO,
         .polish_steps = OQ_AUTO,
         .rounding_lr = OQ_AUTO,
+        .max_shard_size = OQ_AUTO,
     };
 }
 
 oq_eval_options oq_eval_defaults(void) {
     return (oq_eval_options){.device = {.threads = OQ_AUTO}, .seqlen = OQ_AUTO, .windows = OQ_AUTO};
+}
+
+oq_export_options oq_export_defaults(void) {
+    return (oq_export_options){.device = {.threads = OQ_AUTO}, .max_shard_size = OQ_AUTO};
 }

@@ -1,5 +1,5 @@
-/* omniq's C interface: calibrate a model, and score one. docs/commands.md describes each option, under the name of its
- * flag, and the keys of the results. */
+/* omniq's C interface: calibrate a model, score one, and rewrite one in another format. docs/commands.md describes each
+ * option, under the name of its flag, and the keys of the results. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H
 
@@ -51,6 +51,9 @@ typedef struct {
     bool quantize_qkv;
     const char *const *ignore;
     size_t n_ignore;
+
+    const char *gguf_type;
+    int64_t max_shard_size; /* in bytes */
 } oq_calibrate_options;
 
 typedef struct {
@@ -62,16 +65,27 @@ typedef struct {
     const char *text_field;
 } oq_eval_options;
 
+typedef struct {
+    const char *checkpoint, *output, *format;
+    oq_device_options device;
+    int64_t max_shard_size;
+    bool overwrite;
+} oq_export_options;
+
 const char *oq_version(void);
 
 /* Start from these, so that options added later get their defaults. */
 oq_calibrate_options oq_calibrate_defaults(void);
 oq_eval_options oq_eval_defaults(void);
+oq_export_options oq_export_defaults(void);
 
 /* On success `*json` is the text of one JSON object, which the caller frees. `progress` may be NULL.
  * OQ_ERR_INPUT and OQ_ERR_UNSUPPORTED mean that the call or its input is wrong. */
 oq_status oq_calibrate(const oq_calibrate_options *options, const oq_progress *progress, char **json, oq_error *err);
 oq_status oq_eval(const oq_eval_options *options, const oq_progress *progress, char **json, oq_error *err);
+
+oq_status oq_export_checkpoint(const oq_export_options *options, const oq_progress *progress, char **json,
+                               oq_error *err);
 
 #ifdef __cplusplus
 }

@@ -53,16 +53,7 @@ static void print_plan(const json_t *report) {
 
 static void print_table(void *context, const json_t *report) {
     const oq_calibrate_options *options = &((arguments *)context)->options;
-    printf("format           %s, %.0f bits, %s, ", text_at(report, "format"), number_at(report, "wbits"),
-           json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
-    if (text_at(report, "group_size"))
-        printf("whole rows\n");
-    else
-        printf("groups of %.0f\n", number_at(report, "group_size"));
-    if (number_at(report, "abits") < 16)
-        printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
-    if (json_array_size(json_object_get(report, "ignored_layers")))
-        printf("ignored layers   %zu\n", json_array_size(json_object_get(report, "ignored_layers")));
+    print_scheme(report);
     print_change("linear layers", report, "original_linear_bytes", "linear_bytes");
     printf(" (%.2f bits a weight)\n", number_at(report, "bits_per_weight"));
     print_change("all weights", report, "original_bytes", "bytes");
@@ -74,14 +65,14 @@ static void print_table(void *context, const json_t *report) {
     print_scores(json_object_get(report, "eval"));
     printf("time             %s, with %s of memory\n", format_duration(number_at(report, "seconds")).text,
            format_bytes(number_at(report, "peak_memory_bytes")).text);
-    printf("written to       %s\n", options->output);
+    print_output(report, options->output);
 }
 
 int main(int argc, char **argv) {
     arguments args = {.options = oq_calibrate_defaults()};
     oq_calibrate_options *o = &args.options;
     const flag flags[] = {
-        {"-o", FLAG_TEXT, &o->output, "OUT", "The directory to write (also --output)."},
+        {"-o", FLAG_TEXT, &o->output, "OUT", "The directory, or the .gguf file, to write (also --output)."},
         {"--overwrite", FLAG_SET, &o->overwrite, NULL, "Replace an earlier output, once the new one is complete."},
         {"--dry-run", FLAG_SET, &o->dry_run, NULL, "Check everything and print the plan; write nothing."},
         {"--wbits", FLAG_INTEGER, &o->wbits, "N", "Bits for each weight, 2 to 8 (default: 4)."},
@@ -95,7 +86,11 @@ int main(int argc, char **argv) {
         {"--ignore", FLAG_WORDS, &args.ignore, "PATTERN...",
          "Layers to leave in float: down_proj, 'layers.0.*' or 're:REGEX'."},
         {"--format", FLAG_TEXT, &o->format, "NAME",
-         "compressed-tensors, gptq, dense or auto (gptq for GPT-2, else the first)."},
+         "compressed-tensors (the default), gptq (for GPT-2), awq, gguf, mlx or dense."},
+        {"--gguf-type", FLAG_TEXT, &o->gguf_type, "TYPE",
+         "q4_0, q4_k, q4_k_m, q2_k, q8_0 and so on (default: by --wbits)."},
+        {"--max-shard-size", FLAG_BYTES, &o->max_shard_size, "SIZE",
+         "Of each safetensors file, such as 2GB (default: 5GB)."},
         {"--method", FLAG_TEXT, &o->method, "NAME",
          "best (the default), omniquant (LWC and LET) or rtn (plain rounding)."},
         {"--effort", FLAG_TEXT, &o->effort, "NAME", "quick, standard, thorough or auto (by device and model size)."},
@@ -113,8 +108,9 @@ int main(int argc, char **argv) {
         {"--let", FLAG_ON, &o->let, NULL,
          "Learn transformations everywhere; --no-let: nowhere (default: where they help)."},
         {"--no-let", FLAG_OFF, &o->let, NULL, NULL},
-        {"--lwc-lr", FLAG_REAL, &o->lwc_lr, "X", "Learning rate of the clipping (default: by the number of steps)."},
-        {"--let-lr", FLAG_REAL, &o->let_lr, "X", "Learning rate of the transformations (default: likewise)."},
+        {"--lwc-lr", FLAG_REAL, &o->lwc_lr, "X",
+         "Learning rate of LWC; --let-lr X is LET's (default: by the number of steps)."},
+        {"--let-lr", FLAG_REAL, &o->let_lr, "X", NULL},
         {"--alpha", FLAG_REAL, &o->alpha, "X", "Start LET as the paper does, with this exponent (default: our own)."},
         {"--aug-loss", FLAG_SET, &o->aug_loss, NULL, "Also match the original block's output on the quantized input."},
         {"--no-second-order", FLAG_OFF, &o->second_order, NULL, "Leave out the rounding with error feedback."},
@@ -136,8 +132,8 @@ int main(int argc, char **argv) {
                  "Quantizes MODEL, a Hugging Face model directory or hub name, and writes a packed model to OUT.",
         .examples = "  omniq-calibrate HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2-int4\n"
                     "  omniq-calibrate ./llama -o llama-int3 --wbits 3 --group-size 64 --calib my-text.txt\n"
-                    "  omniq-calibrate ./llama -o llama-w8a8 --wbits 8 --abits 8\n"
-                    "  omniq-calibrate ./llama -o llama-gptq --format gptq --symmetric --dry-run\n",
+
+                    "  omniq-calibrate ./llama -o llama.gguf --gguf-type q4_k_m --dry-run\n",
         .flags = {flags, OQ_COUNT(flags)},
         .model = &o->model,
         .device = &o->device,

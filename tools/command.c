@@ -15,6 +15,28 @@ const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
+void print_scheme(const json_t *report) {
+    const char *type = text_at(report, "gguf_type");
+    printf("format           %s%s%s, %.0f bits, %s, ", text_at(report, "format"), type ? " " : "", type ? type : "",
+           number_at(report, "wbits"), json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
+    if (text_at(report, "group_size"))
+        printf("whole rows\n");
+    else
+        printf("groups of %.0f\n", number_at(report, "group_size"));
+    if (number_at(report, "abits") < 16)
+        printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
+    if (json_array_size(json_object_get(report, "ignored_layers")))
+        printf("ignored layers   %zu\n", json_array_size(json_object_get(report, "ignored_layers")));
+}
+
+void print_output(const json_t *report, const char *output) {
+    const char *engine;
+    json_t *line;
+    printf("written to       %s\n", output);
+    json_object_foreach(json_object_get(report, "load"), engine, line)
+        printf("for %-12s %s\n", engine, json_string_value(line));
+}
+
 void print_scores(const json_t *scores) {
     printf("tokens scored    %.0f, in %.0f windows of %.0f\n", number_at(scores, "tokens"),
            number_at(scores, "windows"), number_at(scores, "seqlen"));

@@ -24,6 +24,11 @@ int command_main(const command *cmd, int argc, char **argv);
 double number_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);
 
+/* The lines of a table that give the format and the grids, and those that say where the output is and how to load it.
+ */
+void print_scheme(const json_t *report);
+void print_output(const json_t *report, const char *output);
+
 /* The lines of a table that give perplexity, KL and top-1 agreement. */
 void print_scores(const json_t *scores);
 

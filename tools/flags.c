@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "lib/io/files.h"
 
@@ -74,6 +75,22 @@ static oq_status read_real(const flag *f, const char *value, oq_error *err) {
     return OQ_OK;
 }
 
+static oq_status read_bytes(const flag *f, const char *value, oq_error *err) {
+    static const char prefixes[] = "KMGT";
+    char *unit;
+    double bytes = isdigit((unsigned char)*value) ? strtod(value, &unit) : 0;
+    const char *prefix = bytes > 0 && *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        bool binary = *++unit == 'i';
+        unit += binary;
+        bytes *= pow(binary ? 1024 : 1000, (double)(prefix - prefixes) + 1);
+    }
+    if (!(bytes >= 1 && bytes < 1e18) || (*unit && strcasecmp(unit, "B") != 0))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s takes a size such as 500MB or 4GiB, not '%s'", f->name, value);
+    *(int64_t *)f->target = (int64_t)bytes;
+    return OQ_OK;
+}
+
 static oq_status read_group(const flag *f, const char *value, oq_error *err) {
     bool channel = strcmp(value, "channel") == 0 || strcmp(value, "-1") == 0; /* other quantizers say -1 */
     if (!channel && strcmp(value, "auto") != 0)
@@ -136,6 +153,8 @@ static oq_status read_flag(parser *p, const char *argument, oq_error *err) {
         return read_real(f, value, err);
     case FLAG_GROUP:
         return read_group(f, value, err);
+    case FLAG_BYTES:
+        return read_bytes(f, value, err);
     case FLAG_WORDS:
         return read_words(p, f, value, err);
     default:

@@ -14,6 +14,7 @@ typedef enum {
     FLAG_INTEGER, /* int64_t, not negative */
     FLAG_REAL,    /* double, not negative */
     FLAG_GROUP,   /* int64_t: a size, auto or channel */
+    FLAG_BYTES,   /* int64_t: a number with an optional unit, such as 5GB or 1.5GiB */
     FLAG_WORDS,   /* word_list */
 } flag_kind;
 

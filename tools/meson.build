@@ -4,3 +4,4 @@ command_line = declare_dependency(
 
 executable('omniq-calibrate', 'calibrate.c', dependencies: command_line, install: true)
 executable('omniq-eval', 'eval.c', dependencies: command_line, install: true)
+executable('omniq-export', 'export.c', dependencies: command_line, install: true)

@@ -1,6 +1,6 @@
-cuda_source_names = ['attention.cu', 'device.cu', 'elementwise.cu', 'experts.cu', 'fake_quant.cu', 'fold_vector.cu',
-  'gemm.cu', 'given_codes.cu', 'head_norm.cu', 'linear.cu', 'memory.cu', 'norm.cu', 'open.cu', 'profile.cu',
-  'quantize_tokens.cu', 'score.cu', 'second_order.cu', 'training.cu']
+cuda_source_names = ['attention.cu', 'device.cu', 'elementwise.cu', 'experts.cu', 'fake_quant.cu', 'fit_grid.cu',
+  'fold_vector.cu', 'gemm.cu', 'given_codes.cu', 'head_norm.cu', 'linear.cu', 'memory.cu', 'norm.cu', 'open.cu',
+  'profile.cu', 'quantize_tokens.cu', 'score.cu', 'second_order.cu', 'training.cu']
 
 # The programs find the module by a relative path, so that an installation can be moved.
 cuda_install_dir = get_option('libdir') / 'omniq'

@@ -61,7 +61,7 @@ struct fitted_group {
     /* A token keeps its whole range. */
     DEVICE fitted_group(const oq_quantize_tokens_op &op, oq_bounds of_token)
         : extremes(of_token), keep{1, 1}, range(of_token) {
-        take({op.bits, op.width, op.symmetric, OQ_F32}, oq_fit_token(op.bits, op.symmetric, range));
+        take({op.bits, op.width, op.symmetric, OQ_F32, OQ_PLAIN_GRID, 0}, oq_fit_token(op.bits, op.symmetric, range));
     }
 
     DEVICE void take(const oq_grid &settings, oq_group_grid fit) {

@@ -78,7 +78,7 @@ DEVICE float run_trial(const oq_round_panel_op &op, const float *wanted, oq_grou
         target[j] = wanted[j];
     for (size_t j = op.columns; j--;) {
         const float *feedback = op.feedback + j * op.columns;
-        float rounded = round_even(bounded(target[j] / fit.step, -fit.zero, top - fit.zero)) * fit.step;
+        float rounded = (round_even(bounded(target[j] / fit.step + fit.zero, 0, top)) - fit.zero) * fit.step;
         float error = target[j] - rounded, miss = wanted[j] - rounded;
         cost += error * error * feedback[j];
         for (size_t i = 0; i < j; i++)
@@ -99,15 +99,16 @@ KERNEL round_panel_kernel(oq_round_panel_op op) {
     oq_bounds extremes = {0, 0};
     for (size_t j = 0; j < op.columns; j++)
         extremes = span_both()(extremes, {wanted[j], wanted[j]});
-    oq_group_grid fit = op.search ? oq_candidate_grid(&op.grid, extremes, static_cast<int>(lane)) : *chosen;
+    oq_group_grid fit =
+        op.search ? oq_candidate_grid(&op.grid, oq_panel_units(&op, row), extremes, static_cast<int>(lane)) : *chosen;
     float target[OQ_PANEL_COLUMNS], cost = run_trial(op, wanted, fit, target);
     if (op.search && team_reduce(trial{cost, lane}, WARP, keep_cheaper()).lane != lane)
         return;
     *chosen = fit;
     for (size_t j = 0; j < op.columns; j++) {
-        float level = round_even(bounded(target[j] / fit.step, -fit.zero, oq_grid_top(&op.grid) - fit.zero));
-        op.error[first + j] -= level * fit.step;
-        op.codes[first + op.order[j]] = static_cast<uint8_t>(fmaxf(level + fit.zero, 0)); /* NaN has no code */
+        float code = round_even(bounded(target[j] / fit.step + fit.zero, 0, oq_grid_top(&op.grid)));
+        op.error[first + j] -= (code - fit.zero) * fit.step;
+        op.codes[first + op.order[j]] = static_cast<uint8_t>(fmaxf(code, 0)); /* NaN has no code */
     }
 }
 

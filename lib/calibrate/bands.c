@@ -16,29 +16,38 @@ void oq_add_gram(const oq_block *block, const oq_operand *x, size_t tokens, size
     }
 }
 
+oq_status oq_round_on_gram(oq_workbench *bench, oq_feedback_layer layer, oq_error *err) {
+    oq_device *device = bench->runner.device;
+    const oq_second_order_room *room = &bench->second_order;
+    oq_reorder_op diagonal = {.rows = layer.columns,
+                              .columns = 1,
+                              .x = room->solver.gram,
+                              .x_stride = layer.columns + 1,
+                              .y = room->energies,
+                              .y_stride = 1};
+    device->ops->reorder(device, &diagonal);
+    layer.energies = room->energies;
+    layer.search = bench->settings->lwc;
+    return oq_round_with_feedback(&room->solver, &layer, err);
+}
+
 oq_status oq_round_band(oq_workbench *bench, oq_value linear, oq_band band, size_t tokens, const float *drift,
                         oq_error *err) {
     const oq_block *block = &bench->runner.block;
-    const oq_second_order_room *room = &bench->second_order;
-    const oq_node_buffers *own = &block->nodes[linear];
-    oq_grid grid = oq_node_grid(block, &block->graph.nodes[linear]);
-    size_t n = block->graph.nodes[linear].layers[0].columns, groups_before = band.first_row * oq_grid_groups(&grid, n);
-    oq_reorder_op diagonal = {
-        .rows = n, .columns = 1, .x = room->solver.gram, .x_stride = n + 1, .y = room->energies, .y_stride = 1};
-    block->device->ops->reorder(block->device, &diagonal);
+    size_t columns = block->graph.nodes[linear].layers[0].columns;
+    oq_recorded_band recorded = oq_band_in_record(block, linear, band.first_row, band.first_group, block->record);
     oq_feedback_layer layer = {
         .rows = band.rows,
-        .columns = n,
+        .columns = columns,
         .tokens = tokens,
-        .grid = grid,
-        .search = bench->settings->lwc,
-        .weight = oq_operand_at(block, own->temp_weight, band.first_row * n),
+        .grid = band.grid,
+        .weight = oq_operand_at(block, block->nodes[linear].temp_weight, band.first_row * columns),
         .drift = drift,
-        .energies = room->energies,
-        .codes = oq_offset(block->record, own->recorded.codes + band.first_row * n),
-        .group_grid = oq_offset(block->record, own->recorded.grids + groups_before * sizeof(oq_group_grid)),
+        .codes = recorded.codes,
+        .group_grid = recorded.grids,
+        .units = recorded.units,
     };
-    return oq_round_with_feedback(&room->solver, &layer, err);
+    return oq_round_on_gram(bench, layer, err);
 }
 
 /* The experts whose X^T X fit in the block's scratch matrix at once. */

@@ -7,6 +7,9 @@
 /* Writes the lower triangle of X^T X, or adds to it. */
 void oq_add_gram(const oq_block *block, const oq_operand *x, size_t tokens, size_t columns, bool add, float *gram);
 
+/* With the layer's X^T X in the solver: fills in its `energies`, and rounds it. */
+oq_status oq_round_on_gram(oq_workbench *bench, oq_feedback_layer layer, oq_error *err);
+
 /* With the band's X^T X in the solver: replaces its codes and grids in the record. `drift` is optional. */
 oq_status oq_round_band(oq_workbench *bench, oq_value linear, oq_band band, size_t tokens, const float *drift,
                         oq_error *err);

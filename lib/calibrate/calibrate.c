@@ -6,6 +6,7 @@
 #include "lib/calibrate/options.h"
 #include "lib/calibrate/report.h"
 #include "lib/eval/score.h"
+#include "lib/formats/card.h"
 #include "lib/hub/locate.h"
 #include "lib/notify.h"
 
@@ -85,7 +86,8 @@ static oq_status prepare(oq_job *job, oq_error *err) {
     OQ_TRY(oq_read_samples(options, model, job->progress, &job->settings, &job->samples, err));
     oq_choose_schedule(options, job->samples.n_training, &job->settings);
     OQ_TRY(oq_check_schedule(options, &job->settings, job->samples.n_training, err));
-    OQ_TRY(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme, err));
+    OQ_TRY(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme,
+                          oq_layout_for(options->output, options->max_shard_size), err));
     OQ_TRY(plan_memory(job, err));
     uint64_t disk_bytes = job->export.weight_file_bytes + job->export.side_file_bytes + job->bench.store.bytes;
     if (options->output)
@@ -96,7 +98,7 @@ static oq_status prepare(oq_job *job, oq_error *err) {
                 "note: config.json names custom code (auto_map), which omniq neither runs nor copies; the output is a "
                 "plain %s model",
                 model->family->model_type);
-    oq_format_warn(job->settings.format, &job->settings.scheme, model, job->progress);
+    oq_format_warn(job->settings.format, &job->settings.scheme, job->progress);
     return OQ_OK;
 }
 
@@ -127,11 +129,8 @@ static oq_status score_written(oq_job *job, const char *directory, oq_error *err
 }
 
 static oq_status write_report(oq_job *job, const char *directory, oq_error *err) {
-    oq_path path;
-    OQ_TRY(oq_path_join(&path, directory, OQ_REPORT_NAME, err));
-    if (json_array_append_new(job->export.files, json_string(OQ_REPORT_NAME)) == 0)
-        job->report = oq_report_run(job);
-    return job->report ? oq_json_write(path.text, job->report, err) : OQ_NO_MEMORY(err);
+    job->report = oq_report_run(job);
+    return oq_export_report(&job->export, job->report, directory, job->options->output, err);
 }
 
 static oq_status run(oq_job *job, oq_error *err) {

@@ -30,7 +30,7 @@ static oq_fold_vector_op gain_op(const oq_divergence *d) {
         .rows = d->original.width,
         .base = d->original.gain,
         .row_scale = d->factors,
-        .round_to = oq_tensor_type(d->original.checkpoint->final_gain),
+        .round_to = oq_tensor_type(d->original.checkpoint->outer[OQ_FINAL_NORM]),
         .stored_less = d->original.checkpoint->model.architecture.norm.gain_offset,
         .y = d->quantized.gain,
         .d_y = d->d_gain,

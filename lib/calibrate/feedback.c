@@ -220,6 +220,7 @@ static void round_panel(const rounding *r, size_t first, size_t width) {
         .group = r->host->columns[first].group,
         .order = solver->order + first,
         .group_grid = layer->group_grid,
+        .units = layer->units,
         .codes = layer->codes,
 
         .error = errors,

@@ -43,6 +43,7 @@ typedef struct {
 
     uint8_t *codes;
     oq_group_grid *group_grid;
+    const oq_units *units; /* if the grid has them */
 
 } oq_feedback_layer;
 

@@ -2,6 +2,7 @@
 
 #include "lib/calibrate/polish.h"
 #include "lib/calibrate/records.h"
+#include "lib/calibrate/tables.h"
 #include "lib/calibrate/targets.h"
 #include "lib/notify.h"
 
@@ -69,9 +70,10 @@ oq_status oq_export_model(oq_workbench *bench, oq_candidate_model model, oq_expo
         oq_block_encode(block, bench->kept_record);
         OQ_TRY(oq_export_record(export, block, bench->kept_record, err));
     }
-    if (model != OQ_POLISHED_MODEL || !bench->divergence.quantized.gain)
-        return oq_export_finish(export, NULL, err);
-    OQ_TRY(block->device->ops->download(block->device, bench->host_vectors, bench->divergence.quantized.gain,
-                                        architecture->width * sizeof(float), err));
-    return oq_export_finish(export, bench->host_vectors, err);
+    float *final_gain = model == OQ_POLISHED_MODEL && bench->divergence.quantized.gain ? bench->host_vectors : NULL;
+    if (final_gain)
+        OQ_TRY(block->device->ops->download(block->device, final_gain, bench->divergence.quantized.gain,
+                                            architecture->width * sizeof(float), err));
+    OQ_TRY(oq_export_tables(bench, model != OQ_RTN_MODEL, export, err));
+    return oq_export_finish(export, final_gain, err);
 }

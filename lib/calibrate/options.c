@@ -1,7 +1,5 @@
 #include "lib/calibrate/options.h"
 
-#include <strings.h>
-
 static oq_status check_rate(const char *flag, double rate, oq_error *err) {
     if (rate != OQ_AUTO && !(rate > 0 && rate <= 1e6))
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s must be above 0 and at most 1e6, not %g", flag, rate);
@@ -54,11 +52,7 @@ oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
                        "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
     if (options->output ? !*options->output : !options->dry_run)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the output directory with -o OUT");
-    const char *ending = options->output ? strrchr(options->output, '.') : NULL;
-    if (ending && strcasecmp(ending, ".gguf") == 0)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                       "%s names a GGUF file, which omniq does not write; name a directory with -o", options->output);
-    if (options->wbits < 2 || options->wbits > 8)
+    if (options->wbits != OQ_AUTO && (options->wbits < 2 || options->wbits > 8))
         return OQ_FAIL(err, OQ_ERR_INPUT, "--wbits must be from 2 to 8, not %lld", (long long)options->wbits);
     if ((options->abits < 2 || options->abits > 8) && options->abits != 16)
         return OQ_FAIL(err, OQ_ERR_INPUT, "--abits must be from 2 to 8, or 16 for none, not %lld",
@@ -69,7 +63,11 @@ oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_INPUT, "--effort must be auto, quick, standard or thorough, not '%s'",
                        options->effort);
     const oq_format *format;
-    OQ_TRY(oq_format_parse(options->format, &format, err));
+    OQ_TRY(oq_format_parse(options->format, options->output, &format, err));
+    if (options->gguf_type && format && format != &oq_format_gguf)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--gguf-type would have no effect with --format %s; leave one of them out",
+                       format->name);
+    OQ_TRY(oq_check_range("--max-shard-size", options->max_shard_size, 1, INT64_MAX, err));
     if (options->alpha != OQ_AUTO && !(options->alpha >= 0 && options->alpha <= 1))
         return OQ_FAIL(err, OQ_ERR_INPUT, "--alpha must be from 0 to 1, not %g", options->alpha);
     OQ_TRY(oq_check_range("--group-size", options->group_size, 0, 1 << 28, err));

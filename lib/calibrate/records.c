@@ -3,21 +3,17 @@
 #include <stdlib.h>
 
 static oq_status export_layer(oq_export *export, const oq_block *block, oq_value index, const oq_layer *layer,
-                              const char *record, oq_error *err) {
+                              char *record, oq_error *err) {
     const oq_node *node = &block->graph.nodes[index];
     oq_record_places at = block->nodes[index].recorded;
     if (oq_is_quantized(node, layer)) {
-        oq_grid grid = oq_node_grid(block, node);
-        const uint8_t *codes = (const uint8_t *)record + at.codes + layer->first_row * layer->columns;
-        const oq_group_grid *grids =
-            (const oq_group_grid *)(record + at.grids) + layer->first_row * oq_grid_groups(&grid, layer->columns);
-        OQ_TRY(oq_export_linear(export, &(oq_quantized){layer, codes, grids}, err));
+        oq_recorded_band own = oq_band_in_record(block, index, layer->first_row, layer->first_group, record);
+        OQ_TRY(oq_export_linear(export, &(oq_quantized){layer, own.codes, own.grids, own.units, 0}, err));
     } else if (node->kind == OQ_NODE_LINEAR) {
         OQ_TRY(oq_export_float_linear(export, layer, record + oq_unquantized_place(block, index, layer->first_row),
                                       block->originals[index].matrix_type, err));
     } else {
-        OQ_TRY(oq_export_gain(export, layer->name, (const float *)(record + at.gain) + layer->first_row, layer->rows,
-                              err));
+        OQ_TRY(oq_export_gain(export, layer, (const float *)(record + at.gain) + layer->first_row, err));
     }
     return node->has_bias ? oq_export_bias(export, layer, (const float *)(record + at.bias) + layer->first_row, err)
                           : OQ_OK;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/cpu.h"
+#include "lib/formats/card.h"
 #include "lib/notify.h"
 
 static double tenths_of_milliseconds(double seconds) {
@@ -67,31 +68,22 @@ static json_t *describe_sizes(const oq_job *job) {
     json_int_t original_bytes = 0;
     for (size_t i = 0; i < tensors->n_shards; i++)
         original_bytes += (json_int_t)tensors->shards[i].mapping.size;
-    double bits = 8 * (double)job->export.linear_bytes / (double)job->settings.linear_weights;
-    return json_pack("{s:f, s:I, s:I, s:I, s:I}", "bits_per_weight", round(bits * 1e4) / 1e4, "bytes",
-                     (json_int_t)job->export.weight_file_bytes, "original_bytes", original_bytes, "linear_bytes",
-                     (json_int_t)job->export.linear_bytes, "original_linear_bytes",
+    return json_pack("{s:I, s:I}", "original_bytes", original_bytes, "original_linear_bytes",
                      (json_int_t)job->settings.original_linear_bytes);
 }
 
 static json_t *describe_job(const oq_job *job) {
     const oq_settings *settings = &job->settings;
-    const oq_grid *grid = &settings->scheme.grid;
-    json_t *what = json_pack("{s:i, s:s, s:o, s:I, s:s, s:s, s:s, s:s, s:s}", "format_version", OQ_REPORT_VERSION,
-                             "omniq_version", oq_version(), "model", oq_json_text(job->options->model), "model_crc32",
-                             (json_int_t)job->weights_crc32, "model_type", job->source.model.family->model_type,
-                             "format", settings->format->name, "method", settings->method, "device", job->device->name,
-                             "compute_type", oq_compute_type_name(job->device));
-    json_t *how = json_pack("{s:o, s:i, s:i, s:o, s:b, s:I, s:o, s:o}", "device_description",
-                            oq_json_text(job->device->description), "wbits", grid->bits, "abits",
-                            oq_abits(settings->scheme.activations), "group_size",
-                            grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
-                            "symmetric", grid->symmetric, "seed", (json_int_t)settings->seed, "calibration",
-                            describe_text(job), "training", describe_training(settings));
-    json_t *exceptions =
-        json_pack("{s:b, s:b, s:o}", "quantize_qkv", settings->scheme.activations.qkv, "symmetric_experts",
-                  settings->scheme.symmetric_experts, "ignored_layers", oq_list_layers(&job->source.model, OQ_IGNORED));
-    return joined(joined(joined(what, how), exceptions), describe_sizes(job));
+
+    json_t *what =
+        json_pack("{s:i, s:s, s:o, s:I, s:s, s:s, s:s, s:s}", "format_version", OQ_REPORT_VERSION, "omniq_version",
+                  oq_version(), "model", oq_json_text(job->options->model), "model_crc32",
+                  (json_int_t)job->weights_crc32, "model_type", job->source.model.family->model_type, "method",
+                  settings->method, "device", job->device->name, "compute_type", oq_compute_type_name(job->device));
+    json_t *how = json_pack("{s:o, s:I, s:o, s:o}", "device_description", oq_json_text(job->device->description),
+                            "seed", (json_int_t)settings->seed, "calibration", describe_text(job), "training",
+                            describe_training(settings));
+    return joined(joined(joined(what, oq_describe_export(&job->export)), how), describe_sizes(job));
 }
 
 static json_int_t device_bytes(const oq_job *job) {
@@ -121,11 +113,11 @@ static json_t *describe_verdict(const oq_job *job) {
 }
 
 json_t *oq_report_run(const oq_job *job) {
-    return joined(describe_job(job), json_pack("{s:f, s:I, s:I, s:O, s:o, s:O, s:O}", "seconds",
-                                               tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
-                                               (json_int_t)oq_host_peak_bytes(), "device_memory_bytes",
-                                               device_bytes(job), "blocks", job->blocks, "whole_model",
-                                               describe_verdict(job), "eval", job->scores, "files", job->export.files));
+    return joined(describe_job(job),
+                  json_pack("{s:f, s:I, s:I, s:O, s:o, s:O}", "seconds",
+                            tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
+                            (json_int_t)oq_host_peak_bytes(), "device_memory_bytes", device_bytes(job), "blocks",
+                            job->blocks, "whole_model", describe_verdict(job), "eval", job->scores));
 }
 
 void oq_note_block(const oq_progress *progress, size_t index, const oq_block_result *result) {

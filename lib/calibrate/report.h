@@ -5,8 +5,6 @@
 #include "lib/calibrate/job.h"
 #include "lib/calibrate/tune.h"
 
-#define OQ_REPORT_VERSION 1
-
 /* Each gives NULL when memory runs out. */
 json_t *oq_report_block(size_t index, const oq_block_result *result, double seconds);
 json_t *oq_report_plan(const oq_job *job, double estimated_seconds);

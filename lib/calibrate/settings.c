@@ -1,6 +1,7 @@
 #include "lib/calibrate/settings.h"
 
 #include "kernels/sizes.h"
+#include "lib/formats/gguf/recipes.h"
 #include "lib/models/patterns.h"
 
 typedef struct {
@@ -49,7 +50,7 @@ bool oq_has_method(const oq_calibrate_options *options, const char *method) {
 typedef struct {
     const oq_model *model;
     uint64_t weights_of_type[3], bytes, active;
-    bool has_experts;
+
     size_t group_size; /* the largest of 128, 64 and 32 that divides every layer so far, or 0 */
 } survey;
 
@@ -60,7 +61,7 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
         s->active += layer->rows * layer->columns * node->rows_per_token / node->copies;
     if (!oq_is_quantized(node, layer))
         return OQ_OK;
-    s->has_experts |= layer->is_expert;
+
     const oq_tensor *weight = oq_model_find(s->model, layer->name, ".weight");
     s->weights_of_type[oq_tensor_type(weight)] += layer->rows * layer->columns;
     s->bytes += weight->bytes;
@@ -69,8 +70,22 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
     return OQ_OK;
 }
 
-static oq_status choose_scheme(const oq_calibrate_options *options, const oq_model *model, oq_settings *settings,
+static oq_status choose_recipe(const oq_calibrate_options *options, oq_model *model, oq_scheme *scheme, oq_error *err) {
+    oq_gguf_request request = {.name = options->gguf_type, .symmetric = options->symmetric};
+    request.bits = options->wbits == OQ_AUTO ? 0 : (int)options->wbits;
+    request.group_size = options->group_size == OQ_AUTO ? 0
+                         : options->group_size          ? (size_t)options->group_size
+                                                        : SIZE_MAX;
+    OQ_TRY(oq_gguf_choose_recipe(request, model, &scheme->recipe, err));
+    scheme->quantizes_tables = true;
+    return oq_gguf_ignore_misfits(model, err);
+}
+
+static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *model, oq_settings *settings,
                                oq_error *err) {
+    OQ_TRY(oq_format_parse(options->gguf_type ? "gguf" : options->format, options->output, &settings->format, err));
+    if (settings->format == &oq_format_gguf)
+        OQ_TRY(choose_recipe(options, model, &settings->scheme, err));
     survey found = {.model = model, .group_size = 128};
     OQ_TRY(oq_model_each_layer(model, survey_layer, &found, err));
     oq_float_type commonest = OQ_F32;
@@ -78,13 +93,17 @@ static oq_status choose_scheme(const oq_calibrate_options *options, const oq_mod
         settings->linear_weights += found.weights_of_type[type];
         commonest = found.weights_of_type[type] > found.weights_of_type[commonest] ? (oq_float_type)type : commonest;
     }
+    if (!settings->linear_weights)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "the gguf format's blocks of 32 fit none of this model's layers; use another --format");
+    settings->scheme.model = model;
     settings->original_linear_bytes = found.bytes;
     settings->active_weights = found.active;
     settings->scheme.model_type = commonest;
     settings->scheme.activations = model->activations;
     bool w8a8 = options->wbits == 8 && options->abits == 8; /* engines have it symmetric, with whole rows */
     settings->scheme.grid = (oq_grid){
-        .bits = (int)options->wbits,
+        .bits = options->wbits == OQ_AUTO ? 4 : (int)options->wbits,
         .group_size = options->group_size != OQ_AUTO ? (size_t)options->group_size
                       : w8a8                         ? 0
                                                      : found.group_size,
@@ -92,9 +111,10 @@ static oq_status choose_scheme(const oq_calibrate_options *options, const oq_mod
         /* The same for every format, and exact in the type that an engine computes in. */
         .step_type = commonest == OQ_BF16 ? OQ_BF16 : OQ_F16,
     };
-    OQ_TRY(oq_format_choose(options->format, model, &settings->scheme, &settings->format, err));
-    settings->scheme.symmetric_experts =
-        found.has_experts && settings->format->symmetric_experts && !settings->scheme.grid.symmetric;
+    if (settings->scheme.recipe)
+        settings->scheme.grid = oq_block_grid(settings->scheme.recipe->type);
+    OQ_TRY(oq_format_choose(&settings->scheme, &settings->format, err));
+    model->grid_rule = oq_scheme_rule(&settings->scheme);
     return OQ_OK;
 }
 

@@ -33,7 +33,7 @@ typedef struct {
 bool oq_is_effort(const char *name);
 bool oq_has_method(const oq_calibrate_options *options, const char *method);
 
-/* Also tells the model which layers to ignore and how to quantize activations. */
+/* Also tells the model how each layer is quantized, for which `settings` must stay where it is. */
 oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err);
 

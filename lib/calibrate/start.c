@@ -54,9 +54,15 @@ static float first_logit(int bits) {
 
 void oq_start_plain(oq_workbench *bench) {
     const oq_block *block = &bench->runner.block;
-    float logit = first_logit(block->shape.grid.bits);
-    for (size_t i = 0; i < block->n_parameters; i++)
-        bench->host_parameters[i] = i < block->n_logits ? logit : 0;
+    memset(bench->host_parameters, 0, block->n_parameters * sizeof(float));
+    for (oq_value i = 0; i < block->graph.count; i++)
+        for (oq_band band = {0};
+             block->graph.nodes[i].kind == OQ_NODE_LINEAR && oq_next_band(&block->graph.nodes[i], &band);) {
+            float *logits = bench->host_parameters + block->nodes[i].first_logit + 2 * band.first_group;
+            size_t groups = band.rows * oq_grid_groups(&band.grid, block->graph.nodes[i].layers[0].columns);
+            for (size_t k = 0; band.grid.bits && k < 2 * groups; k++)
+                logits[k] = first_logit(band.grid.bits);
+        }
     block->device->ops->upload(block->device, block->parameters, bench->host_parameters,
                                block->n_parameters * sizeof(float));
 }

@@ -55,8 +55,7 @@ static oq_status measure_linear(void *sizes, const oq_node *node, const oq_layer
 oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
                             const oq_settings *settings, const oq_samples *samples, oq_error *err) {
     *bench = (oq_workbench){.settings = settings, .samples = samples};
-    oq_block_shape shape = {settings->batch, settings->length, settings->scheme.grid, settings->rounding_steps > 0,
-                            settings->scheme.symmetric_experts};
+    oq_block_shape shape = {settings->batch, settings->length, true, settings->rounding_steps > 0};
     OQ_TRY(oq_runner_plan(&bench->runner, device, checkpoint, shape, err));
     OQ_TRY(oq_model_each_layer(&checkpoint->model, measure_linear, &bench->second_order.sizes, err));
     oq_store_plan(&bench->store, &bench->runner, settings->polish_steps > 0);

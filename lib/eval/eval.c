@@ -27,7 +27,8 @@ static oq_status check_config(const char *directory, void *context, oq_error *er
 static oq_status open_model(const evaluation *e, const char *name, const char *revision, oq_checkpoint *checkpoint,
                             oq_error *err) {
     oq_path directory;
-    oq_locate_options locate = {.revision = revision, .check_config = check_config, .progress = e->progress};
+    oq_locate_options locate = {
+        .revision = revision, .check_config = check_config, .progress = e->progress, .accept_gguf = true};
     OQ_TRY(oq_locate_model(name, &locate, &directory, err));
     return oq_checkpoint_open(checkpoint, directory.text, err);
 }

@@ -35,7 +35,8 @@ static scorer describe(oq_device *device, const oq_scored_model *models, size_t 
         .models = models,
         .n_heads = n_models,
         .length = length,
-        .share_weight = n_models == 2 && oq_same_tensor(models[0].checkpoint->head, models[1].checkpoint->head),
+        .share_weight =
+            n_models == 2 && oq_same_tensor(models[0].checkpoint->outer[OQ_HEAD], models[1].checkpoint->outer[OQ_HEAD]),
         .extents = {.windows = 1, .length = length, .shape = {1, 1, 1}, .rows = 1},
     };
 }

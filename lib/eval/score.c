@@ -29,7 +29,7 @@ static double block_work(const oq_checkpoint *checkpoint) {
 }
 
 static double head_work(const scoring *s) {
-    return (double)(s->n_models * oq_shape_count(s->job->model->head->shape));
+    return (double)(s->n_models * oq_shape_count(s->job->model->outer[OQ_HEAD]->shape));
 }
 
 static void describe(scoring *s, const oq_score_job *job) {

@@ -3,72 +3,88 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "lib/formats/gguf/config.h"
+#include "lib/formats/layers.h"
+#include "lib/io/gguf.h"
 #include "lib/models/names.h"
 #include "lib/notify.h"
 
-static oq_status choose_reader(oq_checkpoint *checkpoint, oq_error *err) {
-    const json_t *quantization = oq_model_quantization(&checkpoint->model);
-    if (!quantization)
-        return OQ_OK;
+static const char *method_of(const oq_model *model) {
+    const json_t *quantization = oq_model_quantization(model);
     const char *method = json_string_value(json_object_get(quantization, "quant_method"));
-    checkpoint->format = method ? oq_format_named(method) : NULL;
-    if (!checkpoint->format)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                       "%s is quantized with quant_method \"%s\"; omniq reads compressed-tensors and gptq",
-                       checkpoint->model.directory.text, method ? method : "(none)");
-    return OQ_OK;
+    const char *packing = json_string_value(json_object_get(quantization, "packing_format"));
+    if (!method)
+        return json_object_get(model->config, "quantization") ? "mlx" : "(none)";
+    if (strcmp(method, "auto-round") != 0 || !packing)
+        return method;
+    return strstr(packing, "awq")                                          ? "awq"
+           : strstr(packing, "gptq") || strcmp(packing, "auto_round") == 0 ? "gptq"
+                                                                           : packing;
 }
 
-static bool is_packed(const oq_checkpoint *checkpoint, const oq_layer *layer) {
-    const oq_format *format = checkpoint->format;
-    return format && format->read && oq_model_find(&checkpoint->model, layer->name, format->endings[0]);
-}
-
-typedef struct {
-    const oq_checkpoint *checkpoint;
-    bool *expected; /* for each tensor */
-} census;
-
-static void expect(const census *c, const oq_layer *layer, const char *ending) {
-    const oq_tensor *tensor = ending ? oq_model_find(&c->checkpoint->model, layer->name, ending) : NULL;
-    if (tensor)
-        c->expected[tensor - c->checkpoint->model.tensors.tensors] = true;
-}
-
-static oq_status check_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const census *c = context;
-    const oq_model *model = &c->checkpoint->model;
-    const oq_format *format = c->checkpoint->format;
-    if (node->kind == OQ_NODE_LINEAR && is_packed(c->checkpoint, layer)) {
-        OQ_TRY(format->read(model, layer, NULL, err));
-        for (size_t i = 0; i < OQ_COUNT(format->endings); i++)
-            expect(c, layer, format->endings[i]);
-    } else {
-        oq_shape shape = node->kind == OQ_NODE_LINEAR ? oq_stored_shape(layer) : OQ_VECTOR(layer->rows);
-        OQ_TRY(oq_model_require(model, layer->name, ".weight", NULL, shape, NULL, err));
-        expect(c, layer, ".weight");
+static oq_status open_model(oq_checkpoint *checkpoint, const char *path, oq_error *err) {
+    oq_model *model = &checkpoint->model;
+    oq_path file;
+    if (oq_find_gguf(path, &file)) {
+        checkpoint->format = &oq_format_gguf;
+        OQ_TRY(oq_path_format(&model->directory, err, "%s", path));
+        return oq_gguf_open_model(model, file.text, err);
     }
-    if (!node->has_bias)
-        return OQ_OK;
-    expect(c, layer, ".bias");
-    return oq_model_require(model, layer->name, ".bias", NULL, OQ_VECTOR(layer->rows), NULL, err);
+    OQ_TRY(oq_model_read_config(model, path, err));
+    checkpoint->format = oq_model_quantization(model) ? oq_format_named(method_of(model)) : NULL;
+    if (oq_model_quantization(model) && (!checkpoint->format || checkpoint->format == &oq_format_gguf))
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "%s is quantized with quant_method \"%s\"; omniq reads compressed-tensors, gptq, awq, "
+                       "auto-round, MLX and GGUF files",
+                       path, method_of(model));
+    OQ_TRY(oq_tensor_set_open_directory(&model->tensors, path, err));
+    return oq_model_settle_names(model, err);
 }
 
-static oq_status check_blocks(const oq_checkpoint *checkpoint, oq_error *err) {
-    const oq_tensor_set *set = &checkpoint->model.tensors;
-    census c = {checkpoint, calloc(set->count + 1, sizeof(bool))};
-    if (!c.expected)
-        return OQ_NO_MEMORY(err);
-    oq_status status = oq_model_each_layer(&checkpoint->model, check_layer, &c, err);
-    for (size_t i = 0; status == OQ_OK && i < set->count; i++)
-        if (!c.expected[i] && oq_model_place_of(&checkpoint->model, &set->tensors[i]) == OQ_IN_BLOCK)
-            status = OQ_FAIL(err, OQ_ERR_INPUT,
-                             "%s: tensor %s has no place in the %zu %s blocks that config.json describes; "
-                             "check that the two belong together",
-                             set->tensors[i].file, set->tensors[i].name, checkpoint->model.architecture.n_blocks,
-                             checkpoint->model.family->model_type);
-    free(c.expected);
-    return status;
+static const oq_tensor *mark_known(oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {
+    oq_layer stored = oq_stored_layer(checkpoint->format, &checkpoint->model, layer);
+    const oq_tensor *tensor = ending ? oq_model_find(&checkpoint->model, stored.name, ending) : NULL;
+    if (tensor)
+        checkpoint->known[tensor - checkpoint->model.tensors.tensors] = true;
+    return tensor;
+}
+
+static oq_status require_floats(oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending, bool is_vector,
+                                oq_tensor *view, oq_error *err) {
+    oq_layer stored = oq_stored_layer(checkpoint->format, &checkpoint->model, layer);
+    mark_known(checkpoint, layer, ending);
+    return oq_model_require(&checkpoint->model, &stored, ending, NULL,
+                            is_vector ? OQ_VECTOR(layer->rows) : oq_stored_shape(&stored), view, err);
+}
+
+static oq_status require_packed(oq_checkpoint *checkpoint, const oq_layer *layer, oq_error *err) {
+    oq_packed packed;
+    for (size_t i = 0; i < OQ_COUNT(checkpoint->format->endings); i++)
+        mark_known(checkpoint, layer, checkpoint->format->endings[i]);
+    return oq_inspect_layer(checkpoint, layer, &packed, err);
+}
+
+static oq_status check_layer(void *checkpoint, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    bool is_linear = node->kind == OQ_NODE_LINEAR;
+    OQ_TRY(is_linear && oq_is_packed(checkpoint, layer)
+               ? require_packed(checkpoint, layer, err)
+               : require_floats(checkpoint, layer, ".weight", !is_linear, NULL, err));
+    return node->has_bias ? require_floats(checkpoint, layer, ".bias", true, NULL, err) : OQ_OK;
+}
+
+static oq_status refuse_strays(const oq_checkpoint *checkpoint, oq_error *err) {
+    const oq_model *model = &checkpoint->model;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const oq_tensor *tensor = &model->tensors.tensors[i];
+        bool counts = checkpoint->format == &oq_format_gguf ? strncmp(tensor->name, "rope_", strlen("rope_")) != 0
+                                                            : oq_model_place_of(model, tensor) == OQ_IN_BLOCK;
+        if (counts && !checkpoint->known[i])
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "%s: tensor %s has no place in the %zu %s blocks that config.json describes; "
+                           "check that the two belong together",
+                           tensor->file, tensor->name, model->architecture.n_blocks, model->family->model_type);
+    }
+    return OQ_OK;
 }
 
 bool oq_same_tensor(const oq_tensor *a, const oq_tensor *b) {
@@ -83,81 +99,91 @@ bool oq_same_tensor(const oq_tensor *a, const oq_tensor *b) {
     return same;
 }
 
-/* When they are tied, either may be absent. If both are there and differ, both count, as in transformers. */
-static oq_status find_embedding_and_head(oq_checkpoint *checkpoint, oq_error *err) {
-    const oq_model *model = &checkpoint->model;
-    const char *embedding = model->family->embedding, *head = model->family->head;
-    bool tied = model->architecture.tied;
-    if (tied && !oq_model_find(model, head, ".weight"))
-        head = embedding;
-    else if (tied && !oq_model_find(model, embedding, ".weight"))
-        embedding = head;
-    oq_shape shape = OQ_MATRIX(model->architecture.vocabulary, model->architecture.embedding_width);
-    OQ_TRY(oq_model_require(model, embedding, ".weight", NULL, shape, &checkpoint->embedding, err));
-    OQ_TRY(oq_model_require(model, head, ".weight", NULL, shape, &checkpoint->head, err));
-    if (tied && oq_same_tensor(checkpoint->head, checkpoint->embedding))
-        checkpoint->head = checkpoint->embedding;
+/* Rows of these are read one by one and again and again, so a packed one is decoded once, to a file. */
+static oq_status open_outer(oq_checkpoint *checkpoint, oq_outer which, const oq_layer *layer, oq_error *err) {
+    oq_tensor *view = &checkpoint->views[which];
+    oq_mapped_file *decoded = &checkpoint->decoded[which];
+    checkpoint->outer[which] = view;
+    if (which == OQ_FINAL_NORM || !oq_is_packed(checkpoint, layer))
+        return require_floats(checkpoint, layer, ".weight", which == OQ_FINAL_NORM, view, err);
+    OQ_TRY(require_packed(checkpoint, layer, err));
+    OQ_TRY(oq_map_scratch(layer->rows * layer->columns * sizeof(float), decoded, err));
+    *view = (oq_tensor){layer->role,   "F32",         OQ_MATRIX(layer->rows, layer->columns),
+                        decoded->data, decoded->size, checkpoint->model.directory.text};
+    OQ_TRY(oq_read_weights(checkpoint, layer, OQ_F32, (void *)decoded->data, err));
+    oq_release_pages(decoded->data, decoded->size);
     return OQ_OK;
 }
 
-static oq_status find_other_tensors(oq_checkpoint *checkpoint, oq_error *err) {
-    const oq_model *model = &checkpoint->model;
-    const oq_family *family = model->family;
-    const oq_architecture *a = &model->architecture;
-    const struct {
-        bool wanted;
-        const char *stem, *ending;
-        oq_shape shape;
-        const oq_tensor **tensor;
-    } parts[] = {
-        {!a->lacks_final_norm, family->final_norm, ".weight", OQ_VECTOR(a->width), &checkpoint->final_gain},
-        {!a->lacks_final_norm && a->norm.centered, family->final_norm, ".bias", OQ_VECTOR(a->width),
-         &checkpoint->final_bias},
-        {family->positions != NULL, family->positions, ".weight",
-         OQ_MATRIX(a->first_position + a->max_positions, a->width), &checkpoint->positions},
-        {a->embedding_width != a->width, family->projection_in, ".weight", OQ_MATRIX(a->width, a->embedding_width),
-         &checkpoint->projection_in},
-        {a->embedding_width != a->width, family->projection_out, ".weight", OQ_MATRIX(a->embedding_width, a->width),
-         &checkpoint->projection_out},
-    };
-    for (size_t i = 0; i < OQ_COUNT(parts); i++)
-        if (parts[i].wanted)
-            OQ_TRY(oq_model_require(model, parts[i].stem, parts[i].ending, NULL, parts[i].shape, parts[i].tensor, err));
+static bool is_there(oq_checkpoint *checkpoint, const oq_layer *layer) {
+    return mark_known(checkpoint, layer, ".weight") || oq_is_packed(checkpoint, layer);
+}
+
+/* When they are tied, either may be absent. If both are there and differ, both count, as in transformers. */
+static oq_status open_embedding_and_head(oq_checkpoint *checkpoint, oq_error *err) {
+    oq_architecture *architecture = &checkpoint->model.architecture;
+    oq_layer embedding = oq_model_outer(&checkpoint->model, OQ_EMBEDDING),
+             head = oq_model_outer(&checkpoint->model, OQ_HEAD);
+    bool lacks_head = architecture->tied && !is_there(checkpoint, &head);
+    bool lacks_embedding = architecture->tied && !lacks_head && !is_there(checkpoint, &embedding);
+    OQ_TRY(open_outer(checkpoint, OQ_EMBEDDING, lacks_embedding ? &head : &embedding, err));
+    if (!lacks_head && !lacks_embedding) {
+        OQ_TRY(open_outer(checkpoint, OQ_HEAD, &head, err));
+        architecture->tied =
+            architecture->tied && oq_same_tensor(checkpoint->outer[OQ_HEAD], checkpoint->outer[OQ_EMBEDDING]);
+    }
+    if (architecture->tied)
+        checkpoint->outer[OQ_HEAD] = checkpoint->outer[OQ_EMBEDDING];
     return OQ_OK;
+}
+
+static oq_status open_outer_layers(oq_checkpoint *checkpoint, oq_error *err) {
+    OQ_TRY(open_embedding_and_head(checkpoint, err));
+    for (oq_outer which = OQ_POSITIONS; which < OQ_OUTER_LAYERS; which++) {
+        oq_layer layer = oq_model_outer(&checkpoint->model, which);
+        if (layer.rows)
+            OQ_TRY(open_outer(checkpoint, which, &layer, err));
+    }
+    oq_layer norm = oq_model_outer(&checkpoint->model, OQ_FINAL_NORM);
+    if (!norm.rows || !checkpoint->model.architecture.norm.centered)
+        return OQ_OK;
+    checkpoint->final_bias = &checkpoint->views[OQ_OUTER_LAYERS];
+    return require_floats(checkpoint, &norm, ".bias", true, &checkpoint->views[OQ_OUTER_LAYERS], err);
 }
 
 static oq_status ignore_unless_packed(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     oq_checkpoint *checkpoint = context;
-    bool ignored = oq_is_quantized(node, layer) && !is_packed(checkpoint, layer);
+    bool ignored = oq_is_quantized(node, layer) && !oq_is_packed(checkpoint, layer);
     return ignored && json_object_set_new(checkpoint->model.ignored, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err)
                                                                                                     : OQ_OK;
 }
 
-/* A layer that stays in float takes its input in float too. */
-static oq_status read_activations(oq_checkpoint *checkpoint, oq_error *err) {
+static oq_status read_scheme(oq_checkpoint *checkpoint, oq_error *err) {
     oq_model *model = &checkpoint->model;
     if (checkpoint->format && checkpoint->format->read_activations)
         OQ_TRY(checkpoint->format->read_activations(model, err));
     checkpoint->quantizes_activations = model->activations.bits != 0;
-    if (!checkpoint->quantizes_activations || model->ignored)
+    if (!checkpoint->format || !checkpoint->format->inspect)
         return OQ_OK;
     model->ignored = json_object();
     return oq_model_each_layer(model, ignore_unless_packed, checkpoint, err);
 }
 
-oq_status oq_checkpoint_open(oq_checkpoint *checkpoint, const char *directory, oq_error *err) {
-    oq_model *model = &checkpoint->model;
-    OQ_TRY(oq_model_read_config(model, directory, err));
-    OQ_TRY(choose_reader(checkpoint, err));
-    OQ_TRY(oq_tensor_set_open_directory(&model->tensors, directory, err));
-    OQ_TRY(oq_model_settle_names(model, err));
-    OQ_TRY(find_embedding_and_head(checkpoint, err));
-    OQ_TRY(find_other_tensors(checkpoint, err));
-    OQ_TRY(read_activations(checkpoint, err));
-    return check_blocks(checkpoint, err);
+oq_status oq_checkpoint_open(oq_checkpoint *checkpoint, const char *path, oq_error *err) {
+    OQ_TRY(open_model(checkpoint, path, err));
+    checkpoint->known = calloc(checkpoint->model.tensors.count + 1, sizeof(bool));
+    if (!checkpoint->known)
+        return OQ_NO_MEMORY(err);
+    OQ_TRY(open_outer_layers(checkpoint, err));
+    OQ_TRY(read_scheme(checkpoint, err));
+    OQ_TRY(oq_model_each_layer(&checkpoint->model, check_layer, checkpoint, err));
+    return refuse_strays(checkpoint, err);
 }
 
 void oq_checkpoint_free(oq_checkpoint *checkpoint) {
+    for (size_t i = 0; i < OQ_OUTER_LAYERS; i++)
+        oq_unmap_file(&checkpoint->decoded[i]);
+    free(checkpoint->known);
     oq_model_free(&checkpoint->model);
     *checkpoint = (oq_checkpoint){0};
 }
@@ -184,45 +210,4 @@ oq_status oq_checkpoint_check_values(const oq_checkpoint *checkpoint, const oq_p
         oq_release_pages(tensor->data, tensor->bytes);
     }
     return OQ_OK;
-}
-
-oq_float_type oq_checkpoint_layer_type(const oq_checkpoint *checkpoint, const oq_layer *layer) {
-    return is_packed(checkpoint, layer) ? OQ_F32
-                                        : oq_tensor_type(oq_model_find(&checkpoint->model, layer->name, ".weight"));
-}
-
-static void release_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {
-    const oq_tensor *tensor = ending ? oq_model_find(&checkpoint->model, layer->name, ending) : NULL;
-    if (tensor)
-        oq_release_pages(tensor->data, tensor->bytes);
-}
-
-static oq_status read_as_stored(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type,
-                                void *weights, oq_error *err) {
-    if (is_packed(checkpoint, layer)) {
-        OQ_TRY(checkpoint->format->read(&checkpoint->model, layer, weights, err));
-        for (size_t i = 0; i < OQ_COUNT(checkpoint->format->endings); i++)
-            release_layer(checkpoint, layer, checkpoint->format->endings[i]);
-        return OQ_OK;
-    }
-    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".weight");
-    if (layer->transposed)
-        oq_transpose_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->columns, layer->rows);
-    else
-        oq_convert_floats(weights, type, tensor->data, oq_tensor_type(tensor), layer->rows * layer->columns);
-    oq_release_pages(tensor->data, tensor->bytes);
-    return OQ_OK;
-}
-
-oq_status oq_checkpoint_read_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type,
-                                   void *weights, oq_error *err) {
-    if (!layer->interleaved.heads)
-        return read_as_stored(checkpoint, layer, type, weights, err);
-    size_t row_bytes = layer->columns * oq_float_size(type);
-    void *stored = malloc(layer->rows * row_bytes);
-    oq_status status = stored ? read_as_stored(checkpoint, layer, type, stored, err) : OQ_NO_MEMORY(err);
-    if (status == OQ_OK)
-        oq_reorder_rows(layer, false, stored, row_bytes, weights);
-    free(stored);
-    return status;
 }

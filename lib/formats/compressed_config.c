@@ -52,7 +52,8 @@ static json_t *list_float_linears(const oq_model *model) {
     return NULL;
 }
 
-json_t *oq_compressed_describe(const oq_scheme *scheme, const oq_model *model) {
+bool oq_compressed_describe(const oq_scheme *scheme, json_t *config) {
+    const oq_model *model = scheme->model;
     json_t *usual = describe_group(scheme, "Linear", scheme->grid.symmetric);
     json_t *groups = scheme->symmetric_experts ? json_pack("{s:o, s:o}", "group_0", usual, "group_1",
                                                            describe_group(scheme, "re:.*[.]experts[.].*", true))
@@ -60,15 +61,10 @@ json_t *oq_compressed_describe(const oq_scheme *scheme, const oq_model *model) {
     /* transformers' initialiser for Falcon trips over packed layers, unless they are decoded while loading. That would
      * also switch quantized activations off. */
     json_t *dequantize = model->family == &oq_family_falcon && !scheme->activations.bits ? json_true() : NULL;
-    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*}", "quant_method", "compressed-tensors", "format",
-                     layout_name(scheme), "quantization_status", "compressed", "ignore", list_float_linears(model),
-                     "config_groups", groups, "dequantize", dequantize);
-}
-
-static oq_status in_context(const oq_model *model, oq_status status, oq_error *err) {
-    if (status != OQ_OK)
-        oq_add_context(err, "%s: quantization_config", model->directory.text);
-    return status;
+    json_t *all = json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*}", "quant_method", "compressed-tensors", "format",
+                            layout_name(scheme), "quantization_status", "compressed", "ignore",
+                            list_float_linears(model), "config_groups", groups, "dequantize", dequantize);
+    return json_object_set_new(config, "quantization_config", all) == 0;
 }
 
 typedef enum { NO_MATCH, BY_CLASS, BY_REGEX, BY_NAME } match;
@@ -119,7 +115,7 @@ oq_status oq_compressed_read_grid(const oq_model *model, const oq_layer *layer, 
     grid->symmetric = oq_config_flag(weights, "symmetric", true);
     if (grid->bits > 8)
         oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "num_bits is %d; omniq reads up to 8", grid->bits);
-    return in_context(model, status, err);
+    return oq_in_quantization_config(model, status, err);
 }
 
 static oq_activation_grid read_inputs(oq_config group) {
@@ -154,5 +150,5 @@ oq_status oq_compressed_read_activations(oq_model *model, oq_error *err) {
             oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
                              "omniq applies the same input_activations to all groups, and %s has others", key);
     }
-    return in_context(model, status, err);
+    return oq_in_quantization_config(model, status, err);
 }

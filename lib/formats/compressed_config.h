@@ -2,9 +2,9 @@
 #ifndef OQ_FORMATS_COMPRESSED_CONFIG_H
 #define OQ_FORMATS_COMPRESSED_CONFIG_H
 
-#include "lib/formats/format.h"
+#include "lib/formats/parts.h"
 
-json_t *oq_compressed_describe(const oq_scheme *scheme, const oq_model *model);
+bool oq_compressed_describe(const oq_scheme *scheme, json_t *config);
 
 /* From the config group whose targets fit the layer most closely. */
 oq_status oq_compressed_read_grid(const oq_model *model, const oq_layer *layer, oq_grid *grid, oq_error *err);

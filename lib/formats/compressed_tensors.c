@@ -4,23 +4,25 @@
 
 #include "lib/formats/bit_stream.h"
 #include "lib/formats/compressed_config.h"
+#include "lib/formats/engines.h"
 #include "lib/notify.h"
 
-static oq_shape codes_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(layer->rows, oq_stream_words(layer->columns, grid->bits));
+static oq_shape codes_shape(const oq_layer *layer) {
+    return OQ_MATRIX(layer->rows, oq_stream_words(layer->columns, layer->grid.bits));
 }
 
-static oq_shape steps_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(layer->rows, oq_layer_groups(layer, grid->group_size));
+static oq_shape steps_shape(const oq_layer *layer) {
+    return OQ_MATRIX(layer->rows, oq_layer_groups(layer));
 }
 
-static oq_shape zeros_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(oq_stream_words(layer->rows, grid->bits), oq_layer_groups(layer, grid->group_size));
+static oq_shape zeros_shape(const oq_layer *layer) {
+    return OQ_MATRIX(oq_stream_words(layer->rows, layer->grid.bits), oq_layer_groups(layer));
 }
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
     if (scheme->activations.qkv)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --quantize-qkv");
+    OQ_TRY(oq_require_plain_weights(&(oq_scheme){.grid = scheme->grid}, err));
     if (layer->transposed)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it packs only Linear modules, and %s is a Conv1D", layer->name);
     return oq_require_whole_groups(layer, scheme->grid.group_size, err);
@@ -30,19 +32,18 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
     if (oq_is_w8a8(scheme))
         oq_writer_declare(writer, layer->name, ".weight", "I8", oq_stored_shape(layer));
     else
-        oq_writer_declare(writer, layer->name, ".weight_packed", "I32", codes_shape(&scheme->grid, layer));
-    oq_writer_declare(writer, layer->name, ".weight_scale", oq_dtype_name(scheme->model_type),
-                      steps_shape(&scheme->grid, layer));
+        oq_writer_declare(writer, layer->name, ".weight_packed", "I32", codes_shape(layer));
+    oq_writer_declare(writer, layer->name, ".weight_scale", oq_dtype_name(scheme->model_type), steps_shape(layer));
     if (!oq_is_w8a8(scheme))
         oq_writer_declare(writer, layer->name, ".weight_shape", "I64", OQ_VECTOR(2));
-    if (!scheme->grid.symmetric)
-        oq_writer_declare(writer, layer->name, ".weight_zero_point", "I32", zeros_shape(&scheme->grid, layer));
+    if (!layer->grid.symmetric)
+        oq_writer_declare(writer, layer->name, ".weight_zero_point", "I32", zeros_shape(layer));
 }
 
 static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_quantized *quantized, uint32_t *codes,
                       uint32_t *zeros, float *steps, oq_error *err) {
     const oq_layer *layer = quantized->layer;
-    size_t groups = oq_layer_groups(layer, grid->group_size), words = oq_stream_words(layer->columns, grid->bits);
+    size_t groups = oq_layer_groups(layer), words = oq_stream_words(layer->columns, grid->bits);
 #pragma omp parallel for schedule(static)
     for (size_t row = 0; row < layer->rows; row++)
         for (size_t column = 0; column < layer->columns; column++)
@@ -71,10 +72,10 @@ static oq_status write_bytes(oq_tensor_writer *writer, const oq_quantized *quant
 
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
                              oq_error *err) {
-    const oq_grid *grid = &scheme->grid;
-    uint32_t *codes = calloc(oq_shape_count(codes_shape(grid, quantized->layer)), sizeof *codes);
-    uint32_t *zeros = calloc(oq_shape_count(zeros_shape(grid, quantized->layer)), sizeof *zeros);
-    float *steps = calloc(oq_shape_count(steps_shape(grid, quantized->layer)), sizeof *steps);
+    const oq_grid *grid = &quantized->layer->grid;
+    uint32_t *codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof *codes);
+    uint32_t *zeros = calloc(oq_shape_count(zeros_shape(quantized->layer)), sizeof *zeros);
+    float *steps = calloc(oq_shape_count(steps_shape(quantized->layer)), sizeof *steps);
     oq_status status = !codes || !zeros || !steps ? OQ_NO_MEMORY(err)
                        : oq_is_w8a8(scheme)       ? write_bytes(writer, quantized, (int8_t *)codes, steps, err)
                                                   : pack(writer, grid, quantized, codes, zeros, steps, err);
@@ -90,7 +91,16 @@ static oq_status note_float_expert(void *found, const oq_node *node, const oq_la
     return OQ_OK;
 }
 
-static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progress *progress) {
+static void warn(const oq_scheme *scheme, const oq_progress *progress) {
+    const oq_model *model = scheme->model;
+    int bits = scheme->grid.bits;
+    if (bits != 4 && bits != 8)
+        oq_note(progress, "note: transformers loads %d-bit compressed-tensors, but vLLM and SGLang want 4 or 8 bits",
+                bits);
+    else if (bits == 8 && !scheme->grid.symmetric)
+        oq_note(progress, "note: vLLM's fast kernel takes 8 bits only with --symmetric");
+    else
+        oq_warn_of_slow_groups(scheme, progress);
     if (scheme->activations.bits && !oq_is_w8a8(scheme))
         oq_note(progress,
                 "note: no engine is known to run this W%dA%d scheme in integers; transformers loads it, and only "
@@ -113,64 +123,52 @@ static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progre
         oq_note(progress, "note: transformers 5 leaves the experts' activations in float");
 }
 
-/* A layer's tensors, in either layout. */
-typedef struct {
-    oq_grid grid;
-    size_t groups;
-    bool in_bytes;
-    const oq_tensor *codes, *steps, *zeros;
-    const uint8_t *group_index;
-} stored;
+/* Version 0.17 of the library left a word's spare bits unused. */
+enum { BIT_STREAM, WHOLE_WORDS, BYTES };
 
-static oq_status find_tensors(const oq_model *model, const oq_layer *layer, stored *s, oq_error *err) {
-    OQ_TRY(oq_compressed_read_grid(model, layer, &s->grid, err));
-    s->groups = oq_layer_groups(layer, s->grid.group_size);
-    s->in_bytes = !oq_model_find(model, layer->name, ".weight_packed") && oq_model_find(model, layer->name, ".weight");
-    oq_shape steps = steps_shape(&s->grid, layer);
-    OQ_TRY(s->in_bytes ? oq_model_require(model, layer->name, ".weight", "I8", oq_stored_shape(layer), &s->codes, err)
-                       : oq_model_require(model, layer->name, ".weight_packed", "I32", codes_shape(&s->grid, layer),
-                                          &s->codes, err));
-    OQ_TRY(oq_model_require(model, layer->name, ".weight_scale", NULL, steps, &s->steps, err));
-    if (!s->grid.symmetric)
-        OQ_TRY(oq_model_require(model, layer->name, ".weight_zero_point", s->in_bytes ? "I8" : "I32",
-                                s->in_bytes ? steps : zeros_shape(&s->grid, layer), &s->zeros, err));
-    return oq_read_group_index(model, layer, ".weight_g_idx", s->groups, &s->group_index, err);
+static size_t words_for(const oq_packed *p, size_t count) {
+    size_t per_word = 32 / (size_t)p->layer.grid.bits;
+    return p->layout == WHOLE_WORDS ? (count + per_word - 1) / per_word : oq_stream_words(count, p->layer.grid.bits);
 }
 
-static float zero_at(const stored *s, size_t row, size_t group) {
-    if (s->in_bytes)
-        return s->zeros ? (float)(int8_t)s->zeros->data[row * s->groups + group] : 0;
-    return (float)(s->zeros ? oq_stream_get(s->zeros->data, group, s->groups, row, s->grid.bits)
-                            : 1U << (s->grid.bits - 1));
+static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
+    const oq_layer *layer = &p->layer;
+    OQ_TRY(oq_compressed_read_grid(model, layer, &p->layer.grid, err));
+    const oq_tensor *words = oq_model_find(model, layer->name, ".weight_packed");
+    bool in_bytes = !words && oq_model_find(model, layer->name, ".weight");
+    p->layout = in_bytes                                                       ? BYTES
+                : words && words->shape.sizes[1] > codes_shape(layer).sizes[1] ? WHOLE_WORDS
+                                                                               : BIT_STREAM;
+    OQ_TRY(in_bytes ? oq_model_require(model, layer, ".weight", "I8", oq_stored_shape(layer), &p->codes, err)
+                    : oq_model_require(model, layer, ".weight_packed", "I32",
+                                       OQ_MATRIX(layer->rows, words_for(p, layer->columns)), &p->codes, err));
+    OQ_TRY(oq_model_require(model, layer, ".weight_scale", NULL, steps_shape(layer), &p->steps, err));
+    if (!layer->grid.symmetric)
+        OQ_TRY(oq_model_require(model, layer, ".weight_zero_point", in_bytes ? "I8" : "I32",
+                                OQ_MATRIX(in_bytes ? layer->rows : words_for(p, layer->rows), oq_layer_groups(layer)),
+                                &p->zeros, err));
+    return oq_read_group_index(model, ".weight_g_idx", p, err);
 }
 
-static float code_at(const stored *s, size_t row, size_t column) {
-    size_t first = row * s->codes->shape.sizes[1];
-    return s->in_bytes ? (float)(int8_t)s->codes->data[first + column]
-                       : (float)oq_stream_get(s->codes->data, first, 1, column, s->grid.bits);
+static uint32_t value_at(const oq_packed *p, const oq_tensor *tensor, size_t first, size_t stride, size_t index) {
+    int bits = p->layer.grid.bits;
+    size_t per_word = 32 / (size_t)bits;
+    if (p->layout == BYTES)
+        return (uint8_t)(tensor->data[first + index * stride] + (1U << (bits - 1)));
+    return p->layout == WHOLE_WORDS
+               ? oq_stream_get(tensor->data, first + index / per_word * stride, stride, index % per_word, bits)
+               : oq_stream_get(tensor->data, first, stride, index, bits);
 }
 
-static oq_status read_layer(const oq_model *model, const oq_layer *layer, float *weights, oq_error *err) {
-    stored s = {0};
-    OQ_TRY(find_tensors(model, layer, &s, err));
-    if (!weights)
-        return OQ_OK;
-    size_t size = oq_layer_group_size(layer, s.grid.group_size);
-    oq_float_type step_type = oq_tensor_type(s.steps);
-#pragma omp parallel for schedule(static)
-    for (size_t row = 0; row < layer->rows; row++) {
-        oq_group_grid fit = {0, 0};
-        for (size_t column = 0, left = 0; column < layer->columns; column++, left--) {
-            if (s.group_index || !left) {
-                size_t group = s.group_index ? oq_read_word(s.group_index, column) : column / size;
-                fit = (oq_group_grid){oq_load_float(s.steps->data, step_type, row * s.groups + group),
-                                      zero_at(&s, row, group)};
-                left = size;
-            }
-            weights[row * layer->columns + column] = (code_at(&s, row, column) - fit.zero) * fit.step;
-        }
-    }
-    return OQ_OK;
+static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
+    size_t groups = oq_layer_groups(&p->layer);
+    oq_float_type step_type = oq_tensor_type(&p->steps);
+    for (size_t column = 0; column < p->layer.columns; column++)
+        codes[column] = (uint8_t)value_at(p, &p->codes, row * p->codes.shape.sizes[1], 1, column);
+    for (size_t g = 0; g < groups; g++)
+        grids[g] = (oq_group_grid){
+            oq_load_float(p->steps.data, step_type, row * groups + g),
+            (float)(p->zeros.data ? value_at(p, &p->zeros, g, groups, row) : 1U << (p->layer.grid.bits - 1))};
 }
 
 const oq_format oq_format_compressed_tensors = {
@@ -180,9 +178,10 @@ const oq_format oq_format_compressed_tensors = {
     .declare = declare,
     .write = write_layer,
     .describe = oq_compressed_describe,
-    .config_key = "quantization_config",
+
     .warn = warn,
     .endings = {".weight_scale", ".weight_packed", ".weight", ".weight_zero_point", ".weight_shape", ".weight_g_idx"},
-    .read = read_layer,
+    .inspect = inspect,
+    .unpack_row = unpack_row,
     .read_activations = oq_compressed_read_activations,
 };

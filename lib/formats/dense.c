@@ -20,7 +20,8 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
                              oq_error *err) {
     const oq_layer *layer = quantized->layer;
-    size_t size = oq_layer_group_size(layer, scheme->grid.group_size), groups = oq_layer_groups(layer, size);
+    (void)scheme;
+    size_t size = oq_layer_grid(layer).group_size, groups = oq_layer_groups(layer);
     float *weights = calloc(layer->rows * layer->columns, sizeof *weights);
     if (!weights)
         return OQ_NO_MEMORY(err);
@@ -37,17 +38,16 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
-static json_t *describe(const oq_scheme *scheme, const oq_model *model) {
+static bool describe(const oq_scheme *scheme, json_t *config) {
     oq_activation_grid grid = scheme->activations;
-    if (!grid.bits)
-        return json_object();
-    return json_pack("{s:s, s:i, s:i, s:b, s:b, s:o}", "quant_method", "dense", "format_version", RECORD_VERSION,
-                     "abits", grid.bits, "symmetric", grid.symmetric, "quantize_qkv", grid.qkv, "ignore",
-                     oq_list_layers(model, OQ_IGNORED));
+    return !grid.bits || json_object_set_new(config, OQ_OWN_CONFIG_KEY,
+                                             json_pack("{s:s, s:i, s:i, s:b, s:b, s:o}", "quant_method", "dense",
+                                                       "format_version", RECORD_VERSION, "abits", grid.bits,
+                                                       "symmetric", grid.symmetric, "quantize_qkv", grid.qkv, "ignore",
+                                                       oq_list_layers(scheme->model, OQ_IGNORED))) == 0;
 }
 
-static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progress *progress) {
-    (void)model;
+static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     if (scheme->activations.bits)
         oq_note(progress, "note: no engine quantizes the activations of a dense output; only omniq-eval does");
 }
@@ -87,7 +87,7 @@ const oq_format oq_format_dense = {
     .declare = declare,
     .write = write_layer,
     .describe = describe,
-    .config_key = OQ_OWN_CONFIG_KEY,
+
     .warn = warn,
     .read_activations = read_activations,
 };

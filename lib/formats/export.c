@@ -2,63 +2,86 @@
 
 #include <stdlib.h>
 
+#include "lib/formats/gguf/metadata.h"
+#include "lib/formats/parts.h"
 #include "lib/hub/side_files.h"
+#include "lib/output/staging.h"
 
-static oq_scheme scheme_of(const oq_export *export, const oq_layer *layer) {
-    oq_scheme scheme = export->scheme;
-    scheme.grid.symmetric |= scheme.symmetric_experts && layer->is_expert;
-    return scheme;
+#define USUAL_SHARD_BYTES ((uint64_t)5000000000)
+
+static bool is_gguf(const oq_export *export) {
+    return export->format == &oq_format_gguf;
 }
 
-/* What is not quantized keeps the type it came in. */
-static void declare_like(oq_export *export, const char *stem, const char *ending, const oq_tensor *tensor) {
-    oq_float_type type;
-    bool widen = export->format->all_float32 && oq_dtype_is_float(tensor->dtype, &type);
-    oq_writer_declare(&export->writer, stem, ending, widen ? "F32" : tensor->dtype, tensor->shape);
+static oq_layer as_stored(const oq_export *export, const oq_layer *layer) {
+    return oq_stored_layer(export->format, &export->source->model, layer);
+}
+
+/* What is not quantized keeps the type that it came in, but llama.cpp wants all its small tensors in F32. */
+static void declare_floats(oq_export *export, const oq_layer *layer, const char *ending, bool is_vector,
+                           oq_float_type type) {
+    oq_layer stored = as_stored(export, layer);
+    bool small = is_vector || layer->treatment == OQ_ROUTER || strcmp(layer->role, "positions") == 0;
+    type = export->format->all_float32 || (is_gguf(export) && small) ? OQ_F32
+           : stored.stacked                                          ? export->scheme->model_type
+                                                                     : type;
+    oq_declare_part(&export->writer, export->scheme, &stored, ending, oq_dtype_name(type),
+                    is_vector ? OQ_VECTOR(layer->rows) : oq_stored_shape(&stored));
+}
+
+static void declare_quantized(oq_export *export, const oq_layer *layer) {
+    oq_layer stored = as_stored(export, layer);
+    export->format->declare(&export->writer, export->scheme, &stored);
 }
 
 static oq_status declare_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     (void)err;
     oq_export *export = context;
-    const oq_model *model = &export->source->model;
     uint64_t before = export->writer.data_bytes;
     if (oq_is_quantized(node, layer)) {
-        oq_scheme scheme = scheme_of(export, layer);
-        export->format->declare(&export->writer, &scheme, layer);
+        declare_quantized(export, layer);
         export->linear_bytes += export->writer.data_bytes - before;
+        export->linear_weights += layer->rows * layer->columns;
     } else {
-        declare_like(export, layer->name, ".weight", oq_model_find(model, layer->name, ".weight"));
+        declare_floats(export, layer, ".weight", node->kind != OQ_NODE_LINEAR,
+                       oq_layer_type(export->source, layer, ".weight"));
     }
     if (node->has_bias)
-        declare_like(export, layer->name, ".bias", oq_model_find(model, layer->name, ".bias"));
+        declare_floats(export, layer, ".bias", true, oq_layer_type(export->source, layer, ".bias"));
     return OQ_OK;
 }
 
-/* The full name under which a tensor is carried over as it is. False for one that is not. */
-static bool carried_name(const oq_checkpoint *source, const oq_tensor *tensor, const char **stem, const char **ending) {
-    const oq_model *model = &source->model;
-    const struct {
-        const oq_tensor *tensor;
-        const char *stem, *ending;
-    } known[] = {
-        {source->embedding, model->family->embedding, ".weight"},
-        {source->head, model->family->head, ".weight"},
-        {source->positions, model->family->positions, ".weight"},
-        {source->final_gain, model->family->final_norm, ".weight"},
-        {source->final_bias, model->family->final_norm, ".bias"},
-        {source->projection_in, model->family->projection_in, ".weight"},
-        {source->projection_out, model->family->projection_out, ".weight"},
-    };
-    for (size_t i = 0; i < OQ_COUNT(known); i++) {
-        *stem = known[i].stem;
-        *ending = known[i].ending;
-        if (tensor == known[i].tensor)
-            return true;
+/* NULL if the output does without it. */
+static const oq_tensor *outer_tensor(const oq_export *export, oq_outer which) {
+    return which == OQ_HEAD && export->source->model.architecture.tied ? NULL : export->source->outer[which];
+}
+
+/* A tensor that omniq knows nothing of, such as a vision tower's, is carried over as it is. */
+static bool is_carried(const oq_export *export, size_t index) {
+    const oq_model *model = &export->source->model;
+    return !is_gguf(export) && !export->source->known[index] &&
+           oq_model_place_of(model, &model->tensors.tensors[index]) == OQ_OUTSIDE_BLOCKS;
+}
+
+static void declare_outer(oq_export *export) {
+    const oq_checkpoint *source = export->source;
+    for (oq_outer which = 0; which < OQ_OUTER_LAYERS; which++) {
+        oq_layer layer = oq_scheme_outer(export->scheme, which);
+        const oq_tensor *tensor = outer_tensor(export, which);
+        if (tensor && layer.grid.bits)
+            declare_quantized(export, &layer);
+        else if (tensor)
+            declare_floats(export, &layer, ".weight", which == OQ_FINAL_NORM, oq_tensor_type(tensor));
+        if (which == OQ_FINAL_NORM && source->final_bias)
+            declare_floats(export, &layer, ".bias", true, oq_tensor_type(source->final_bias));
     }
-    *stem = tensor->name;
-    *ending = "";
-    bool repeats_embedding = tensor == oq_model_find(model, model->family->head, ".weight");
-    return !repeats_embedding && oq_model_place_of(model, tensor) == OQ_OUTSIDE_BLOCKS;
+    for (size_t i = 0; i < source->model.tensors.count; i++) {
+        const oq_tensor *tensor = &source->model.tensors.tensors[i];
+        oq_float_type type;
+        bool widen = export->format->all_float32 && oq_dtype_is_float(tensor->dtype, &type);
+        if (is_carried(export, i))
+            oq_writer_declare(&export->writer, tensor->name, "", widen ? "F32" : tensor->dtype, tensor->shape);
+    }
 }
 
 /* One that cannot be copied, such as a Git LFS pointer, is found before anything is written. */
@@ -76,21 +99,28 @@ static oq_status measure_side_files(oq_export *export, oq_error *err) {
     return OQ_OK;
 }
 
-oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const oq_format *format,
-                         const oq_scheme *scheme, oq_error *err) {
-    *export = (oq_export){.source = source, .format = format, .scheme = *scheme, .files = json_array()};
-    const oq_tensor_set *set = &source->model.tensors;
-    const char *stem, *ending;
-    for (size_t i = 0; i < set->count; i++)
-        if (carried_name(source, &set->tensors[i], &stem, &ending))
-            declare_like(export, stem, ending, &set->tensors[i]);
-    OQ_TRY(oq_model_each_layer(&source->model, declare_layer, export, err));
-    OQ_TRY(measure_side_files(export, err));
-    return oq_writer_lay_out(&export->writer, 0, &export->weight_file_bytes, err);
+oq_export_layout oq_layout_for(const char *output, int64_t max_shard_size) {
+    return (oq_export_layout){max_shard_size < 0 ? 0 : (uint64_t)max_shard_size, output && oq_output_is_file(output)};
 }
 
-/* Records a file as ours, and gives its path. */
-static oq_status add_file(oq_export *export, const char *directory, const char *name, oq_path *path, oq_error *err) {
+oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const oq_format *format,
+                         const oq_scheme *scheme, oq_export_layout layout, oq_error *err) {
+    *export = (oq_export){.source = source, .format = format, .scheme = scheme, .files = json_array()};
+    export->writer.framework = format == &oq_format_mlx ? "mlx" : NULL;
+    if (layout.shard_bytes && is_gguf(export))
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--max-shard-size would have no effect on gguf, which is one file; leave it out");
+    declare_outer(export);
+    OQ_TRY(oq_model_each_layer(&source->model, declare_layer, export, err));
+    if (!layout.weights_only)
+        OQ_TRY(measure_side_files(export, err));
+    return is_gguf(export)
+               ? oq_gguf_lay_out(&export->writer, scheme, &export->weight_file_bytes, err)
+               : oq_writer_lay_out(&export->writer, layout.shard_bytes ? layout.shard_bytes : USUAL_SHARD_BYTES,
+                                   &export->weight_file_bytes, err);
+}
+
+oq_status oq_export_add_file(oq_export *export, const char *directory, const char *name, oq_path *path, oq_error *err) {
     if (json_array_append_new(export->files, json_string(name)) != 0)
         return OQ_NO_MEMORY(err);
     const char *slash = strrchr(name, '/');
@@ -101,10 +131,10 @@ static oq_status add_file(oq_export *export, const char *directory, const char *
     return oq_path_join(path, directory, name, err);
 }
 
-static oq_status write_json(oq_export *export, const char *directory, const char *name, const json_t *value,
-                            oq_error *err) {
+oq_status oq_export_json(oq_export *export, const char *directory, const char *name, const json_t *value,
+                         oq_error *err) {
     oq_path path;
-    OQ_TRY(add_file(export, directory, name, &path, err));
+    OQ_TRY(oq_export_add_file(export, directory, name, &path, err));
     return oq_json_write(path.text, value, err);
 }
 
@@ -113,26 +143,25 @@ static bool adjust_config(const oq_export *export, json_t *config) {
     const oq_checkpoint *source = export->source;
     int failed = 0;
     json_object_del(config, "auto_map"); /* it names code that is not copied */
-    if (source->model.architecture.tied && source->head != source->embedding)
+    json_object_del(config, "quantization_config");
+    json_object_del(config, "quantization");
+    if (!source->model.architecture.tied)
         failed |= json_object_set_new(config, "tie_word_embeddings", json_false());
     if (export->format->all_float32 && json_object_get(config, "torch_dtype"))
         failed |= json_object_set_new(config, "torch_dtype", json_string("float32"));
     if (export->format->all_float32 && json_object_get(config, "dtype"))
         failed |= json_object_set_new(config, "dtype", json_string("float32"));
-    json_t *record = export->format->describe(&export->scheme, &source->model);
-    failed |= !record || (json_object_size(record) && json_object_set(config, export->format->config_key, record) != 0);
-    json_decref(record);
-    return !failed;
+    return !failed && export->format->describe(export->scheme, config);
 }
 
 static oq_status write_configs(oq_export *export, const char *directory, oq_error *err) {
     json_t *config = json_deep_copy(export->source->model.config);
     oq_status status = config && adjust_config(export, config)
-                           ? write_json(export, directory, "config.json", config, err)
+                           ? oq_export_json(export, directory, "config.json", config, err)
                            : OQ_NO_MEMORY(err);
     if (status == OQ_OK && export->format->config_copy)
-        status = write_json(export, directory, export->format->config_copy,
-                            json_object_get(config, export->format->config_key), err);
+        status = oq_export_json(export, directory, export->format->config_copy,
+                                json_object_get(config, "quantization_config"), err);
     json_decref(config);
     return status;
 }
@@ -140,90 +169,125 @@ static oq_status write_configs(oq_export *export, const char *directory, oq_erro
 static oq_status copy_side_file(oq_export *export, const char *directory, const char *name, oq_error *err) {
     oq_path from, to;
     OQ_TRY(oq_path_join(&from, export->source->model.directory.text, name, err));
-    OQ_TRY(add_file(export, directory, name, &to, err));
+    OQ_TRY(oq_export_add_file(export, directory, name, &to, err));
     return oq_copy_file(from.text, to.text, err);
 }
 
-oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *err) {
-    OQ_TRY(write_configs(export, directory, err));
-    for (size_t i = 0; i < json_array_size(export->side_files); i++)
-        OQ_TRY(copy_side_file(export, directory, json_string_value(json_array_get(export->side_files, i)), err));
-    OQ_TRY(oq_writer_create(&export->writer, directory, export->files, err));
-    const oq_tensor_set *set = &export->source->model.tensors;
-    for (size_t i = 0; i < set->count; i++) {
-        const oq_tensor *tensor = &set->tensors[i];
-        const char *stem, *ending;
-        oq_float_type type;
-        if (!carried_name(export->source, tensor, &stem, &ending) || tensor == export->source->final_gain)
-            continue;
-        if (oq_dtype_is_float(tensor->dtype, &type))
-            OQ_TRY(oq_writer_put_floats(&export->writer, stem, ending, tensor->data, type, err));
-        else
-            OQ_TRY(oq_writer_put(&export->writer, stem, ending, tensor->data, err));
-        oq_release_pages(tensor->data, tensor->bytes);
+static oq_status put_tensor(oq_export *export, const char *stem, const char *ending, const oq_tensor *tensor,
+                            oq_error *err) {
+    oq_float_type type;
+    oq_status status = oq_dtype_is_float(tensor->dtype, &type)
+                           ? oq_writer_put_floats(&export->writer, stem, ending, tensor->data, type, err)
+                           : oq_writer_put(&export->writer, stem, ending, tensor->data, err);
+    oq_release_pages(tensor->data, tensor->bytes);
+    return status;
+}
+
+static oq_status put_outer(oq_export *export, oq_error *err) {
+    const oq_checkpoint *source = export->source;
+    for (oq_outer which = 0; which < OQ_OUTER_LAYERS; which++) {
+        oq_layer layer = oq_scheme_outer(export->scheme, which), stored = as_stored(export, &layer);
+        const oq_tensor *tensor = which == OQ_FINAL_NORM ? source->final_bias : outer_tensor(export, which);
+        if (tensor && !layer.grid.bits)
+            OQ_TRY(put_tensor(export, stored.name, which == OQ_FINAL_NORM ? ".bias" : ".weight", tensor, err));
     }
+    for (size_t i = 0; i < source->model.tensors.count; i++)
+        if (is_carried(export, i))
+            OQ_TRY(
+                put_tensor(export, source->model.tensors.tensors[i].name, "", &source->model.tensors.tensors[i], err));
     return OQ_OK;
 }
 
-/* A copy with the rows in the checkpoint's order. Free it. */
-static void *in_stored_order(const oq_layer *layer, const void *rows, size_t row_bytes) {
-    void *copy = malloc(layer->rows * row_bytes);
-    if (copy)
-        oq_reorder_rows(layer, true, rows, row_bytes, copy);
+oq_status oq_export_begin(oq_export *export, const char *directory, oq_error *err) {
+    if (!is_gguf(export))
+        OQ_TRY(write_configs(export, directory, err));
+    for (size_t i = 0; i < json_array_size(export->side_files); i++)
+        OQ_TRY(copy_side_file(export, directory, json_string_value(json_array_get(export->side_files, i)), err));
+    OQ_TRY(oq_writer_create(&export->writer, directory, export->files, err));
+    if (is_gguf(export))
+        OQ_TRY(oq_gguf_put_rope(&export->writer, &export->source->model, err));
+    return put_outer(export, err);
+}
+
+/* A copy with the rows in the file's order. Free it. */
+static void *in_stored_order(const oq_layer *stored, const void *rows, size_t row_bytes) {
+    char *copy = malloc(stored->rows * row_bytes + 1);
+    for (size_t row = 0; copy && row_bytes && row < stored->rows; row++)
+        memcpy(copy + oq_stored_row(stored, row) * row_bytes, (const char *)rows + row * row_bytes, row_bytes);
     return copy;
 }
 
 oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err) {
-    const oq_layer *layer = quantized->layer;
-    oq_scheme scheme = scheme_of(export, layer);
-    if (!layer->interleaved.heads)
-        return export->format->write(&export->writer, &scheme, quantized, err);
-    uint8_t *codes = in_stored_order(layer, quantized->codes, layer->columns);
-    oq_group_grid *grids =
-        in_stored_order(layer, quantized->grids, oq_layer_groups(layer, scheme.grid.group_size) * sizeof *grids);
-    oq_status status = codes && grids
-                           ? export->format->write(&export->writer, &scheme, &(oq_quantized){layer, codes, grids}, err)
+    oq_layer stored = as_stored(export, quantized->layer);
+    oq_quantized own = *quantized;
+    own.layer = &stored;
+    if (stored.order.kind == OQ_BLOCK_ORDER)
+        return export->format->write(&export->writer, export->scheme, &own, err);
+    uint8_t *codes = in_stored_order(&stored, own.codes, stored.columns);
+    oq_group_grid *grids = in_stored_order(&stored, own.grids, oq_layer_groups(&stored) * sizeof *grids);
+    oq_units *units = in_stored_order(&stored, own.units,
+                                      stored.grid.most_units ? stored.columns / OQ_UNIT_COLUMNS * sizeof *units : 0);
+    oq_status status = codes && grids && units
+                           ? export->format->write(&export->writer, export->scheme,
+                                                   &(oq_quantized){&stored, codes, grids, units, 0}, err)
                            : OQ_NO_MEMORY(err);
     free(codes);
     free(grids);
-    return status;
-}
-
-/* Takes `values`, which is NULL if memory ran out. */
-static oq_status put_and_free(oq_export *export, const char *stem, const char *ending, void *values, oq_float_type type,
-                              oq_error *err) {
-    oq_status status =
-        values ? oq_writer_put_floats(&export->writer, stem, ending, values, type, err) : OQ_NO_MEMORY(err);
-    free(values);
+    free(units);
     return status;
 }
 
 oq_status oq_export_float_linear(oq_export *export, const oq_layer *layer, const void *weights, oq_float_type type,
                                  oq_error *err) {
-    void *stored = in_stored_order(layer, weights, layer->columns * oq_float_size(type));
-    if (stored && layer->transposed)
-        oq_transpose_floats(stored, type, weights, type, layer->rows, layer->columns);
-    return put_and_free(export, layer->name, ".weight", stored, type, err);
+    oq_layer stored = as_stored(export, layer);
+    void *copy = in_stored_order(&stored, weights, layer->columns * oq_float_size(type));
+    if (!copy)
+        return OQ_NO_MEMORY(err);
+    if (stored.transposed)
+        oq_transpose_floats(copy, type, weights, type, layer->rows, layer->columns);
+    oq_status status = oq_put_float_part(&export->writer, export->scheme, &stored, ".weight", copy, type,
+                                         layer->rows * layer->columns, err);
+    free(copy);
+    return status;
+}
+
+static oq_status put_vector(oq_export *export, const oq_layer *layer, const char *ending, const float *values,
+                            float less, oq_error *err) {
+    oq_layer stored = as_stored(export, layer);
+    float *copy = in_stored_order(&stored, values, sizeof *values);
+    if (!copy)
+        return OQ_NO_MEMORY(err);
+    for (size_t i = 0; i < stored.rows; i++)
+        copy[i] -= less;
+    oq_status status = oq_writer_put_floats(&export->writer, stored.name, ending, copy, OQ_F32, err);
+    free(copy);
+    return status;
 }
 
 oq_status oq_export_bias(oq_export *export, const oq_layer *layer, const float *bias, oq_error *err) {
-    return put_and_free(export, layer->name, ".bias", in_stored_order(layer, bias, sizeof *bias), OQ_F32, err);
+    return put_vector(export, layer, ".bias", bias, 0, err);
 }
 
-oq_status oq_export_gain(oq_export *export, const char *norm, const float *gain, size_t count, oq_error *err) {
-    float *stored = calloc(count, sizeof *stored);
-    for (size_t i = 0; stored && i < count; i++)
-        stored[i] = gain[i] - export->source->model.architecture.norm.gain_offset;
-    return put_and_free(export, norm, ".weight", stored, OQ_F32, err);
+/* GGUF holds Gemma's gains whole. */
+oq_status oq_export_gain(oq_export *export, const oq_layer *layer, const float *gain, oq_error *err) {
+    return put_vector(export, layer, ".weight", gain,
+                      is_gguf(export) ? 0 : export->source->model.architecture.norm.gain_offset, err);
+}
+
+static oq_status put_own_gain(oq_export *export, const oq_layer *norm, oq_error *err) {
+    float *gain = calloc(norm->rows, sizeof *gain);
+    if (!gain)
+        return OQ_NO_MEMORY(err);
+    oq_read_gain(export->source, norm, gain);
+    oq_status status = oq_export_gain(export, norm, gain, err);
+    free(gain);
+    return status;
 }
 
 oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err) {
-    const oq_tensor *own = export->source->final_gain;
-    const char *norm = export->source->model.family->final_norm;
-    if (own)
-        OQ_TRY(final_gain
-                   ? oq_export_gain(export, norm, final_gain, own->shape.sizes[0], err)
-                   : oq_writer_put_floats(&export->writer, norm, ".weight", own->data, oq_tensor_type(own), err));
+    oq_layer norm = oq_model_outer(&export->source->model, OQ_FINAL_NORM);
+    if (norm.rows)
+        OQ_TRY(final_gain ? oq_export_gain(export, &norm, final_gain, err) : put_own_gain(export, &norm, err));
     return oq_writer_finish(&export->writer, err);
 }
 

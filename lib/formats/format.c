@@ -1,9 +1,10 @@
 #include "lib/formats/format.h"
 
-#include "lib/formats/bit_stream.h"
 #include "lib/notify.h"
+#include "lib/output/staging.h"
 
-static const oq_format *const formats[] = {&oq_format_compressed_tensors, &oq_format_gptq, &oq_format_dense};
+static const oq_format *const formats[] = {
+    &oq_format_compressed_tensors, &oq_format_gptq, &oq_format_awq, &oq_format_gguf, &oq_format_mlx, &oq_format_dense};
 
 const oq_format *oq_format_named(const char *name) {
     for (size_t i = 0; i < OQ_COUNT(formats); i++)
@@ -12,12 +13,26 @@ const oq_format *oq_format_named(const char *name) {
     return NULL;
 }
 
-oq_status oq_format_parse(const char *name, const oq_format **format, oq_error *err) {
+oq_status oq_format_parse(const char *name, const char *output, const oq_format **format, oq_error *err) {
     bool automatic = !name || strcmp(name, "auto") == 0;
     *format = automatic ? NULL : oq_format_named(name);
     if (!automatic && !*format)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--format must be auto, compressed-tensors, gptq or dense, not '%s'", name);
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--format must be auto, compressed-tensors, gptq, awq, gguf, mlx or dense, not '%s'", name);
+    if (!output || !oq_output_is_file(output))
+        return OQ_OK;
+    if (*format && *format != &oq_format_gguf)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s names a GGUF file, but --format is %s; name a directory with -o", output,
+                       name);
+    *format = &oq_format_gguf;
     return OQ_OK;
+}
+
+oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const oq_layer *layer) {
+    oq_layer stored = *layer;
+    if (format && format->as_stored)
+        format->as_stored(model, &stored);
+    return stored;
 }
 
 typedef struct {
@@ -30,29 +45,41 @@ static oq_status try_layer(void *context, const oq_node *node, const oq_layer *l
     return oq_is_quantized(node, layer) ? t->format->supports(t->scheme, layer, err) : OQ_OK;
 }
 
-static oq_status note_transposed(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)node, (void)err;
-    *(bool *)context |= layer->transposed;
+oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    if (format->supports_model)
+        OQ_TRY(format->supports_model(scheme, err));
+    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme}, err);
+}
+
+static const oq_format *usual_format(const oq_scheme *scheme) {
+    bool has_conv1d = scheme->model->family == &oq_family_gpt2;
+    if (scheme->activations.qkv || (has_conv1d && scheme->activations.bits))
+        return &oq_format_dense;
+    return has_conv1d ? &oq_format_gptq : &oq_format_compressed_tensors;
+}
+
+static oq_status find_quantized_expert(void *found, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    *(bool *)found |= layer->is_expert && oq_is_quantized(node, layer);
     return OQ_OK;
 }
 
-oq_status oq_format_choose(const char *name, const oq_model *model, const oq_scheme *scheme, const oq_format **format,
-                           oq_error *err) {
-    bool has_conv1d = false;
-    OQ_TRY(oq_model_each_layer(model, note_transposed, &has_conv1d, err));
-    OQ_TRY(oq_format_parse(name, format, err));
+oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err) {
     if (!*format)
-        *format = scheme->activations.qkv || (has_conv1d && scheme->activations.bits) ? &oq_format_dense
-                  : has_conv1d                                                        ? &oq_format_gptq
-                                                                                      : &oq_format_compressed_tensors;
-    if (oq_model_each_layer(model, try_layer, &(trial){*format, scheme}, err) == OQ_OK)
+        *format = usual_format(scheme);
+    if (oq_format_holds(*format, scheme, err) != OQ_OK) {
+        oq_error able = {""}, ignored;
+        for (size_t i = 0; i < OQ_COUNT(formats); i++)
+            if (oq_format_holds(formats[i], scheme, &ignored) == OQ_OK)
+                oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
+                       (*format)->name, err->message, able.message);
+    }
+    if ((*format)->settle)
+        (*format)->settle(scheme);
+    if (!(*format)->symmetric_experts || scheme->grid.symmetric)
         return OQ_OK;
-    oq_error able = {""}, ignored;
-    for (size_t i = 0; i < OQ_COUNT(formats); i++)
-        if (oq_model_each_layer(model, try_layer, &(trial){formats[i], scheme}, &ignored) == OQ_OK)
-            oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
-    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
-                   (*format)->name, err->message, able.message);
+    return oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->symmetric_experts, err);
 }
 
 static oq_status refuse_split_stack(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -64,59 +91,12 @@ static oq_status refuse_split_stack(void *context, const oq_node *node, const oq
                    oq_node_layer(node, 0).name, layer->name);
 }
 
-void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_model *model,
-                    const oq_progress *progress) {
+void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
     oq_error split;
-    if (format->read && oq_model_each_layer(model, refuse_split_stack, NULL, &split) != OQ_OK)
+    bool for_servers = format == &oq_format_compressed_tensors || format == &oq_format_gptq || format == &oq_format_awq;
+    if (for_servers && oq_model_each_layer(scheme->model, refuse_split_stack, NULL, &split) != OQ_OK)
         oq_note(progress, "note: %s", split.message);
     if (scheme->symmetric_experts)
         oq_note(progress, "note: the experts get a symmetric grid, since engines load no other for them");
-    format->warn(scheme, model, progress);
-}
-
-typedef struct {
-    oq_treatment treatment;
-    json_t *names;
-} listing;
-
-static oq_status list_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const listing *l = context;
-    bool listed = node->kind == OQ_NODE_LINEAR && layer->treatment == l->treatment;
-    return listed && json_array_append_new(l->names, json_string(layer->name)) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
-}
-
-json_t *oq_list_layers(const oq_model *model, oq_treatment treatment) {
-    listing l = {treatment, json_array()};
-    oq_error no_memory;
-    if (oq_model_each_layer(model, list_layer, &l, &no_memory) == OQ_OK)
-        return l.names;
-    json_decref(l.names);
-    return NULL;
-}
-
-size_t oq_layer_groups(const oq_layer *layer, size_t group_size) {
-    size_t size = oq_layer_group_size(layer, group_size);
-    return (layer->columns + size - 1) / size;
-}
-
-oq_status oq_require_whole_groups(const oq_layer *layer, size_t group_size, oq_error *err) {
-    if (group_size && layer->columns % group_size)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "--group-size %zu does not divide the %zu inputs of %s", group_size,
-                       layer->columns, layer->name);
-    return OQ_OK;
-}
-
-oq_status oq_read_group_index(const oq_model *model, const oq_layer *layer, const char *ending, size_t groups,
-                              const uint8_t **index, oq_error *err) {
-    const oq_tensor *tensor = oq_model_find(model, layer->name, ending);
-    *index = NULL;
-    if (!tensor)
-        return OQ_OK;
-    OQ_TRY(oq_model_require(model, layer->name, ending, "I32", OQ_VECTOR(layer->columns), NULL, err));
-    for (size_t column = 0; column < layer->columns; column++)
-        if (oq_read_word(tensor->data, column) >= groups)
-            return OQ_FAIL(err, OQ_ERR_INPUT, "%s: tensor %s names a group beyond the %zu that there are", tensor->file,
-                           tensor->name, groups);
-    *index = tensor->data;
-    return OQ_OK;
+    format->warn(scheme, progress);
 }

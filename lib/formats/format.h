@@ -2,82 +2,82 @@
 #ifndef OQ_FORMATS_FORMAT_H
 #define OQ_FORMATS_FORMAT_H
 
+#include "lib/formats/scheme.h"
 #include "lib/io/tensor_writer.h"
-#include "lib/models/model.h"
 #include "lib/progress.h"
-
-typedef struct {
-    oq_grid grid;             /* a group_size of 0 means whole rows */
-    oq_float_type model_type; /* of most of the model's linear weights */
-    oq_activation_grid activations;
-    bool symmetric_experts; /* whatever `grid` says */
-} oq_scheme;
-
-/* The one scheme with quantized activations that engines compute in integers. */
-static inline bool oq_is_w8a8(const oq_scheme *scheme) {
-    return scheme->grid.bits == 8 && scheme->grid.symmetric && !scheme->grid.group_size &&
-           scheme->activations.bits == 8;
-}
 
 /* The one in-memory form of a quantized layer, on the host. */
 typedef struct {
     const oq_layer *layer;
     const uint8_t *codes;       /* [rows, columns] */
     const oq_group_grid *grids; /* [rows, groups] */
+    const oq_units *units;      /* if its grid has them */
+    size_t first_row;           /* the embedding and the head come in parts, and `layer` then has a part's rows */
 } oq_quantized;
 
+/* A packed layer in a checkpoint. */
+typedef struct {
+    oq_layer layer; /* as stored, with its grid */
+    oq_tensor codes, steps, zeros;
+    const uint8_t *group_index; /* optional: each input's group */
+    int layout;                 /* the format's own */
+} oq_packed;
+
+/* Its functions get layers as they are stored. Those marked optional may be NULL. */
 typedef struct {
     const char *name;
     bool all_float32;       /* tensors that are not quantized are widened too */
     bool symmetric_experts; /* its engines take no others */
 
-    /* Sees only shapes, so a run can be refused before it starts. The message gives the reason alone. */
+    /* Optional. Changes a layer's name and layout from the family's to the format's. */
+    void (*as_stored)(const oq_model *, oq_layer *);
+
+    /* These see only shapes, so a run can be refused before it starts. A message gives the reason alone. The first is
+     * optional. */
+    oq_status (*supports_model)(const oq_scheme *, oq_error *);
     oq_status (*supports)(const oq_scheme *, const oq_layer *, oq_error *);
+    /* Optional. Makes a plain grid the one that the format really stores. */
+    void (*settle)(oq_scheme *);
+
     void (*declare)(oq_tensor_writer *, const oq_scheme *, const oq_layer *);
     oq_status (*write)(oq_tensor_writer *, const oq_scheme *, const oq_quantized *, oq_error *);
-    /* What the config will hold under `config_key`: an empty object for nothing, and NULL when memory runs out. */
-    json_t *(*describe)(const oq_scheme *, const oq_model *);
-    const char *config_key;
-    const char *config_copy; /* a file that repeats it, or NULL */
+    /* Adds to a copy of the source's config.json. False when memory runs out. GGUF has none. */
+    bool (*describe)(const oq_scheme *, json_t *config);
+    const char *config_copy; /* a file that repeats its quantization_config, or NULL */
 
     /* Notes what to know before loading such an output. */
-    void (*warn)(const oq_scheme *, const oq_model *, const oq_progress *);
+    void (*warn)(const oq_scheme *, const oq_progress *);
 
     /* The name is also the quant_method. A layer is packed if it has a tensor with the first of these endings. */
     const char *endings[6];
-    /* Decodes into [rows, columns] floats; with `weights` NULL it only checks the config and the tensors. */
-    oq_status (*read)(const oq_model *, const oq_layer *, float *weights, oq_error *);
+    /* Checks the config and the tensors of `packed->layer`, and fills in the rest. */
+    oq_status (*inspect)(const oq_model *, oq_packed *packed, oq_error *);
+    void (*unpack_row)(const oq_packed *, size_t row, uint8_t *codes, oq_group_grid *grids);
     /* Optional. Sets the model's `activations`, and its `ignored` unless those are just the layers that are not packed.
      */
     oq_status (*read_activations)(oq_model *, oq_error *);
 } oq_format;
 
-extern const oq_format oq_format_compressed_tensors, oq_format_gptq, oq_format_dense;
+extern const oq_format oq_format_compressed_tensors, oq_format_gptq, oq_format_awq, oq_format_gguf, oq_format_mlx,
+    oq_format_dense;
 
 /* NULL if there is none. */
 const oq_format *oq_format_named(const char *name);
 
-/* Reads the value of --format. NULL and "auto" give NULL. */
-oq_status oq_format_parse(const char *name, const oq_format **format, oq_error *err);
+/* Reads the value of --format. NULL and "auto" give NULL, unless `output`, which may be NULL, names a GGUF file. */
+oq_status oq_format_parse(const char *name, const char *output, const oq_format **format, oq_error *err);
 
-/* Picks the format that `name` gives (NULL or "auto": the usual one for the model), and refuses a scheme that it cannot
- * hold, naming the formats that can. */
-oq_status oq_format_choose(const char *name, const oq_model *model, const oq_scheme *scheme, const oq_format **format,
-                           oq_error *err);
+/* `format` may be NULL, for a float model. */
+oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const oq_layer *layer);
+
+/* If not, the message gives the reason alone. */
+oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err);
+
+/* Replaces a NULL `format` by the usual one for the model. Refuses a scheme that it cannot hold, naming the formats
+ * that can, and otherwise fits the scheme to it. */
+oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err);
 
 /* Notes what to know before loading such an output. */
-void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_model *model,
-                    const oq_progress *progress);
-
-/* The names of the linear layers that are treated so, or NULL when memory runs out. */
-json_t *oq_list_layers(const oq_model *model, oq_treatment treatment);
-
-/* Helpers for the formats. A `group_size` of 0 means whole rows. */
-size_t oq_layer_groups(const oq_layer *layer, size_t group_size);
-oq_status oq_require_whole_groups(const oq_layer *layer, size_t group_size, oq_error *err);
-
-/* Finds the optional tensor that gives each input's group, and checks its entries. `index` is NULL without one. */
-oq_status oq_read_group_index(const oq_model *model, const oq_layer *layer, const char *ending, size_t groups,
-                              const uint8_t **index, oq_error *err);
+void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress);
 
 #endif

@@ -4,19 +4,20 @@
 #include <stdlib.h>
 
 #include "lib/formats/bit_stream.h"
-#include "lib/formats/format.h"
+#include "lib/formats/engines.h"
+#include "lib/formats/parts.h"
 #include "lib/notify.h"
 
-static oq_shape codes_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(oq_stream_words(layer->columns, grid->bits), layer->rows);
+static oq_shape codes_shape(const oq_layer *layer) {
+    return OQ_MATRIX(oq_stream_words(layer->columns, layer->grid.bits), layer->rows);
 }
 
-static oq_shape steps_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(oq_layer_groups(layer, grid->group_size), layer->rows);
+static oq_shape steps_shape(const oq_layer *layer) {
+    return OQ_MATRIX(oq_layer_groups(layer), layer->rows);
 }
 
-static oq_shape zeros_shape(const oq_grid *grid, const oq_layer *layer) {
-    return OQ_MATRIX(oq_layer_groups(layer, grid->group_size), oq_stream_words(layer->rows, grid->bits));
+static oq_shape zeros_shape(const oq_layer *layer) {
+    return OQ_MATRIX(oq_layer_groups(layer), oq_stream_words(layer->rows, layer->grid.bits));
 }
 
 static bool holds_bits(int bits) {
@@ -25,8 +26,7 @@ static bool holds_bits(int bits) {
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
     size_t size = scheme->grid.group_size, bits = (size_t)scheme->grid.bits;
-    if (scheme->activations.bits)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --abits");
+    OQ_TRY(oq_require_plain_weights(scheme, err));
     if (!holds_bits(scheme->grid.bits))
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes --wbits 2, 3, 4 or 8, not %zu", bits);
     if (size && (size < 16 || size > 1024 || size & (size - 1)))
@@ -40,9 +40,10 @@ static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_err
 }
 
 static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer) {
-    oq_writer_declare(writer, layer->name, ".qweight", "I32", codes_shape(&scheme->grid, layer));
-    oq_writer_declare(writer, layer->name, ".qzeros", "I32", zeros_shape(&scheme->grid, layer));
-    oq_writer_declare(writer, layer->name, ".scales", "F16", steps_shape(&scheme->grid, layer));
+    (void)scheme;
+    oq_writer_declare(writer, layer->name, ".qweight", "I32", codes_shape(layer));
+    oq_writer_declare(writer, layer->name, ".qzeros", "I32", zeros_shape(layer));
+    oq_writer_declare(writer, layer->name, ".scales", "F16", steps_shape(layer));
     oq_writer_declare(writer, layer->name, ".g_idx", "I32", OQ_VECTOR(layer->columns));
 }
 
@@ -54,7 +55,7 @@ typedef struct {
 static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_quantized *quantized, packed out,
                       oq_error *err) {
     const oq_layer *layer = quantized->layer;
-    size_t size = oq_layer_group_size(layer, grid->group_size), groups = oq_layer_groups(layer, size);
+    size_t size = oq_layer_group_size(layer, grid->group_size), groups = oq_layer_groups(layer);
     size_t zero_words = oq_stream_words(layer->rows, grid->bits);
 #pragma omp parallel for schedule(static)
     for (size_t row = 0; row < layer->rows; row++)
@@ -79,10 +80,10 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
                              oq_error *err) {
     const oq_grid *grid = &scheme->grid;
     packed out = {
-        .codes = calloc(oq_shape_count(codes_shape(grid, quantized->layer)), sizeof(uint32_t)),
-        .zeros = calloc(oq_shape_count(zeros_shape(grid, quantized->layer)), sizeof(uint32_t)),
+        .codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof(uint32_t)),
+        .zeros = calloc(oq_shape_count(zeros_shape(quantized->layer)), sizeof(uint32_t)),
         .group_index = calloc(quantized->layer->columns, sizeof(uint32_t)),
-        .steps = calloc(oq_shape_count(steps_shape(grid, quantized->layer)), sizeof(float)),
+        .steps = calloc(oq_shape_count(steps_shape(quantized->layer)), sizeof(float)),
     };
     bool allocated = out.codes && out.zeros && out.group_index && out.steps;
     oq_status status = allocated ? pack(writer, grid, quantized, out, err) : OQ_NO_MEMORY(err);
@@ -93,57 +94,74 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
-static json_t *describe(const oq_scheme *scheme, const oq_model *model) {
+static bool describe(const oq_scheme *scheme, json_t *config) {
+    const oq_model *model = scheme->model;
     const oq_grid *grid = &scheme->grid;
-    json_t *config =
-        json_pack("{s:s, s:i, s:I, s:b, s:b, s:s}", "quant_method", "gptq", "bits", grid->bits, "group_size",
-                  grid->group_size ? (json_int_t)grid->group_size : -1, "sym", grid->symmetric, "desc_act", false,
-                  "checkpoint_format", grid->symmetric ? "gptq" : "gptq_v2");
-    if (!json_object_size(model->ignored) ||
-        json_object_set_new(config, "modules_in_block_to_quantize",
-                            json_pack("[o]", oq_list_layers(model, OQ_QUANTIZED))) == 0)
-        return config;
-    json_decref(config);
-    return NULL;
+    json_t *own = json_pack("{s:s, s:i, s:I, s:b, s:b, s:s}", "quant_method", "gptq", "bits", grid->bits, "group_size",
+                            grid->group_size ? (json_int_t)grid->group_size : -1, "sym", grid->symmetric, "desc_act",
+                            false, "checkpoint_format", grid->symmetric ? "gptq" : "gptq_v2");
+    return json_object_set_new(config, "quantization_config", own) == 0 &&
+           (!json_object_size(model->ignored) ||
+            json_object_set_new(own, "modules_in_block_to_quantize",
+                                json_pack("[o]", oq_list_layers(model, OQ_QUANTIZED))) == 0);
 }
 
-static void warn(const oq_scheme *scheme, const oq_model *model, const oq_progress *progress) {
+static void warn(const oq_scheme *scheme, const oq_progress *progress) {
+    const oq_model *model = scheme->model;
+    if (!scheme->grid.symmetric || scheme->grid.bits < 4)
+        oq_note(progress, "note: vLLM loads GPTQ only with --symmetric and 4 or 8 bits");
+    else
+        oq_warn_of_slow_groups(scheme, progress);
     if (model->family == &oq_family_gpt2)
         oq_note(
             progress,
             "note: transformers 5.15 and later trip over any packed GPT-2 while loading it, unless you first run "
             "`transformers.GPT2PreTrainedModel._init_weights = lambda *_: None`; --format dense needs no such step");
-    const char *missed = model->family == &oq_family_falcon  ? "a Falcon's layers"
-                         : model->architecture.experts.count ? "experts"
-                         : model->family->other_linears && json_object_size(model->ignored)
-                             ? "this model's layers after --ignore"
-                             : NULL;
-    if (missed)
-        oq_note(progress,
-                "warning: transformers 5 does not find %s in gptq, and runs on random weights instead; for it, use "
-                "--format compressed-tensors",
-                missed);
+    oq_warn_of_missed_layers(scheme, "gptq", progress);
     if (scheme->grid.bits == 4 && (scheme->grid.group_size < 32 || scheme->grid.group_size > 256))
         oq_note(progress, "note: on a CPU, transformers' default 4-bit GPTQ kernels fail or go wrong unless groups are "
                           "of 32 to 256; load with quantization_config=GPTQConfig(4, backend=\"torch\")");
 }
 
-static oq_status read_grid(const oq_model *model, oq_grid *grid, bool *version_1, oq_error *err) {
+enum { VERSION_1, VERSION_2 };
+
+/* AutoRound names the layout after the library that it borrows it from. */
+static void read_layout(oq_config config, oq_packed *p) {
+    const char *packing = oq_config_text(config, "packing_format", "");
+    const char *layout = oq_config_text(config, "checkpoint_format", oq_config_text(config, "format", "gptq"));
+    bool by_auto_round = strncmp(packing, "auto_round", strlen("auto_round")) == 0;
+    p->layout =
+        (by_auto_round ? strstr(packing, "auto_gptq") != NULL : strcmp(layout, "gptq") == 0) ? VERSION_1 : VERSION_2;
+    if (!by_auto_round && p->layout == VERSION_2 && strcmp(layout, "gptq_v2") != 0)
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "omniq reads the checkpoint_format gptq or gptq_v2, not %s",
+                         layout);
+}
+
+/* Where the config gives some layers settings of their own, the tensors tell which. */
+static void read_own_grid(const oq_model *model, oq_layer *layer) {
+    const oq_tensor *codes = oq_model_find(model, layer->name, ".qweight"),
+                    *steps = oq_model_find(model, layer->name, ".scales");
+    size_t groups = steps ? steps->shape.sizes[0] : 0, bits = codes->shape.sizes[0] * 32 / layer->columns;
+    layer->grid.bits = bits <= 8 ? (int)bits : 0;
+    if (groups && groups != oq_layer_groups(layer))
+        layer->grid.group_size = layer->columns / groups;
+}
+
+static oq_status read_grid(const oq_model *model, oq_packed *p, oq_error *err) {
     oq_status status = OQ_OK;
     oq_config config = {oq_model_quantization(model), &status, err};
-    const char *layout = oq_config_text(config, "checkpoint_format", oq_config_text(config, "format", "gptq"));
+    oq_grid *grid = &p->layer.grid;
     bool whole_rows = json_integer_value(json_object_get(config.object, "group_size")) == -1;
     grid->bits = (int)oq_config_size(config, "bits", OQ_REQUIRED);
     grid->group_size = whole_rows ? 0 : oq_config_size(config, "group_size", 128);
-    *version_1 = strcmp(layout, "gptq") == 0;
-    if (!holds_bits(grid->bits) || (!*version_1 && strcmp(layout, "gptq_v2") != 0))
-        oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
-                         "omniq reads 2, 3, 4 or 8 bits in the checkpoint_format gptq or gptq_v2, "
-                         "not %d bits in %s",
-                         grid->bits, layout);
-    if (status != OQ_OK)
-        oq_add_context(err, "%s: quantization_config", model->directory.text);
-    return status;
+    grid->symmetric = oq_config_flag(config, "sym", true);
+    read_layout(config, p);
+    if (json_object_size(json_object_get(config.object, "dynamic")) ||
+        json_object_size(json_object_get(config.object, "extra_config")))
+        read_own_grid(model, &p->layer);
+    if (!holds_bits(grid->bits))
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "omniq reads 2, 3, 4 or 8 bits, not %d", grid->bits);
+    return oq_in_quantization_config(model, status, err);
 }
 
 static uint32_t read_zero(const oq_tensor *zeros, size_t group, size_t row, int bits, bool version_1) {
@@ -156,35 +174,23 @@ static uint32_t read_zero(const oq_tensor *zeros, size_t group, size_t row, int 
     return (oq_read_word(zeros->data, first + bit / 32) + UINT32_MAX / top) >> bit % 32 & top;
 }
 
-static oq_status read_layer(const oq_model *model, const oq_layer *layer, float *weights, oq_error *err) {
-    oq_grid grid;
-    bool version_1;
-    const oq_tensor *codes, *steps, *zeros;
-    const uint8_t *group_index;
-    OQ_TRY(read_grid(model, &grid, &version_1, err));
-    size_t size = oq_layer_group_size(layer, grid.group_size);
-    OQ_TRY(oq_model_require(model, layer->name, ".qweight", "I32", codes_shape(&grid, layer), &codes, err));
-    OQ_TRY(oq_model_require(model, layer->name, ".scales", NULL, steps_shape(&grid, layer), &steps, err));
-    OQ_TRY(oq_model_require(model, layer->name, ".qzeros", "I32", zeros_shape(&grid, layer), &zeros, err));
-    OQ_TRY(oq_read_group_index(model, layer, ".g_idx", oq_layer_groups(layer, size), &group_index, err));
-    if (!weights)
-        return OQ_OK;
-    oq_float_type step_type = oq_tensor_type(steps);
-#pragma omp parallel for schedule(static)
-    for (size_t row = 0; row < layer->rows; row++) {
-        oq_group_grid fit = {0, 0};
-        for (size_t column = 0, current = SIZE_MAX; column < layer->columns; column++) {
-            size_t group = group_index ? oq_read_word(group_index, column) : column / size;
-            if (group != current) {
-                fit.step = oq_load_float(steps->data, step_type, group * layer->rows + row);
-                fit.zero = (float)read_zero(zeros, group, row, grid.bits, version_1);
-                current = group;
-            }
-            uint32_t code = oq_stream_get(codes->data, row, layer->rows, column, grid.bits);
-            weights[row * layer->columns + column] = ((float)code - fit.zero) * fit.step;
-        }
-    }
-    return OQ_OK;
+static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
+    const oq_layer *layer = &p->layer;
+    OQ_TRY(read_grid(model, p, err));
+    OQ_TRY(oq_model_require(model, layer, ".qweight", "I32", codes_shape(layer), &p->codes, err));
+    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, steps_shape(layer), &p->steps, err));
+    OQ_TRY(oq_model_require(model, layer, ".qzeros", "I32", zeros_shape(layer), &p->zeros, err));
+    return oq_read_group_index(model, ".g_idx", p, err);
+}
+
+static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
+    const oq_layer *layer = &p->layer;
+    oq_float_type step_type = oq_tensor_type(&p->steps);
+    for (size_t column = 0; column < layer->columns; column++)
+        codes[column] = (uint8_t)oq_stream_get(p->codes.data, row, layer->rows, column, layer->grid.bits);
+    for (size_t g = 0, groups = oq_layer_groups(layer); g < groups; g++)
+        grids[g] = (oq_group_grid){oq_load_float(p->steps.data, step_type, g * layer->rows + row),
+                                   (float)read_zero(&p->zeros, g, row, layer->grid.bits, p->layout == VERSION_1)};
 }
 
 const oq_format oq_format_gptq = {
@@ -193,9 +199,10 @@ const oq_format oq_format_gptq = {
     .declare = declare,
     .write = write_layer,
     .describe = describe,
-    .config_key = "quantization_config",
+
     .config_copy = "quantize_config.json",
     .warn = warn,
     .endings = {".qweight", ".qzeros", ".scales", ".g_idx"},
-    .read = read_layer,
+    .inspect = inspect,
+    .unpack_row = unpack_row,
 };

@@ -5,11 +5,13 @@
 
 #include "kernels/sizes.h"
 
-oq_grid oq_node_grid(const oq_block *block, const oq_node *node) {
-    oq_grid grid = block->shape.grid;
-    grid.group_size = oq_layer_group_size(&node->layers[0], grid.group_size);
-    grid.symmetric |= block->shape.symmetric_experts && node->layers[0].is_expert;
-    return grid;
+oq_recorded_band oq_band_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
+                                   void *record) {
+    oq_record_places at = block->nodes[index].recorded;
+    size_t weights = first_row * block->graph.nodes[index].layers[0].columns;
+    return (oq_recorded_band){oq_offset(record, at.codes + weights),
+                              oq_offset(record, at.grids + first_group * sizeof(oq_group_grid)),
+                              oq_offset(record, at.units + weights / OQ_UNIT_COLUMNS * sizeof(oq_units))};
 }
 
 oq_token_rows oq_rows_of_copy(const oq_block *block, const oq_node *linear, size_t copy, size_t windows) {
@@ -37,8 +39,8 @@ static float *take_floats(oq_arena *arena, size_t count) {
 
 static void lay_out_activations(oq_block *block, oq_arena *arena) {
     const oq_graph *graph = &block->graph;
-    oq_plan_buffers(graph, block->shape.windows * block->shape.length, block->device->compute_type,
-                    block->shape.grid.bits != 0, &block->plan);
+    oq_plan_buffers(graph, block->shape.windows * block->shape.length, block->device->compute_type, block->shape.trains,
+                    &block->plan);
     void *base = oq_take(arena, block->plan.bytes, 1);
     for (size_t i = 0; i < graph->count; i++) {
         const oq_node *node = &graph->nodes[i];
@@ -77,9 +79,11 @@ static void lay_out_weights(oq_block *block, oq_arena *arena) {
     }
 }
 
-static size_t count_groups(const oq_block *block, const oq_node *node) {
-    oq_grid grid = oq_node_grid(block, node);
-    return oq_node_rows(node) * oq_grid_groups(&grid, node->layers[0].columns);
+static size_t count_units(const oq_node *node) {
+    bool any = false;
+    for (size_t i = 0; i < node->n_layers; i++)
+        any |= node->layers[i].grid.most_units != 0;
+    return any ? oq_node_weights(node) / OQ_UNIT_COLUMNS : 0;
 }
 
 static size_t next_place(size_t *used, size_t count) {
@@ -94,7 +98,8 @@ static void lay_out_record(oq_block *block, oq_arena *arena) {
         oq_record_places *places = &block->nodes[i].recorded;
         if (node->kind == OQ_NODE_LINEAR) {
             places->codes = next_place(used, oq_aligned(oq_node_weights(node)));
-            places->grids = next_place(used, oq_aligned(count_groups(block, node) * sizeof(oq_group_grid)));
+            places->grids = next_place(used, oq_aligned(oq_node_groups(node) * sizeof(oq_group_grid)));
+            places->units = next_place(used, oq_aligned(count_units(node) * sizeof(oq_units)));
             size_t unquantized = unquantized_rows_before(node, SIZE_MAX) * node->layers[0].columns;
             places->unquantized = next_place(used, oq_aligned(unquantized * sizeof(float)));
         }
@@ -112,7 +117,7 @@ static void lay_out_adjustments(oq_block *block, oq_arena *arena) {
     for (size_t i = 0; i < block->graph.count; i++)
         if (nodes[i].n_layers)
             block->nodes[i].first_scaling = next_place(
-                &used, nodes[i].kind == OQ_NODE_LINEAR ? count_groups(block, &nodes[i]) : oq_node_rows(&nodes[i]));
+                &used, nodes[i].kind == OQ_NODE_LINEAR ? oq_node_groups(&nodes[i]) : oq_node_rows(&nodes[i]));
     block->n_scalings = used;
     for (size_t i = 0; i < block->graph.count; i++)
         block->nodes[i].first_shift = next_place(&used, nodes[i].has_bias ? nodes[i].width : 0);
@@ -132,7 +137,7 @@ static void lay_out_parameters(oq_block *block, oq_arena *arena) {
         const oq_node *node = &block->graph.nodes[i];
         if (node->kind != OQ_NODE_LINEAR)
             continue;
-        block->nodes[i].first_logit = next_place(&block->n_logits, 2 * count_groups(block, node));
+        block->nodes[i].first_logit = next_place(&block->n_logits, 2 * oq_node_groups(node));
         size_t columns = node->layers[0].columns, gram = node->layers[0].is_expert ? columns * columns : 0;
         block->scratch_floats = larger(block->scratch_floats, larger(oq_node_weights(node), gram));
     }
@@ -169,7 +174,7 @@ void oq_block_lay_out(oq_block *block, oq_device *device, const oq_graph *graph,
     if (graph->experts.count)
         lay_out_routing(block, arena);
     lay_out_weights(block, arena);
-    if (shape.grid.bits) {
+    if (shape.trains) {
         lay_out_parameters(block, arena);
         lay_out_sums(block, arena);
         lay_out_record(block, arena);
@@ -183,7 +188,7 @@ static void upload_table(oq_device *device, oq_gather_table to, oq_gather_table 
 }
 
 oq_status oq_block_prepare(oq_block *block, oq_error *err) {
-    if (!block->shape.grid.bits)
+    if (!block->shape.trains)
         return OQ_OK;
     size_t factors = block->let.n_factors, parameters = block->let.n_parameters;
     uint32_t *starts = calloc(factors + parameters + 2, sizeof *starts);

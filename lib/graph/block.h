@@ -18,16 +18,15 @@ typedef struct {
 
 typedef struct {
     size_t windows, length; /* the largest batch */
-    oq_grid grid;           /* a group_size of 0 means whole rows; 0 bits, a block that is never quantized or trained */
+    bool trains;            /* and can be quantized */
     bool learns_rounding;   /* makes room for an offset for each weight */
-    bool symmetric_experts; /* whatever `grid` says */
 } oq_block_shape;
 
 /* Which weights to build. All false gives the original block; `quantize` alone is round-to-nearest. */
 typedef struct {
     bool quantize;
     bool clip, transform; /* apply LWC, LET */
-    bool as_stored;       /* round what is not quantized to the types that the output holds it in */
+    bool as_stored;       /* as the output will hold it: on an engine's own grid, and the rest rounded to its types */
     bool activations;     /* quantize those, as the graph has it, although the weights are not; they are if those are */
 
     /* The weights come from the block's record, not its originals, and of the above only `as_stored` may be set. */
@@ -39,7 +38,7 @@ typedef struct {
 
 /* A record holds a quantized block in one piece of memory. These are a node's byte offsets in it. */
 typedef struct {
-    size_t codes, grids, gain, bias;
+    size_t codes, grids, units, gain, bias;
     size_t unquantized; /* the rows of the layers that stay in float, in the type of the originals */
 } oq_record_places;
 
@@ -97,8 +96,14 @@ oq_status oq_block_prepare(oq_block *block, oq_error *err);
 /* Widens `extents` to cover this block. */
 void oq_block_extend(const oq_block *block, oq_extents *extents);
 
-/* The grid of a linear's quantized layers. */
-oq_grid oq_node_grid(const oq_block *block, const oq_node *node);
+/* Where a record holds a quantized band. */
+typedef struct {
+    uint8_t *codes;
+    oq_group_grid *grids;
+    oq_units *units;
+} oq_recorded_band;
+oq_recorded_band oq_band_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
+                                   void *record);
 
 /* The element at this index of an array in the compute type. */
 static inline oq_operand *oq_operand_at(const oq_block *block, const oq_operand *array, size_t index) {

@@ -30,11 +30,14 @@ static oq_node reading(const oq_graph *graph, oq_node_kind kind, oq_value x) {
 
 static void add_layer(const oq_graph *graph, oq_node *node, const char *name, oq_layer layer) {
     snprintf(layer.name, sizeof layer.name, "%s%s", graph->prefix, name);
+    layer.role = name;
+    layer.block = graph->index;
     node->layers[node->n_layers++] = layer;
 }
 
 void oq_graph_start(oq_graph *graph, const char *blocks, size_t index, size_t width) {
-    *graph = (oq_graph){.nodes = {{.kind = OQ_NODE_INPUT, .width = width, .rows_per_token = 1}}, .count = 1};
+    *graph =
+        (oq_graph){.index = index, .nodes = {{.kind = OQ_NODE_INPUT, .width = width, .rows_per_token = 1}}, .count = 1};
     snprintf(graph->prefix, sizeof graph->prefix, "%s.%zu.", blocks, index);
 }
 
@@ -76,7 +79,7 @@ static oq_value linear(oq_graph *graph, oq_value x, oq_linear_spec spec, oq_trea
                              .columns = columns,
                              .first_row = node.width,
                              .transposed = spec.transposed,
-                             .interleaved = spec.interleaved,
+                             .order = spec.order,
                              .is_expert = of_experts,
                              .treatment = treatment});
         if (treatment == OQ_QUANTIZED && json_object_get(graph->ignored, oq_node_layer(&node, i).name))

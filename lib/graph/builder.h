@@ -17,7 +17,7 @@ typedef struct {
         size_t rows;
     } layers[OQ_MAX_LAYERS];
     bool has_bias, transposed;
-    oq_heads interleaved;
+    oq_row_order order;
 } oq_linear_spec;
 
 /* Nodes are named by their first layer, without the block's prefix. */

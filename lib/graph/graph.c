@@ -16,6 +16,31 @@ static size_t rows_of_one_copy(const oq_node *node) {
     return rows;
 }
 
+static size_t groups_of_one_copy(const oq_node *node) {
+    size_t groups = 0;
+    for (size_t i = 0; i < node->n_layers; i++)
+        groups += node->layers[i].rows * oq_layer_groups(&node->layers[i]);
+    return groups;
+}
+
+bool oq_same_grid(oq_grid a, oq_grid b) {
+    return a.bits == b.bits && a.group_size == b.group_size && a.symmetric == b.symmetric &&
+           a.step_type == b.step_type && a.kind == b.kind && a.most_units == b.most_units;
+}
+
+void oq_graph_set_grids(oq_graph *graph, oq_grid_rule rule) {
+    for (oq_node *node = graph->nodes; node < graph->nodes + graph->count; node++)
+        for (oq_layer *layer = node->layers; layer < node->layers + node->n_layers; layer++) {
+            layer->first_group = groups_of_one_copy(node); /* the later layers have none yet */
+            if (oq_is_quantized(node, layer))
+                layer->grid = rule.choose(rule.context, layer);
+        }
+}
+
+size_t oq_node_groups(const oq_node *node) {
+    return node->copies * groups_of_one_copy(node);
+}
+
 size_t oq_node_layers(const oq_node *node) {
     return node->copies * node->n_layers;
 }
@@ -33,7 +58,9 @@ oq_layer oq_node_layer(const oq_node *node, size_t index) {
     const char *mark = strchr(pattern->name, '#');
     size_t copy = index / node->n_layers;
     oq_layer layer = *pattern;
+    layer.expert = copy;
     layer.first_row += copy * rows_of_one_copy(node);
+    layer.first_group += copy * groups_of_one_copy(node);
     if (mark)
         snprintf(layer.name, sizeof layer.name, "%.*s%zu%s", (int)(mark - pattern->name), pattern->name, copy,
                  mark + 1);
@@ -41,16 +68,22 @@ oq_layer oq_node_layer(const oq_node *node, size_t index) {
 }
 
 bool oq_next_band(const oq_node *node, oq_band *band) {
-    size_t next = band->next_layer;
-    if (next == oq_node_layers(node))
+    if (band->next_layer == oq_node_layers(node))
         return false;
-    *band = (oq_band){.copy = next / node->n_layers,
+    size_t copy = band->next_layer / node->n_layers;
+    const oq_layer *first = &node->layers[band->next_layer % node->n_layers];
+    *band = (oq_band){.copy = copy,
                       .first_row = band->first_row + band->rows,
-                      .treatment = node->layers[next % node->n_layers].treatment};
-    do
-        band->rows += node->layers[next++ % node->n_layers].rows;
-    while (next % node->n_layers && node->layers[next % node->n_layers].treatment == band->treatment);
-    band->next_layer = next;
+                      .first_group = copy * groups_of_one_copy(node) + first->first_group,
+                      .grid = oq_layer_grid(first),
+                      .treatment = first->treatment,
+                      .next_layer = band->next_layer};
+    for (const oq_layer *layer = first; layer < node->layers + node->n_layers && layer->treatment == first->treatment &&
+                                        oq_same_grid(layer->grid, first->grid);
+         layer++) {
+        band->rows += layer->rows;
+        band->next_layer++;
+    }
     return true;
 }
 
@@ -62,12 +95,11 @@ static size_t stored_head(oq_heads shape, size_t head) {
     return head % shape.kv_heads * stride + queries + head / shape.kv_heads;
 }
 
-void oq_reorder_rows(const oq_layer *layer, bool to_stored, const void *from, size_t row_bytes, void *to) {
-    oq_heads shape = layer->interleaved;
-    size_t bytes = (shape.heads ? shape.head_size : layer->rows) * row_bytes;
-    for (size_t head = 0; head < (shape.heads ? shape.heads + 2 * shape.kv_heads : 1); head++) {
-        size_t stored = shape.heads ? stored_head(shape, head) : 0;
-        memcpy((char *)to + (to_stored ? stored : head) * bytes,
-               (const char *)from + (to_stored ? head : stored) * bytes, bytes);
-    }
+size_t oq_stored_row(const oq_layer *layer, size_t row) {
+    oq_row_order order = layer->order;
+    if (order.kind == OQ_BLOCK_ORDER)
+        return row;
+    size_t size = order.heads.head_size, head = row / size, channel = row % size;
+    return order.kind == OQ_BY_KV_HEAD ? stored_head(order.heads, head) * size + channel
+                                       : head * size + channel % (size / 2) * 2 + channel / (size / 2);
 }

@@ -39,15 +39,31 @@ typedef enum {
     OQ_IGNORED, /* stays exactly as it is */
 } oq_treatment;
 
+/* How a file orders a layer's rows, where that is not as the block has them. */
+typedef struct {
+    enum {
+        OQ_BLOCK_ORDER,
+        OQ_BY_KV_HEAD,     /* each KV head's queries, its key, its value */
+        OQ_BY_ROTARY_PAIR, /* within each head, the two channels of a pair are neighbours */
+    } kind;
+    oq_heads heads;
+} oq_row_order;
+
 /* A module of the checkpoint, whose tensors are NAME.weight and perhaps NAME.bias. */
 typedef struct {
     char name[128];
-    size_t rows, columns; /* outputs and inputs; a norm has one column */
-    size_t first_row;     /* within its node */
-    bool transposed;      /* stored as [inputs, outputs] */
-    oq_heads interleaved; /* if set, the stored rows go by KV head: its queries, its key, its value */
+    const char *role; /* the name as the family gave it, the same in every block and expert */
+    size_t block, expert;
+    size_t rows, columns;          /* outputs and inputs; a norm has one column */
+    size_t first_row, first_group; /* within its node */
     bool is_expert;
     oq_treatment treatment;
+    oq_grid grid; /* of 0 bits, unless it is to be quantized */
+
+    /* How it is stored. */
+    bool transposed; /* as [inputs, outputs] */
+    bool stacked;    /* in one tensor with the block's other experts */
+    oq_row_order order;
 } oq_layer;
 
 /* A `group_size` of 0, or one beyond the layer's inputs, means whole rows. */
@@ -55,8 +71,23 @@ static inline size_t oq_layer_group_size(const oq_layer *layer, size_t group_siz
     return group_size && group_size < layer->columns ? group_size : layer->columns;
 }
 
-/* Copies a layer's rows from the order that they are stored in to the order that the block has them in, or back. */
-void oq_reorder_rows(const oq_layer *layer, bool to_stored, const void *from, size_t row_bytes, void *to);
+/* With whole rows spelled out, as the ops need it. */
+static inline oq_grid oq_layer_grid(const oq_layer *layer) {
+    oq_grid grid = layer->grid;
+    grid.group_size = oq_layer_group_size(layer, grid.group_size);
+    return grid;
+}
+
+/* In each row. */
+static inline size_t oq_layer_groups(const oq_layer *layer) {
+    oq_grid grid = oq_layer_grid(layer);
+    return grid.bits ? oq_grid_groups(&grid, layer->columns) : 0;
+}
+
+bool oq_same_grid(oq_grid a, oq_grid b);
+
+/* Where a file has the row that the block has here. */
+size_t oq_stored_row(const oq_layer *layer, size_t row);
 
 typedef struct {
     float scale, cap; /* as in oq_attention_op */
@@ -110,11 +141,13 @@ static inline bool oq_is_float(const oq_node *node) {
 size_t oq_node_layers(const oq_node *node);
 size_t oq_node_rows(const oq_node *node);
 size_t oq_node_weights(const oq_node *node);
+size_t oq_node_groups(const oq_node *node);
 oq_layer oq_node_layer(const oq_node *node, size_t index);
 
 /* Neighbouring layers of one expert that are treated alike, so that one op can take them. */
 typedef struct {
-    size_t copy, first_row, rows;
+    size_t copy, first_row, rows, first_group;
+    oq_grid grid; /* as the ops need it */
     oq_treatment treatment;
     size_t next_layer;
 } oq_band;
@@ -154,6 +187,7 @@ typedef struct {
 } oq_experts;
 
 typedef struct {
+    size_t index;
     char prefix[64];
     oq_activation_grid activations;
     const json_t *ignored; /* optional: an object whose keys name the layers to leave in float */
@@ -166,6 +200,13 @@ typedef struct {
     bool local_rope;     /* takes the model's second table of angles */
     const char *mistake; /* the first misuse of a builder function, which oq_graph_finish reports */
 } oq_graph;
+
+/* Gives each layer that is to be quantized its grid, which must be the same for all of a block's experts. */
+typedef struct {
+    oq_grid (*choose)(const void *context, const oq_layer *layer);
+    const void *context;
+} oq_grid_rule;
+void oq_graph_set_grids(oq_graph *graph, oq_grid_rule rule);
 
 /* The first node of this kind, or NULL. */
 const oq_node *oq_graph_find(const oq_graph *graph, oq_node_kind kind);

@@ -5,38 +5,23 @@ static float *factor(const oq_block *block, float *all, size_t start, size_t ski
     return block->mode.transform && start != OQ_NONE ? all + start + skip : NULL;
 }
 
-/* A band of a linear, and how many of the node's weights and groups come before it. */
+/* A band of a linear, and how many of the node's weights come before it. */
 typedef struct {
     const oq_block *block;
     oq_value index;
     const oq_node_buffers *own;
     oq_band band;
-    oq_grid grid; /* of 0 bits where the band stays in float */
-    size_t columns, weights, groups;
+
+    size_t columns, weights;
 } slice;
 
 static slice slice_of(const oq_block *block, oq_value index, oq_band band) {
-    const oq_node *node = &block->graph.nodes[index];
-    oq_grid grid = oq_node_grid(block, node);
-    size_t columns = node->layers[0].columns;
-    return (slice){
-        .block = block,
-        .index = index,
-        .own = &block->nodes[index],
-        .band = band,
-        .grid = band.treatment == OQ_QUANTIZED ? grid : (oq_grid){0},
-        .columns = columns,
-        .weights = band.first_row * columns,
-        .groups = band.first_row * oq_grid_groups(&grid, columns),
-    };
+    size_t columns = block->graph.nodes[index].layers[0].columns;
+    return (slice){block, index, &block->nodes[index], band, columns, band.first_row * columns};
 }
 
-static uint8_t *codes_in(const slice *s, void *record) {
-    return oq_offset(record, s->own->recorded.codes + s->weights);
-}
-
-static oq_group_grid *grids_in(const slice *s, void *record) {
-    return oq_offset(record, s->own->recorded.grids + s->groups * sizeof(oq_group_grid));
+static oq_recorded_band band_in(const slice *s, void *record) {
+    return oq_band_in_record(s->block, s->index, s->band.first_row, s->band.first_group, record);
 }
 
 static void *unquantized_in(const slice *s, void *record) {
@@ -46,9 +31,9 @@ static void *unquantized_in(const slice *s, void *record) {
 static void take_originals(const slice *s, oq_fake_quant_op *op) {
     const oq_block *block = s->block;
     oq_node_factors at = block->let.nodes[s->index];
-    size_t first_column = s->band.copy * s->columns, first_logit = s->own->first_logit + 2 * s->groups;
-    bool clips = block->mode.clip && s->grid.bits;
-    op->grid = block->mode.quantize ? s->grid : (oq_grid){0};
+    size_t first_column = s->band.copy * s->columns, first_logit = s->own->first_logit + 2 * s->band.first_group;
+    bool clips = block->mode.clip && s->band.grid.bits;
+    op->grid = block->mode.quantize ? s->band.grid : (oq_grid){0};
     op->original = (const char *)block->originals[s->index].matrix + s->weights * oq_float_size(op->original_type);
     op->column_scale = factor(block, block->factors, at.column_scale, first_column);
     op->row_scale = factor(block, block->factors, at.row_scale, s->band.first_row);
@@ -61,17 +46,19 @@ static void take_originals(const slice *s, oq_fake_quant_op *op) {
 
 static void take_record(const slice *s, oq_fake_quant_op *op) {
     const oq_block *block = s->block;
-    size_t first_offset = s->own->first_offset + s->weights, first_scaling = s->own->first_scaling + s->groups;
-    op->grid = s->grid;
-    if (!s->grid.bits) {
+    size_t first_offset = s->own->first_offset + s->weights,
+           first_scaling = s->own->first_scaling + s->band.first_group;
+    op->grid = s->band.grid;
+    if (!s->band.grid.bits) {
         op->original = unquantized_in(s, block->record);
         return;
     }
     op->given = (oq_given_codes){
-        .codes = codes_in(s, block->record),
-        .group_grid = grids_in(s, block->record),
+        .codes = band_in(s, block->record).codes,
+        .group_grid = band_in(s, block->record).grids,
         .offset = block->mode.offset ? block->adjustments + first_offset : NULL,
-        .step_factor = block->mode.adjust ? block->scalings + first_scaling : NULL,
+        .step_factor =
+            block->mode.adjust && s->band.grid.kind == OQ_PLAIN_GRID ? block->scalings + first_scaling : NULL,
         .d_offset = block->mode.offset ? block->d_adjustments + first_offset : NULL,
         .d_log_step_factor = block->d_adjustments + first_scaling,
     };
@@ -142,11 +129,26 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
     return op;
 }
 
+/* The fake-quant op trains on the plain grid that is most like an engine's. What is judged and stored is the real one.
+ */
+static void build_band(const slice *s, oq_fake_quant_op op, oq_units *units) {
+    oq_device *device = s->block->device;
+    if (op.grid.kind == OQ_PLAIN_GRID || op.given.codes || !s->block->mode.as_stored) {
+        device->ops->fake_quant_forward(device, &op);
+        return;
+    }
+    oq_fit_grid_op fit = {op.rows,  op.columns,    op.grid, op.keep,     op.temp_weight,
+                          op.codes, op.group_grid, units,   op.remainder};
+    op.grid = (oq_grid){0};
+    device->ops->fake_quant_forward(device, &op);
+    device->ops->fit_grid(device, &fit);
+}
+
 static void run_band(const slice *s, bool backward) {
     oq_device *device = s->block->device;
     oq_fake_quant_op op = matrix_op(s);
     if (!backward)
-        device->ops->fake_quant_forward(device, &op);
+        build_band(s, op, NULL);
     else if (s->band.treatment == OQ_QUANTIZED || (s->band.treatment == OQ_ROUTER && op.d_log_column_scale))
         device->ops->fake_quant_backward(device, &op);
     else if (s->own->d_bias) /* so that an ignored layer's bias does not learn either */
@@ -210,15 +212,19 @@ void oq_let_backward(oq_block *block) {
 static void encode_band(oq_block *block, oq_value index, oq_band band, void *record) {
     slice s = slice_of(block, index, band);
     oq_fake_quant_op op = matrix_op(&s);
-    if (s.grid.bits) {
-        op.codes = codes_in(&s, record);
-        op.group_grid = grids_in(&s, record);
+    oq_recorded_band to = band_in(&s, record);
+    if (band.grid.bits) {
+        op.codes = to.codes;
+        op.group_grid = to.grids;
         if (!block->mode.recorded && block->shape.learns_rounding)
             op.remainder = block->adjustments + s.own->first_offset + s.weights;
     } else {
         op.stored = unquantized_in(&s, record);
     }
-    block->device->ops->fake_quant_forward(block->device, &op);
+    if (block->mode.recorded && band.grid.most_units)
+        block->device->ops->copy(block->device, to.units, band_in(&s, block->record).units,
+                                 band.rows * s.columns / OQ_UNIT_COLUMNS * sizeof(oq_units));
+    build_band(&s, op, to.units);
 }
 
 void oq_block_encode(oq_block *block, void *record) {

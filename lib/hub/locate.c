@@ -220,7 +220,7 @@ static oq_status download_model(search *s, const json_t *listing, oq_path *snaps
     OQ_TRY(oq_hub_download(&source, CONFIG, err));
     OQ_TRY(check_config(s, snapshot->text, err));
     for (size_t i = 0; i < listed_count(listing); i++)
-        if (oq_is_side_file(listed_name(listing, i)))
+        if (oq_is_side_file(listed_name(listing, i)) || strcmp(listed_name(listing, i), OQ_CARD_NAME) == 0)
             OQ_TRY(oq_hub_download(&source, listed_name(listing, i), err));
     OQ_TRY(download_weights(&source, listing, weights, err));
     if (oq_hub_write_ref(s->cache.folder.text, s->revision, source.commit, err) != OQ_OK)

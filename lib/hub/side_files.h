@@ -13,4 +13,7 @@ bool oq_is_side_file(const char *name);
 /* A sorted array of the relative paths of the side files that exist. Some may lie in a subdirectory. */
 oq_status oq_list_side_files(const char *model_directory, json_t **names, oq_error *err);
 
+/* The model card is fetched for its licence, but an output gets one of its own. */
+#define OQ_CARD_NAME "README.md"
+
 #endif

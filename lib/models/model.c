@@ -48,6 +48,17 @@ static void read_architecture(oq_model *model, oq_config whole) {
         architecture->embedding_scale = 1;
 }
 
+oq_status oq_model_take_config(oq_model *model, json_t *config, const char *source, oq_error *err) {
+    oq_status status = OQ_OK;
+    oq_config reader = {model->config = config, &status, err};
+    choose_family(model, reader);
+    if (status == OQ_OK)
+        read_architecture(model, reader);
+    if (status != OQ_OK)
+        oq_add_context(err, "%s", source);
+    return status;
+}
+
 oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error *err) {
     oq_path path;
     OQ_TRY(oq_path_format(&model->directory, err, "%s", directory));
@@ -59,15 +70,9 @@ oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error 
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s has no config.json; give the directory of a Hugging Face model",
                        directory);
     }
-    OQ_TRY(oq_json_read(path.text, &model->config, err));
-    oq_status status = OQ_OK;
-    oq_config config = {model->config, &status, err};
-    choose_family(model, config);
-    if (status == OQ_OK)
-        read_architecture(model, config);
-    if (status != OQ_OK)
-        oq_add_context(err, "%s", path.text);
-    return status;
+    json_t *config;
+    OQ_TRY(oq_json_read(path.text, &config, err));
+    return oq_model_take_config(model, config, path.text, err);
 }
 
 void oq_model_free(oq_model *model) {
@@ -89,7 +94,33 @@ oq_status oq_model_block(const oq_model *model, size_t index, oq_graph *graph, o
     oq_graph_start(graph, model->family->blocks, index, model->architecture.width);
     graph->activations = model->activations;
     graph->ignored = model->ignored;
-    return oq_graph_finish(graph, model->family->build_block(graph, &model->architecture, index), err);
+    OQ_TRY(oq_graph_finish(graph, model->family->build_block(graph, &model->architecture, index), err));
+    if (model->grid_rule.choose)
+        oq_graph_set_grids(graph, model->grid_rule);
+    return OQ_OK;
+}
+
+oq_layer oq_model_outer(const oq_model *model, oq_outer which) {
+    const oq_family *family = model->family;
+    const oq_architecture *a = &model->architecture;
+    bool projects = a->embedding_width != a->width;
+    const struct {
+        const char *name, *role;
+        size_t rows, columns;
+    } layers[] = {
+        [OQ_EMBEDDING] = {family->embedding, "embedding", a->vocabulary, a->embedding_width},
+        [OQ_HEAD] = {family->head, "head", a->vocabulary, a->embedding_width},
+        [OQ_POSITIONS] = {family->positions, "positions", family->positions ? a->first_position + a->max_positions : 0,
+                          a->width},
+        [OQ_PROJECTION_IN] = {family->projection_in, "projection in", projects ? a->width : 0, a->embedding_width},
+        [OQ_PROJECTION_OUT] = {family->projection_out, "projection out", projects ? a->embedding_width : 0, a->width},
+        [OQ_FINAL_NORM] = {family->final_norm, "final norm", a->lacks_final_norm ? 0 : a->width, 1},
+    };
+    oq_layer layer = {
+        .role = layers[which].role, .block = OQ_NO_BLOCK, .rows = layers[which].rows, .columns = layers[which].columns};
+    if (layer.rows)
+        snprintf(layer.name, sizeof layer.name, "%s", layers[which].name);
+    return layer;
 }
 
 oq_status oq_model_check_length(const oq_model *model, size_t length, oq_error *err) {
@@ -113,14 +144,21 @@ const oq_tensor *oq_model_find(const oq_model *model, const char *stem, const ch
     return tensor ? tensor : oq_tensor_set_find(&model->tensors, without_base(model, name));
 }
 
-oq_status oq_model_require(const oq_model *model, const char *stem, const char *ending, const char *dtype,
-                           oq_shape shape, const oq_tensor **tensor, oq_error *err) {
-    const oq_tensor *found = oq_model_find(model, stem, ending);
+oq_shape oq_stacked_shape(const oq_model *model, const oq_layer *layer, oq_shape shape) {
+    oq_shape stack = {shape.rank + 1, {model->architecture.experts.count}};
+    memcpy(stack.sizes + 1, shape.sizes, shape.rank * sizeof *shape.sizes);
+    return layer->stacked ? stack : shape;
+}
+
+oq_status oq_model_require(const oq_model *model, const oq_layer *layer, const char *ending, const char *dtype,
+                           oq_shape own_shape, oq_tensor *tensor, oq_error *err) {
+    const oq_tensor *found = oq_model_find(model, layer->name, ending);
+    oq_shape shape = oq_stacked_shape(model, layer, own_shape);
     oq_float_type type;
     if (!found)
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "%s: tensor %s%s is missing; check that the weights are complete and belong to this config.json",
-                       model->directory.text, stem, ending);
+                       model->directory.text, layer->name, ending);
     if (dtype && strcmp(found->dtype, dtype) != 0)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s: tensor %s is %s, but the format calls for %s", found->file, found->name,
                        found->dtype, dtype);
@@ -132,8 +170,12 @@ oq_status oq_model_require(const oq_model *model, const char *stem, const char *
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "%s: tensor %s has shape %s, but config.json calls for %s; check that the two belong together",
                        found->file, found->name, oq_shape_format(found->shape).text, oq_shape_format(shape).text);
-    if (tensor)
-        *tensor = found;
+    if (!tensor)
+        return OQ_OK;
+    *tensor = *found;
+    tensor->shape = own_shape;
+    tensor->bytes /= layer->stacked ? shape.sizes[0] : 1;
+    tensor->data += layer->stacked ? layer->expert * tensor->bytes : 0;
     return OQ_OK;
 }
 

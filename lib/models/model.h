@@ -15,11 +15,14 @@ typedef struct {
 
     /* What the blocks are built with. */
     oq_activation_grid activations;
-    json_t *ignored; /* optional: an object whose keys name the layers that stay as they are */
+    json_t *ignored;        /* optional: an object whose keys name the layers that stay as they are */
+    oq_grid_rule grid_rule; /* optional */
 } oq_model;
 
 /* Reads config.json alone, so that a model can be refused before its weights are fetched. */
 oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error *err);
+/* The same from a config in memory, which it takes. `source` is for messages. */
+oq_status oq_model_take_config(oq_model *model, json_t *config, const char *source, oq_error *err);
 void oq_model_free(oq_model *model);
 
 /* The part of the config that describes the language model. */
@@ -39,9 +42,28 @@ oq_status oq_model_check_length(const oq_model *model, size_t length, oq_error *
 /* The tensor named `stem` followed by `ending`, with or without the family's base prefix; NULL if there is none. */
 const oq_tensor *oq_model_find(const oq_model *model, const char *stem, const char *ending);
 
-/* As above, but it must exist and have this shape and dtype. A NULL dtype stands for F32, F16 or BF16. */
-oq_status oq_model_require(const oq_model *model, const char *stem, const char *ending, const char *dtype,
-                           oq_shape shape, const oq_tensor **tensor, oq_error *err);
+/* As above, for one of a layer's tensors, which must exist and have this shape and dtype. A NULL dtype stands for F32,
+ * F16 or BF16. Of stacked experts, `tensor` gets the layer's own share. It may be NULL. */
+oq_status oq_model_require(const oq_model *model, const oq_layer *layer, const char *ending, const char *dtype,
+                           oq_shape shape, oq_tensor *tensor, oq_error *err);
+
+/* The shape of the whole tensor, if a layer's share has this one. */
+oq_shape oq_stacked_shape(const oq_model *model, const oq_layer *layer, oq_shape shape);
+
+/* What lies outside the blocks. */
+typedef enum {
+    OQ_EMBEDDING,
+    OQ_HEAD,
+    OQ_POSITIONS,
+    OQ_PROJECTION_IN,
+    OQ_PROJECTION_OUT,
+    OQ_FINAL_NORM,
+    OQ_OUTER_LAYERS
+} oq_outer;
+
+/* Its `rows` are 0 if the model lacks it, and its `block` is OQ_NO_BLOCK. */
+#define OQ_NO_BLOCK SIZE_MAX
+oq_layer oq_model_outer(const oq_model *model, oq_outer which);
 
 /* The shape of a layer's float weight in the checkpoint. */
 oq_shape oq_stored_shape(const oq_layer *layer);

@@ -86,13 +86,17 @@ static wave longrope_wave(const rope *r, size_t pair) {
 
 typedef wave wave_function(const rope *, size_t pair);
 
+static const char *type_of(oq_config settings) {
+    return oq_config_text(settings, "rope_type", oq_config_text(settings, "type", "default"));
+}
+
 static wave_function *find_variant(oq_config settings, const oq_rope_spec *spec) {
     static const struct {
         const char *name;
         wave_function *function;
     } variants[] = {{"default", default_wave}, {"linear", linear_wave}, {"dynamic", dynamic_wave},
                     {"llama3", llama3_wave},   {"yarn", yarn_wave},     {"longrope", longrope_wave}};
-    const char *name = oq_config_text(settings, "rope_type", oq_config_text(settings, "type", "default"));
+    const char *name = type_of(settings);
     if (spec->as_phi3 && (strcmp(name, "su") == 0 || strcmp(name, "yarn") == 0))
         return longrope_wave;
     for (size_t i = 0; i < OQ_COUNT(variants); i++)
@@ -133,20 +137,38 @@ static double read_theta(oq_config config, const oq_rope_spec *spec, bool local)
     return oq_config_number(settings_of(config, spec, local), "rope_theta", theta);
 }
 
-void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table) {
+static rope describe(oq_config config, const oq_rope_spec *spec, bool local, size_t length) {
     const char *trained = "original_max_position_embeddings";
     oq_config settings = settings_of(config, spec, local);
     double usually_trained = spec->as_phi3 ? 4096 : oq_config_number(settings, trained, (double)spec->max_positions);
-    size_t turned = spec->turned;
-    rope r = {
+    return (rope){
         .settings = settings,
         .theta = read_theta(config, spec, local),
-        .turned = turned,
+        .turned = spec->turned,
         .length = length,
         .max_positions = (double)spec->max_positions,
         .trained_positions = oq_config_number(config, trained, usually_trained),
     };
-    wave_function *wave_of = find_variant(settings, spec);
+}
+
+oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bool local, size_t length,
+                                  float *slowdowns) {
+    rope r = describe(config, spec, local, length);
+    wave_function *wave_of = find_variant(r.settings, spec);
+    for (size_t pair = 0; slowdowns && pair < r.turned / 2; pair++)
+        slowdowns[pair] = (float)(default_wave(&r, pair).frequency / wave_of(&r, pair).frequency);
+    return (oq_rope_summary){r.settings.object,
+                             wave_of == longrope_wave ? "longrope" : type_of(r.settings),
+                             r.theta,
+                             oq_config_number(r.settings, "factor", r.max_positions / r.trained_positions),
+                             r.trained_positions,
+                             wave_of(&r, 0).amplitude};
+}
+
+void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table) {
+    rope r = describe(config, spec, local, length);
+    size_t turned = spec->turned;
+    wave_function *wave_of = find_variant(r.settings, spec);
     for (size_t pair = 0; pair < turned / 2 && *config.status == OQ_OK; pair++) {
         wave w = wave_of(&r, pair);
         for (size_t position = 0; position < length; position++) {

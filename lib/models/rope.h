@@ -21,4 +21,15 @@ void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_r
 /* Fills the [length, turned] table that the RoPE op takes. */
 void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table);
 
+/* The settings as other programs spell them. */
+typedef struct {
+    const json_t *settings; /* may be NULL */
+    const char *type;
+    double theta, factor, trained_positions, amplitude;
+} oq_rope_summary;
+
+/* For windows of this length. `slowdowns`, if not NULL, gets each pair's unscaled frequency over its scaled one. */
+oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bool local, size_t length,
+                                  float *slowdowns);
+
 #endif

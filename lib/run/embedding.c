@@ -14,14 +14,14 @@ static void add_row(const oq_tensor *table, size_t index, float scale, float *ro
 static void add_tokens(const oq_checkpoint *checkpoint, oq_windows window, float *rows) {
     const oq_architecture *model = &checkpoint->model.architecture;
     for (size_t i = 0; i < window.length; i++)
-        add_row(checkpoint->embedding, (size_t)window.ids[i], model->embedding_scale,
+        add_row(checkpoint->outer[OQ_EMBEDDING], (size_t)window.ids[i], model->embedding_scale,
                 rows + i * model->embedding_width);
 }
 
 static void add_positions(const oq_checkpoint *checkpoint, oq_windows window, float *rows) {
     const oq_architecture *model = &checkpoint->model.architecture;
-    for (size_t i = 0; checkpoint->positions && i < window.length; i++)
-        add_row(checkpoint->positions, model->first_position + i + (i && window.skips ? *window.skips : 0), 1,
+    for (size_t i = 0; checkpoint->outer[OQ_POSITIONS] && i < window.length; i++)
+        add_row(checkpoint->outer[OQ_POSITIONS], model->first_position + i + (i && window.skips ? *window.skips : 0), 1,
                 rows + i * model->width);
 }
 
@@ -51,19 +51,19 @@ oq_status oq_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, o
     float *input = oq_block_input(&runner->block);
     if (!rows)
         return OQ_NO_MEMORY(err);
-    if (checkpoint->projection_in)
-        oq_upload_floats(runner->device, checkpoint->projection_in, 0, runner->projection);
+    if (checkpoint->outer[OQ_PROJECTION_IN])
+        oq_upload_floats(runner->device, checkpoint->outer[OQ_PROJECTION_IN], 0, runner->projection);
     for (size_t i = 0; i < windows.count; i++) {
         oq_windows window = oq_windows_slice(windows, i, 1);
         add_positions(checkpoint, window, memset(rows, 0, runner->window_bytes));
-        if (!checkpoint->projection_in)
+        if (!checkpoint->outer[OQ_PROJECTION_IN])
             add_tokens(checkpoint, window, rows);
         runner->device->ops->upload(runner->device, input, rows, runner->window_bytes);
-        if (checkpoint->projection_in)
+        if (checkpoint->outer[OQ_PROJECTION_IN])
             add_projected_tokens(runner, window, rows, input);
         oq_stream_write(to, i, 1, input);
     }
     free(rows);
-    oq_release_pages(checkpoint->embedding->data, checkpoint->embedding->bytes);
+    oq_release_pages(checkpoint->outer[OQ_EMBEDDING]->data, checkpoint->outer[OQ_EMBEDDING]->bytes);
     return OQ_OK;
 }

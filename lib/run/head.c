@@ -16,14 +16,14 @@ void oq_head_lay_out(oq_head *head, oq_device *device, const oq_checkpoint *chec
                       .cap = model->logit_cap};
     head->borrows_weight = lender != NULL;
     head->weight = lender ? lender->weight : oq_take(arena, model->vocabulary * inputs, operand_size);
-    if (!lender || checkpoint->projection_out)
+    if (!lender || checkpoint->outer[OQ_PROJECTION_OUT])
         head->strip = oq_take(arena, smaller(STRIP_ROWS, larger(model->vocabulary, inputs)) * larger(width, inputs),
                               sizeof(float));
-    if (checkpoint->projection_out) {
+    if (checkpoint->outer[OQ_PROJECTION_OUT]) {
         head->projection = oq_take(arena, inputs * width, operand_size);
         head->projected = oq_take(arena, tokens * inputs, operand_size);
     }
-    head->gain = checkpoint->final_gain ? oq_take(arena, width, sizeof(float)) : NULL;
+    head->gain = checkpoint->outer[OQ_FINAL_NORM] ? oq_take(arena, width, sizeof(float)) : NULL;
     head->bias = checkpoint->final_bias ? oq_take(arena, width, sizeof(float)) : NULL;
     head->normed = oq_take(arena, tokens * width, operand_size);
     head->logits = oq_take(arena, tokens * model->vocabulary, sizeof(float));
@@ -46,12 +46,12 @@ static void upload_matrix(const oq_head *head, const oq_tensor *tensor, oq_opera
 void oq_head_load(const oq_head *head) {
     const oq_checkpoint *checkpoint = head->checkpoint;
     if (!head->borrows_weight)
-        upload_matrix(head, checkpoint->head, head->weight);
+        upload_matrix(head, checkpoint->outer[OQ_HEAD], head->weight);
     if (head->projection)
-        upload_matrix(head, checkpoint->projection_out, head->projection);
+        upload_matrix(head, checkpoint->outer[OQ_PROJECTION_OUT], head->projection);
     if (head->gain)
-        oq_upload_floats(head->device, checkpoint->final_gain, checkpoint->model.architecture.norm.gain_offset,
-                         head->gain);
+        oq_upload_floats(head->device, checkpoint->outer[OQ_FINAL_NORM],
+                         checkpoint->model.architecture.norm.gain_offset, head->gain);
     if (head->bias)
         oq_upload_floats(head->device, checkpoint->final_bias, 0, head->bias);
 }

@@ -1,16 +1,14 @@
 #include "lib/run/originals.h"
 
-#include <stdlib.h>
-
 #include "kernels/sizes.h"
 
 /* Stacked layers whose types differ are widened to float, which holds them all exactly. */
 static oq_float_type matrix_type(const oq_checkpoint *checkpoint, const oq_node *node) {
     oq_layer layer = oq_node_layer(node, 0);
-    oq_float_type type = oq_checkpoint_layer_type(checkpoint, &layer);
+    oq_float_type type = oq_layer_type(checkpoint, &layer, ".weight");
     for (size_t i = 1; i < oq_node_layers(node); i++) {
         layer = oq_node_layer(node, i);
-        if (oq_checkpoint_layer_type(checkpoint, &layer) != type)
+        if (oq_layer_type(checkpoint, &layer, ".weight") != type)
             return OQ_F32;
     }
     return type;
@@ -20,7 +18,7 @@ static oq_float_type matrix_type(const oq_checkpoint *checkpoint, const oq_node 
 static oq_float_type vector_type(const oq_checkpoint *checkpoint, const oq_node *node, const char *ending) {
     oq_float_type coarsest = OQ_F32;
     for (size_t i = 0; i < node->n_layers; i++) {
-        oq_float_type type = oq_tensor_type(oq_model_find(&checkpoint->model, node->layers[i].name, ending));
+        oq_float_type type = oq_layer_type(checkpoint, &node->layers[i], ending);
         coarsest = type == OQ_BF16 || coarsest == OQ_F32 ? type : coarsest;
     }
     return coarsest;
@@ -46,24 +44,6 @@ void oq_originals_lay_out(const oq_checkpoint *checkpoint, const oq_graph *graph
     }
 }
 
-static void read_gain(const oq_checkpoint *checkpoint, const oq_layer *layer, float offset, float *gain) {
-    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".weight");
-    oq_convert_floats(gain, OQ_F32, tensor->data, oq_tensor_type(tensor), layer->rows);
-    for (size_t i = 0; i < layer->rows; i++)
-        gain[i] += offset;
-}
-
-static oq_status read_bias(const oq_checkpoint *checkpoint, const oq_layer *layer, float *bias, oq_error *err) {
-    const oq_tensor *tensor = oq_model_find(&checkpoint->model, layer->name, ".bias");
-    float *stored = calloc(layer->rows, sizeof *stored);
-    if (!stored)
-        return OQ_NO_MEMORY(err);
-    oq_convert_floats(stored, OQ_F32, tensor->data, oq_tensor_type(tensor), layer->rows);
-    oq_reorder_rows(layer, false, stored, sizeof *stored, bias);
-    free(stored);
-    return OQ_OK;
-}
-
 oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *graph, void *slab, oq_error *err) {
     oq_originals places[OQ_MAX_NODES];
     oq_originals_lay_out(checkpoint, graph, &(oq_arena){slab, 0}, places);
@@ -73,12 +53,11 @@ oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *gra
             oq_layer layer = oq_node_layer(&graph->nodes[i], k);
             size_t offset = layer.first_row * layer.columns * oq_float_size(place->matrix_type);
             if (place->matrix)
-                OQ_TRY(oq_checkpoint_read_layer(checkpoint, &layer, place->matrix_type, (char *)place->matrix + offset,
-                                                err));
+                OQ_TRY(oq_read_weights(checkpoint, &layer, place->matrix_type, (char *)place->matrix + offset, err));
             if (place->gain)
-                read_gain(checkpoint, &layer, graph->nodes[i].gain_offset, (float *)place->gain + layer.first_row);
+                oq_read_gain(checkpoint, &layer, (float *)place->gain + layer.first_row);
             if (place->bias)
-                OQ_TRY(read_bias(checkpoint, &layer, (float *)place->bias + layer.first_row, err));
+                oq_read_bias(checkpoint, &layer, (float *)place->bias + layer.first_row);
         }
     }
     return OQ_OK;

@@ -11,7 +11,7 @@ static size_t lay_out(oq_runner *runner) {
     oq_arena arena = {runner->memory, 0};
     runner->block_memory = oq_take(&arena, runner->block_bytes, 1);
     runner->position_tables = oq_take(&arena, oq_position_floats(model, runner->shape.length), sizeof(float));
-    if (runner->checkpoint->projection_in)
+    if (runner->checkpoint->outer[OQ_PROJECTION_IN])
         runner->projection =
             oq_take(&arena, (model->architecture.width + runner->shape.length) * model->architecture.embedding_width,
                     sizeof(float));

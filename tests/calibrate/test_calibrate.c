@@ -200,8 +200,8 @@ static void training_windows_spread_over_learned_positions(void **state) {
     for (size_t i = 0; i < (size_t)TINY_WINDOWS * TINY_LENGTH; i++) {
         size_t position = i % TINY_LENGTH ? i % TINY_LENGTH + skips[i / TINY_LENGTH] : 0;
         require(stream[i * width] ==
-                oq_load_float(source->embedding->data, OQ_F32, (size_t)samples->windows.ids[i] * width) +
-                    oq_load_float(source->positions->data, OQ_F32, position * width));
+                oq_load_float(source->outer[OQ_EMBEDDING]->data, OQ_F32, (size_t)samples->windows.ids[i] * width) +
+                    oq_load_float(source->outer[OQ_POSITIONS]->data, OQ_F32, position * width));
     }
     rig_close(&r);
 }

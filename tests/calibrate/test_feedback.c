@@ -117,7 +117,8 @@ static void each_code_is_the_nearest_given_those_before_it(void **state) {
     static const size_t shapes[][2] = {{1, 1}, {9, 1}, {50, 7}, {192, 64}, {300, 128}, {300, 140}, {300, 300}};
     for (size_t trial = 0; trial < 2 * OQ_COUNT(shapes); trial++) {
         const size_t *shape = shapes[trial / 2];
-        problem *p = make_problem(shape[0], (oq_grid){2 + (int)(trial % 3), shape[1], trial % 4 == 3, OQ_F16}, 0.3F);
+        problem *p = make_problem(
+            shape[0], (oq_grid){2 + (int)(trial % 3), shape[1], trial % 4 == 3, OQ_F16, OQ_PLAIN_GRID, 0}, 0.3F);
         solve(p, trial % 2 && shape[1] > 1);
         assert_each_code_was_nearest_in_its_turn(p);
         free(p);
@@ -126,7 +127,7 @@ static void each_code_is_the_nearest_given_those_before_it(void **state) {
 
 static void feedback_beats_plain_rounding_and_the_search_beats_a_fixed_grid(void **state) {
     (void)state;
-    problem *p = make_problem(256, (oq_grid){4, 32, false, OQ_F16}, 0);
+    problem *p = make_problem(256, (oq_grid){4, 32, false, OQ_F16, OQ_PLAIN_GRID, 0}, 0);
     for (size_t i = 0; i < ROWS * p->n; i++)
         p->codes[i] = (uint8_t)fminf(fmaxf(rintf(p->weight[i] / p->grids[0].step) + p->grids[0].zero, 0), 15);
     double plain = output_error(p);
@@ -139,7 +140,7 @@ static void feedback_beats_plain_rounding_and_the_search_beats_a_fixed_grid(void
 
 static void columns_that_no_token_reached_are_rounded_plainly(void **state) {
     (void)state;
-    problem *p = make_problem(40, (oq_grid){4, 16, false, OQ_F16}, 0);
+    problem *p = make_problem(40, (oq_grid){4, 16, false, OQ_F16, OQ_PLAIN_GRID, 0}, 0);
     memset(p->gram, 0, sizeof p->gram);
     memset(p->energies, 0, sizeof p->energies);
     solve(p, true);

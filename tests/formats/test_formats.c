@@ -28,9 +28,11 @@ static void build_random_weights(rig *r, size_t index) {
 static void assert_same_weights(const oq_block *a, const oq_block *b) {
     for (size_t i = 0; i < a->graph.count; i++) {
         const oq_node *node = &a->graph.nodes[i];
+        /* An offset becomes a zero point by a division, whose last digit may differ. */
+        float tolerance = node->layers[0].grid.kind == OQ_OFFSET_GRID ? 1e-6F : 0;
         const float *first = (const float *)a->nodes[i].temp_weight, *second = (const float *)b->nodes[i].temp_weight;
         for (size_t k = 0; first && k < oq_node_weights(node); k++)
-            require(first[k] == second[k]);
+            require(fabsf(first[k] - second[k]) <= tolerance);
         if (a->nodes[i].temp_gain)
             assert_memory_equal(a->nodes[i].temp_gain, b->nodes[i].temp_gain, oq_node_rows(node) * sizeof(float));
         if (node->has_bias)
@@ -42,9 +44,11 @@ static void write_and_read_back(oq_calibrate_options options) {
     rig r;
     oq_error err;
     rig_open(&r, options);
+    r.job.settings.scheme.quantizes_tables = false;
     oq_job *job = &r.job;
     assert_ok(oq_make_directories("out", &err));
-    assert_ok(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme, &err));
+    assert_ok(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme,
+                             (oq_export_layout){0}, &err));
     assert_ok(oq_export_begin(&job->export, "out", &err));
     for (size_t index = 0; index < 2; index++) {
         build_random_weights(&r, index);
@@ -118,6 +122,22 @@ static void every_family_comes_back_with_its_routers_and_ignored_layers(void **s
     }
 }
 
+static void awq_and_mlx_hold_them(void **state) {
+    (void)state;
+    oq_error err;
+    const char *const configs[] = {tiny_llama, tiny_mixtral, tiny_gpt2};
+    for (size_t trial = 0; trial < 42; trial++) {
+        assert_ok(tiny_model_write(
+            "model", (tiny_model){.config = configs[trial % 3], .type = (oq_float_type)(trial / 3 % 3)}, &err));
+        oq_calibrate_options options = rig_options("model");
+        options.wbits = 2 + (int64_t)(trial % 7);
+        options.symmetric = trial % 2;
+        options.format = options.wbits == 7 && trial % 3 < 2 ? "awq" : "mlx";
+        options.wbits = options.wbits == 7 ? 4 : options.wbits;
+        write_and_read_back(options);
+    }
+}
+
 static void w8a8_holds_them_as_bytes(void **state) {
     (void)state;
     oq_error err;
@@ -135,6 +155,7 @@ int main(void) {
         scratch_test(dense_holds_them_with_ragged_groups_too),
         scratch_test(every_family_comes_back_with_its_routers_and_ignored_layers),
         scratch_test(w8a8_holds_them_as_bytes),
+        scratch_test(awq_and_mlx_hold_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,8 +42,12 @@ static void weigh(oq_device *device, const oq_weigh_op *op) {
 
 typedef struct {
     oq_group_grid fit;
-    float cost, levels[OQ_PANEL_COLUMNS];
+    float cost, codes[OQ_PANEL_COLUMNS], levels[OQ_PANEL_COLUMNS];
 } attempt;
+
+static float nearest_code(const oq_grid *grid, oq_group_grid fit, float weight) {
+    return fminf(fmaxf(nearbyintf(weight / fit.step + fit.zero), 0), ldexpf(1, grid->bits) - 1);
+}
 
 static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_group_grid fit) {
     attempt a = {.fit = fit};
@@ -52,8 +56,8 @@ static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_gro
         for (size_t j = op->columns - 1; j > i; j--)
             target += (wanted[j] - a.levels[j] * fit.step) * op->feedback[j * op->columns + i];
 
-        a.levels[i] =
-            fminf(fmaxf(nearbyintf(target / fit.step) + fit.zero, 0), ldexpf(1, op->grid.bits) - 1) - fit.zero;
+        a.codes[i] = nearest_code(&op->grid, fit, target);
+        a.levels[i] = a.codes[i] - fit.zero;
         float error = target - a.levels[i] * fit.step;
         a.cost += error * error * op->feedback[i * op->columns + i];
     }
@@ -61,13 +65,15 @@ static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_gro
 }
 
 /* The candidates themselves are tested in test_numbers.c. */
-static attempt search(const oq_round_panel_op *op, const float *wanted) {
+static attempt search(const oq_round_panel_op *op, size_t row, const float *wanted) {
+    const oq_units *units =
+        op->units ? op->units + row * (op->layer_columns / 256) + op->group / (256 / op->grid.group_size) : NULL;
     oq_bounds extremes = {0, 0};
     for (size_t j = 0; j < op->columns; j++)
         extremes = (oq_bounds){fmaxf(extremes.high, wanted[j]), fminf(extremes.low, wanted[j])};
-    attempt best = round_on(op, wanted, oq_candidate_grid(&op->grid, extremes, 0));
+    attempt best = round_on(op, wanted, oq_candidate_grid(&op->grid, units, extremes, 0));
     for (int i = 1; i < OQ_CANDIDATES; i++) {
-        attempt other = round_on(op, wanted, oq_candidate_grid(&op->grid, extremes, i));
+        attempt other = round_on(op, wanted, oq_candidate_grid(&op->grid, units, extremes, i));
         best = other.cost < best.cost ? other : best;
     }
     return best;
@@ -78,12 +84,36 @@ static void round_panel(oq_device *device, const oq_round_panel_op *op) {
     for (size_t row = 0; row < op->rows; row++) {
         oq_group_grid *fit = &op->group_grid[row * oq_grid_groups(&op->grid, op->layer_columns) + op->group];
         const float *wanted = op->wanted + row * op->columns;
-        attempt a = op->search ? search(op, wanted) : round_on(op, wanted, *fit);
+        attempt a = op->search ? search(op, row, wanted) : round_on(op, wanted, *fit);
         *fit = a.fit;
         for (size_t j = 0, first = row * op->layer_columns; j < op->columns; j++) {
-            op->codes[first + op->order[j]] = (uint8_t)(a.levels[j] + fit->zero);
+            op->codes[first + op->order[j]] = (uint8_t)a.codes[j];
             op->error[first + j] -= a.levels[j] * fit->step;
         }
+    }
+}
+
+/* So is the fit of a run. */
+static void fit_grid(oq_device *device, const oq_fit_grid_op *op) {
+    (void)device;
+    float *weights = (float *)op->weight;
+    size_t run = oq_run_columns(&op->grid), size = op->grid.group_size;
+    oq_group_grid fits[16] = {{0}};
+    oq_units units = {0};
+    for (size_t i = 0; i < op->rows * op->columns; i++) {
+        if (i % run == 0)
+            units = oq_fit_run(&op->grid, weights + i, op->keep ? op->keep + i / size * 2 : NULL, fits);
+        oq_group_grid fit = fits[i % run / size];
+        float code = nearest_code(&op->grid, fit, weights[i]);
+        if (op->remainder)
+            op->remainder[i] = fminf(fmaxf(weights[i] / fit.step - (code - fit.zero), -0.49F), 0.49F);
+        if (op->codes && op->grid.most_units)
+            op->units[i / run] = units;
+        if (op->codes) {
+            op->codes[i] = (uint8_t)code;
+            op->group_grid[i / size] = fit;
+        }
+        weights[i] = (code - fit.zero) * fit.step;
     }
 }
 
@@ -92,4 +122,5 @@ void reference_install_second_order(oq_backend *ops) {
     ops->reorder = reorder;
     ops->weigh = weigh;
     ops->round_panel = round_panel;
+    ops->fit_grid = fit_grid;
 }

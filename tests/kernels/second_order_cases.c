@@ -1,4 +1,5 @@
 /* Cases for the ops of the second-order start. */
+#include "tests/kernels/engine_grids.h"
 #include "tests/kernels/harness.h"
 
 static const struct {
@@ -63,6 +64,8 @@ static const struct {
 } panels[] = {{1, 1, 1, 1},    {3, 7, 7, 3},     {19, 16, 16, 2}, {9, 37, 50, 2},
               {11, 64, 64, 1}, {5, 128, 128, 2}, {300, 5, 5, 4},  {4, 128, 300, 1}};
 
+#define PLAIN_PANELS (7 * OQ_COUNT(panels))
+
 /* The upper triangle is huge, since nothing may read it. */
 static float *feedback_triangle(trial *t, size_t n) {
     float *triangle = noise(t, n * n, 0.5F / sqrtf((float)n));
@@ -75,11 +78,19 @@ static float *feedback_triangle(trial *t, size_t n) {
 static void round_panel(trial *t) {
     static const oq_float_type step_types[] = {OQ_F16, OQ_BF16};
     oq_round_panel_op op = {.rows = IN_TURN(t, panels).rows, .columns = IN_TURN(t, panels).columns};
-    op.grid = (oq_grid){2 + (int)(t->variant % 7), IN_TURN(t, panels).group_size, flip(t), OQ_F16};
+    op.grid =
+        (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, panels).group_size, .symmetric = flip(t)};
     op.grid.step_type = ONE_OF(t, step_types);
     op.search = pick(t, 3) > 0;
-    describe(t, "%zu x %zu, %d bits%s", op.rows, op.columns, op.grid.bits, op.search ? ", searching" : "");
     size_t groups = IN_TURN(t, panels).groups;
+    if (t->variant >= PLAIN_PANELS) {
+        op.grid = IN_TURN(t, engine_grids);
+        op.columns = op.grid.group_size;
+        groups = 2 * OQ_UNIT_COLUMNS / op.columns;
+    }
+    if (op.grid.most_units)
+        op.units = input(t, "units", AS_F32, between(t, 4 * op.rows, 0.01F, 0.1F), 4 * op.rows);
+    describe(t, "%zu x %zu, %d bits%s", op.rows, op.columns, op.grid.bits, op.search ? ", searching" : "");
     op.layer_columns = groups * op.grid.group_size;
     op.group = pick(t, groups);
     size_t weights = op.rows * op.layer_columns;
@@ -90,7 +101,7 @@ static void round_panel(trial *t) {
         wanted[op.columns + j] = fabsf(wanted[op.columns + j]);
     }
     for (size_t i = 0; i < op.rows * groups; i++)
-        grids[2 * i + 1] = (float)pick(t, (size_t)1 << op.grid.bits);
+        grids[2 * i + 1] = (float)pick(t, (size_t)1 << op.grid.bits) + (op.grid.kind == OQ_OFFSET_GRID ? 0.3F : 0);
     op.wanted = input(t, "wanted", AS_F32, wanted, op.rows * op.columns);
     op.feedback = input(t, "feedback", AS_F32, feedback_triangle(t, op.columns), op.columns * op.columns);
     op.order = input(t, "order", AS_BYTES, shuffled(t, op.layer_columns), op.columns * sizeof *op.order);
@@ -101,10 +112,31 @@ static void round_panel(trial *t) {
     t->ops->round_panel(t->device, &op);
 }
 
+static void fit_grid(trial *t) {
+    oq_fit_grid_op op = {.rows = 1 + 19 * pick(t, 3), .grid = IN_TURN(t, engine_grids)};
+    op.columns = oq_run_columns(&op.grid) * (1 + pick(t, 3));
+    describe(t, "%zu x %zu, %d bits", op.rows, op.columns, op.grid.bits);
+    size_t count = op.rows * op.columns, groups = count / op.grid.group_size;
+    float *weights = noise(t, count, 0.05F);
+    for (size_t g = 0; g < groups; g++)
+        make_awkward(t, weights + g * op.grid.group_size, op.grid.group_size, 0.05F);
+    op.weight = output(t, "weight", AS_OPERAND, weights, count, EXACT);
+    if (flip(t))
+        op.keep = input(t, "keep", AS_F32, between(t, 2 * groups, 0.5F, 1), 2 * groups);
+    if (pick(t, 4)) {
+        op.codes = output(t, "codes", AS_BYTES, NULL, count, EXACT);
+        op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * groups, EXACT);
+        op.units = op.grid.most_units ? output(t, "units", AS_F32, NULL, 2 * count / OQ_UNIT_COLUMNS, EXACT) : NULL;
+        op.remainder = flip(t) ? output(t, "remainder", AS_F32, NULL, count, EXACT) : NULL;
+    }
+    t->ops->fit_grid(t->device, &op);
+}
+
 const op_case second_order_cases[] = {
     {"product", product, 6 * OQ_COUNT(shapes)},
     {"reorder", reorder, 6 * OQ_COUNT(shapes)},
     {"weigh", weigh, 4 * OQ_COUNT(shapes)},
-    {"round_panel", round_panel, 7 * OQ_COUNT(panels)},
+    {"round_panel", round_panel, PLAIN_PANELS + 3 * OQ_COUNT(engine_grids)},
+    {"fit_grid", fit_grid, 4 * OQ_COUNT(engine_grids)},
     {0},
 };

@@ -1,5 +1,6 @@
 /* The 16-bit conversions against the definition of the formats, and Philox against published words. */
 #include "kernels/philox.h"
+#include "tests/kernels/engine_grids.h"
 #include "tests/kernels/reference.h"
 #include "tests/support/testing.h"
 
@@ -97,12 +98,12 @@ static void candidate_grids_are_storable_and_include_the_unclipped_one(void **st
     (void)state;
     static const oq_bounds ranges[] = {{1, -1}, {0.3F, -0.01F}, {0, -5}, {2, 0}, {0, 0}, {1e9F, -1e9F}};
     for (size_t trial = 0; trial < 14 * OQ_COUNT(ranges); trial++) {
-        oq_grid grid = {2 + (int)(trial % 7), 64, trial / 7 % 2, OQ_BF16};
+        oq_grid grid = {2 + (int)(trial % 7), 64, trial / 7 % 2, OQ_BF16, OQ_PLAIN_GRID, 0};
         oq_bounds range = ranges[trial / 14];
         oq_group_grid plain = oq_fit_group(&grid, range);
         bool found = false;
         for (int i = 0; i < OQ_CANDIDATES; i++) {
-            oq_group_grid fit = oq_candidate_grid(&grid, range, i);
+            oq_group_grid fit = oq_candidate_grid(&grid, NULL, range, i);
             require(fit.step >= OQ_MIN_STEP && fit.step == reference_round(OQ_F16, fit.step));
             require(fit.zero >= 0 && fit.zero <= oq_grid_top(&grid) && fit.zero == rintf(fit.zero));
             require(!grid.symmetric || fit.zero == plain.zero);
@@ -113,12 +114,45 @@ static void candidate_grids_are_storable_and_include_the_unclipped_one(void **st
     }
 }
 
+static void assert_storable(const oq_grid *grid, oq_units units, oq_group_grid fit) {
+    float sizes[] = {fabsf(fit.step), grid->symmetric ? 0 : fit.zero * fit.step}, unit[] = {units.step, units.offset};
+    require(grid->symmetric ? fit.step != 0 && fit.zero == ldexpf(1, grid->bits - 1) : fit.step > 0 && fit.zero >= 0);
+    for (size_t i = 0; i < 2; i++) {
+        float count = grid->most_units ? nearbyintf(sizes[i] / unit[i]) : 0;
+        float stored = grid->most_units ? count * reference_round(grid->step_type, unit[i])
+                                        : reference_round(grid->step_type, sizes[i]);
+        require(count <= (float)grid->most_units && fabsf(stored - sizes[i]) <= 2e-7F * sizes[i]);
+    }
+}
+
+static void engine_grids_are_storable_and_cover_their_weights(void **state) {
+    (void)state;
+    static const float sizes[] = {1, 0.02F, 0, 1e-9F, 1e9F};
+    for (size_t trial = 0; trial < 10 * OQ_COUNT(sizes) * OQ_COUNT(engine_grids); trial++) {
+        const oq_grid *grid = &engine_grids[trial % OQ_COUNT(engine_grids)];
+        float weights[OQ_UNIT_COLUMNS], size = sizes[trial % OQ_COUNT(sizes)];
+        oq_group_grid fits[16] = {{0}};
+        for (size_t j = 0; j < OQ_UNIT_COLUMNS; j++)
+            weights[j] = size * ((float)oq_philox_word(trial, j) * 0x1p-31F - 1);
+        oq_units units = oq_fit_run(grid, weights, NULL, fits);
+        for (size_t j = 0; j < oq_run_columns(grid); j++) {
+            oq_group_grid fit = fits[j / grid->group_size];
+            assert_storable(grid, units, fit);
+            assert_storable(grid, units,
+                            oq_candidate_grid(grid, &units, (oq_bounds){size, -size / 3}, (int)(j % OQ_CANDIDATES)));
+            float miss = (oq_nearest_code(grid, fit, weights[j]) - fit.zero) * fit.step - weights[j];
+            require(size > 1 || fabsf(miss) <= fabsf(fit.step));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_16_bit_pattern_widens_exactly),
         cmocka_unit_test(every_float_narrows_to_the_nearest_even),
         cmocka_unit_test(rounding_agrees_with_the_reference_and_the_compiler),
         cmocka_unit_test(candidate_grids_are_storable_and_include_the_unclipped_one),
+        cmocka_unit_test(engine_grids_are_storable_and_cover_their_weights),
         cmocka_unit_test(philox_gives_the_published_words),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

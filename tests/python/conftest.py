@@ -7,12 +7,21 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from programs import Omniq
 
 ROOT = Path(__file__).resolve().parents[2]
 
 # The GPTQ kernels would spend minutes compiling themselves for models that run for milliseconds.
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
+
+
+# The tests run side by side, and PyTorch's threads spin while they wait.
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--peers", action="store_true", help="also run the tests that need .venv-peers")
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ def keys_and_types(value):
     return {rest for inner in value for rest in keys_and_types(inner)} if isinstance(value, list) else {(type(value),)}
 
 
-@pytest.mark.parametrize("tool", ["calibrate", "eval"])
+@pytest.mark.parametrize("tool", ["calibrate", "eval", "export"])
 def test_help_and_version(omniq, tool):
     shown = omniq.run(tool, "--help")
     assert shown.returncode == 0 and "Examples:" in shown.stdout and len(shown.stdout.splitlines()) < 50
@@ -55,7 +55,7 @@ def test_report(omniq, tiny, tmp_path):
     assert report["peak_memory_bytes"] < len(ballast)  # the memory of whatever started the command does not count
     tensors = sorted(load_file(tiny / "model.safetensors").items())
     assert report["model_crc32"] == zlib.crc32(b"".join(t.view(torch.uint8).numpy().tobytes() for _, t in tensors))
-    names = {"config.json", "generation_config.json", "model.safetensors", "omniq-report.json"}
+    names = {"README.md", "config.json", "generation_config.json", "model.safetensors", "omniq-report.json"}
     assert set(report["files"]) == {path.name for path in output.iterdir()} == names
 
 

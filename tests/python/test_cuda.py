@@ -85,6 +85,18 @@ def test_every_family_scores_as_on_the_cpu_and_calibrates(omniq, card, tmp_path,
     assert on_gpu["kl"] == approx(on_cpu["kl"], rel=0.05)
 
 
+@pytest.mark.parametrize("name", ["q2_k", "q3_k", "q4_1"])
+def test_gguf_grids_are_learned_as_on_the_cpu(omniq, card, tmp_path, name):
+    model = make_model(tmp_path / "model", "llama", intermediate_size=256, num_hidden_layers=1)
+    flags = ["--gguf-type", name, "--compute-type", "f32"]
+    for program, output in ((omniq, "cpu"), (card(), "gpu")):
+        program.calibrate(model, tmp_path / f"{output}-rtn.gguf", *flags, "--method", "rtn")
+        program.calibrate(model, tmp_path / f"{output}.gguf", *flags, "--epochs", 1, "--no-let", *BRIEF)
+    assert (tmp_path / "gpu-rtn.gguf").read_bytes() == (tmp_path / "cpu-rtn.gguf").read_bytes()
+    on_gpu, on_cpu = (score(omniq, model, tmp_path / f"{output}.gguf")["kl"] for output in ("gpu", "cpu"))
+    assert on_gpu == approx(on_cpu, rel=0.15)
+
+
 def test_streams_move_to_the_host_when_they_do_not_fit_and_change_no_byte(card, tiny, tmp_path):
     np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (160, 24)))  # streams of a megabyte each
     flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32", *BRIEF]

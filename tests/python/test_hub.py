@@ -24,13 +24,14 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 DATA = random.Random(0).randbytes(1_000_000)
 WANTED = {
+    "README.md": b"card",
     "config.json": b'{"model_type": "llama"}',
     "tokenizer.json": b"{}",
     "LICENSE": b"",
     "additional_chat_templates/tool use.jinja": b"{{ tools }}",
     WEIGHTS: DATA,
 }
-UNWANTED = {"README.md": b"a", "pytorch_model.bin": b"b", "consolidated.safetensors": b"c", "../LICENSE": b"d"}
+UNWANTED = {"demo.py": b"a", "pytorch_model.bin": b"b", "consolidated.safetensors": b"c", "../LICENSE": b"d"}
 
 
 def tag_of(name, data):

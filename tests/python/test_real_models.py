@@ -1,5 +1,7 @@
 """Pretrained models from the hub, calibrated briefly on the built-in text and loaded by transformers."""
 
+import subprocess
+
 import numpy as np
 import pytest
 import torch
@@ -54,3 +56,13 @@ def test_calibrates_loads_and_generates(omniq, tmp_path, name, written_format, d
     assert ours["perplexity"] == approx(scores(loaded, tokens)["perplexity"], rel=5e-3)
     prompt = tokenizer("Monday, Tuesday, Wednesday,", return_tensors="pt")
     assert "Thursday" in tokenizer.decode(loaded.generate(**prompt, max_new_tokens=3, do_sample=False)[0])
+
+
+def test_llama_cpp_generates_from_a_gguf_with_its_own_tokenizer(omniq, llama_cpp, tmp_path):
+    name, file, text = "distilbert/distilgpt2", tmp_path / "out.gguf", tmp_path / "text.txt"
+    omniq.result("calibrate", name, "-o", file, "--gguf-type", "q4_k_m", "--method", "rtn", "--nsamples", 4)
+    flags = ["-p", "Monday, Tuesday, Wednesday,", "-n", "3", "--temp", "0"]
+    done = subprocess.run([llama_cpp / "bin/llama-completion", "-m", file, *flags], capture_output=True, text=True)
+    assert "Thursday" in done.stdout
+    text.write_text(UNSEEN_TEXT)
+    assert omniq.result("eval", file, "--reference", name, "--text", text)["kl"] < 0.2

@@ -57,8 +57,8 @@ INLINE void run_trials(const oq_round_panel_op *op, const float *wanted, trials 
         const float *feedback = op->feedback + j * columns;
         vec miss[CANDIDATE_VECTORS];
         for (size_t v = 0; v < vectors; v++) {
-            vec level = minimum(top - t->zero[v], maximum(-t->zero[v], t->target[j][v] / t->step[v]));
-            vec rounded = round_even(level) * t->step[v], error = t->target[j][v] - rounded;
+            vec code = round_even(clamp(t->target[j][v] / t->step[v] + t->zero[v], 0, top));
+            vec rounded = (code - t->zero[v]) * t->step[v], error = t->target[j][v] - rounded;
             t->cost[v] += error * error * feedback[j];
             miss[v] = wanted[j] - rounded;
         }
@@ -76,9 +76,9 @@ static void write_trial(const oq_round_panel_op *op, size_t row, const trials *t
     for (size_t j = 0; j < op->columns; j++)
         targets[j] = t->target[j][v][lane];
     for (size_t j = 0; j < op->columns; j += LANES) {
-        vec level = round_even(clamp(load(targets + j, op->columns - j) / step, -zero, top - zero));
-        store_codes(codes + j, op->columns - j, level + zero);
-        add_to(op->error + first + j, op->columns - j, level * -step);
+        vec code = round_even(clamp(load(targets + j, op->columns - j) / step + zero, 0, top));
+        store_codes(codes + j, op->columns - j, code);
+        add_to(op->error + first + j, op->columns - j, (code - zero) * -step);
     }
     for (size_t j = 0; j < op->columns; j++)
         op->codes[first + op->order[j]] = codes[j];
@@ -90,7 +90,8 @@ static void round_row(const oq_round_panel_op *op, size_t row) {
     oq_bounds extremes = extremes_of(wanted, op->columns);
     trials t;
     for (size_t i = 0; i < OQ_CANDIDATES; i++) {
-        oq_group_grid fit = op->search ? oq_candidate_grid(&op->grid, extremes, (int)i) : *chosen;
+        oq_group_grid fit =
+            op->search ? oq_candidate_grid(&op->grid, oq_panel_units(op, row), extremes, (int)i) : *chosen;
         t.step[i / LANES][i % LANES] = fit.step;
         t.zero[i / LANES][i % LANES] = fit.zero;
     }

@@ -45,8 +45,9 @@ static void read_config(oq_config config, oq_architecture *model) {
 #define UP "mlp.dense_h_to_4h"
 
 static oq_value attention(oq_graph *graph, const oq_architecture *model, oq_value x) {
-    oq_linear_spec qkv = {
-        .layers = {{QKV, oq_qkv_width(model->heads)}}, .has_bias = model->qkv_bias, .interleaved = model->heads};
+    oq_linear_spec qkv = {.layers = {{QKV, oq_qkv_width(model->heads)}},
+                          .has_bias = model->qkv_bias,
+                          .order = {OQ_BY_KV_HEAD, model->heads}};
     oq_value h = oq_linear(graph, x, qkv);
     if (!model->attention.alibi)
         h = oq_rope(graph, h, model->heads, model->rope.turned);

@@ -1,0 +1,31 @@
+/* Rounding to an engine's grid. It runs only when a state is judged, so it is not vectorised by hand. */
+#include "kernels/cpu/internal.h"
+
+static void fit_run(const oq_fit_grid_op *op, size_t run) {
+    size_t columns = oq_run_columns(&op->grid), size = op->grid.group_size, first = run * columns;
+    float *weights = (float *)op->weight;
+    oq_group_grid fits[OQ_UNIT_COLUMNS / OQ_MIN_ENGINE_GROUP];
+    oq_units units = oq_fit_run(&op->grid, weights + first, op->keep ? op->keep + 2 * (first / size) : NULL, fits);
+    if (op->codes && op->grid.most_units)
+        op->units[run] = units;
+    for (size_t g = 0; g < columns / size; g++) {
+        if (op->codes)
+            op->group_grid[first / size + g] = fits[g];
+        for (size_t i = first + g * size; i < first + (g + 1) * size; i++) {
+            float code = oq_nearest_code(&op->grid, fits[g], weights[i]);
+            if (op->codes)
+                op->codes[i] = (uint8_t)code;
+            if (op->remainder)
+                op->remainder[i] = oq_remainder(weights[i] / fits[g].step, code - fits[g].zero);
+            weights[i] = (code - fits[g].zero) * fits[g].step;
+        }
+    }
+}
+
+void oq_cpu_fit_grid(oq_device *device, const oq_fit_grid_op *op) {
+    (void)device;
+    size_t runs = op->rows * op->columns / oq_run_columns(&op->grid);
+#pragma omp parallel for schedule(static) if (op->rows * op->columns >= OQ_CPU_PARALLEL_MIN)
+    for (size_t run = 0; run < runs; run++)
+        fit_run(op, run);
+}

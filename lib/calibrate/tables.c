@@ -1,0 +1,138 @@
+#include "lib/calibrate/tables.h"
+
+#include <stdlib.h>
+
+#include "kernels/sizes.h"
+#include "lib/calibrate/bands.h"
+#include "lib/notify.h"
+
+/* A table goes through in strips, each the size of the block's first linear, whose buffers it takes. */
+typedef struct {
+    oq_workbench *bench;
+    oq_device *device;
+    const oq_tensor *tensor;
+    oq_layer layer;
+    bool with_feedback;
+    size_t tokens; /* that went into X^T X, which waits in the room's `input_drift` */
+
+    size_t strip_rows;
+    oq_operand *weight;
+    void *scratch;
+} table;
+
+/* Of the head's inputs. An embedding that is not the head has none, and so gets the closest codes. */
+static void gather_gram(table *t, bool is_head) {
+    oq_workbench *bench = t->bench;
+    const oq_checkpoint *source = bench->runner.checkpoint;
+    const oq_second_order_room *room = &bench->second_order;
+    oq_norm_spec spec = source->model.architecture.norm;
+    size_t width = t->layer.columns, end = is_head ? bench->samples->n_training : 0;
+    float *hidden = oq_block_input(&bench->runner.block), *gain = bench->statistics,
+          *bias = source->final_bias ? gain + width : NULL;
+    t->tokens = larger(end * bench->settings->length, 1);
+    t->device->ops->clear(t->device, room->input_drift, width * width * sizeof(float));
+    oq_upload_floats(t->device, source->outer[OQ_FINAL_NORM], spec.gain_offset, gain);
+    if (bias)
+        oq_upload_floats(t->device, source->final_bias, 0, bias);
+    for (size_t first = 0, count; first < end; first += count) {
+        count = oq_runner_batch(&bench->runner, first, end);
+        oq_norm_op norm = {.tokens = count * bench->settings->length,
+                           .width = width,
+                           .centered = spec.centered,
+                           .epsilon = spec.epsilon,
+                           .x = hidden,
+                           .gain = gain,
+                           .bias = bias,
+                           .y = room->inputs};
+        oq_stream_read(&bench->original, first, count, hidden);
+        t->device->ops->norm_forward(t->device, &norm);
+        oq_add_gram(&bench->runner.block, room->inputs, norm.tokens, width, true, room->input_drift);
+    }
+}
+
+static void load_strip(const table *t, size_t first_row, size_t rows, void *staging) {
+    oq_fake_quant_op convert = {.rows = rows,
+                                .columns = t->layer.columns,
+                                .original = staging,
+                                .original_type = oq_tensor_type(t->tensor),
+                                .temp_weight = t->weight};
+    size_t row_bytes = convert.columns * oq_float_size(convert.original_type);
+    t->device->ops->upload(t->device, staging, t->tensor->data + first_row * row_bytes, rows * row_bytes);
+    t->device->ops->fake_quant_forward(t->device, &convert);
+    oq_release_pages(t->tensor->data + first_row * row_bytes, rows * row_bytes);
+}
+
+static oq_recorded_band lay_out_strip(const table *t, oq_arena *arena) {
+    oq_recorded_band strip = {.codes = oq_take(arena, t->strip_rows, t->layer.columns)};
+    strip.grids = oq_take(arena, t->strip_rows * oq_layer_groups(&t->layer), sizeof *strip.grids);
+    strip.units = oq_take(arena, t->strip_rows * (t->layer.columns / OQ_UNIT_COLUMNS), sizeof *strip.units);
+    return strip;
+}
+
+/* Fitting the grids rounds the weights in place, so error feedback loads them again. */
+static oq_status round_strip(const table *t, size_t first_row, size_t rows, oq_error *err) {
+    const oq_second_order_room *room = &t->bench->second_order;
+    oq_recorded_band out = lay_out_strip(t, &(oq_arena){t->scratch, 0});
+    size_t columns = t->layer.columns;
+    load_strip(t, first_row, rows, t->scratch);
+    t->device->ops->fit_grid(t->device, &(oq_fit_grid_op){rows, columns, t->layer.grid, NULL, t->weight, out.codes,
+                                                          out.grids, out.units, NULL});
+    if (!t->with_feedback)
+        return OQ_OK;
+    load_strip(t, first_row, rows, room->solver.system);
+    t->device->ops->copy(t->device, room->solver.gram, room->input_drift, columns * columns * sizeof(float));
+    oq_feedback_layer layer = {.rows = rows,
+                               .columns = columns,
+                               .tokens = t->tokens,
+                               .grid = t->layer.grid,
+                               .weight = t->weight,
+                               .codes = out.codes,
+                               .group_grid = out.grids,
+                               .units = out.units};
+    return oq_round_on_gram(t->bench, layer, err);
+}
+
+static oq_status export_strips(const table *t, oq_export *export, void *on_host, size_t bytes, oq_error *err) {
+    oq_recorded_band rounded = lay_out_strip(t, &(oq_arena){on_host, 0});
+    oq_layer strip = t->layer;
+    for (size_t first = 0; first < t->layer.rows; first += strip.rows) {
+        strip.rows = smaller(t->strip_rows, t->layer.rows - first);
+        OQ_TRY(oq_advance(t->bench->progress, t->layer.role, (double)first / (double)t->layer.rows, err));
+        OQ_TRY(round_strip(t, first, strip.rows, err));
+        OQ_TRY(t->device->ops->download(t->device, on_host, t->scratch, bytes, err));
+        OQ_TRY(
+            oq_export_linear(export, &(oq_quantized){&strip, rounded.codes, rounded.grids, rounded.units, first}, err));
+    }
+    return OQ_OK;
+}
+
+static oq_status export_table(oq_workbench *bench, oq_outer which, bool calibrated, oq_export *export, oq_error *err) {
+    const oq_block *block = &bench->runner.block;
+    const oq_node *linear = oq_graph_find(&block->graph, OQ_NODE_LINEAR);
+    table t = {
+        .bench = bench,
+        .device = block->device,
+        .tensor = bench->runner.checkpoint->outer[which],
+        .layer = oq_scheme_outer(export->scheme, which),
+        .with_feedback = calibrated && bench->settings->second_order,
+        .strip_rows = linear->width,
+        .weight = block->nodes[linear - block->graph.nodes].temp_weight,
+        .scratch = block->matrix_scratch,
+    };
+    if (!t.layer.grid.bits)
+        return OQ_OK;
+    if (t.with_feedback)
+        gather_gram(&t, t.tensor == bench->runner.checkpoint->outer[OQ_HEAD]);
+    oq_arena measured = {0};
+    lay_out_strip(&t, &measured);
+    void *on_host = malloc(measured.used);
+    oq_status status = on_host ? export_strips(&t, export, on_host, measured.used, err) : OQ_NO_MEMORY(err);
+    free(on_host);
+    return status;
+}
+
+oq_status oq_export_tables(oq_workbench *bench, bool calibrated, oq_export *export, oq_error *err) {
+    OQ_TRY(export_table(bench, OQ_EMBEDDING, calibrated, export, err));
+    return bench->runner.checkpoint->model.architecture.tied ? OQ_OK
+                                                             : export_table(bench, OQ_HEAD, calibrated, export, err);
+}

@@ -1,0 +1,146 @@
+#include "lib/formats/card.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/formats/engines.h"
+#include "lib/formats/gguf/recipes.h"
+#include "lib/hub/side_files.h"
+#include "lib/io/unicode.h"
+#include "lib/output/staging.h"
+
+json_t *oq_describe_export(const oq_export *export) {
+    const oq_scheme *scheme = export->scheme;
+    const oq_grid *grid = &scheme->grid;
+    double bits = 8 * (double)export->linear_bytes / (double)export->linear_weights;
+    return json_pack("{s:s, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format", export->format->name,
+                     "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits", grid->bits, "abits",
+                     oq_abits(scheme->activations), "group_size",
+                     grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
+                     "symmetric", grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts",
+                     scheme->symmetric_experts, "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED),
+                     "bits_per_weight", round(bits * 1e4) / 1e4, "bytes", (json_int_t) export->weight_file_bytes,
+                     "linear_bytes", (json_int_t) export->linear_bytes);
+}
+
+/* Copies the lines of the source card's front matter that name its licence, and says whether there were any. */
+static bool copy_licence(FILE *card, const char *source_directory) {
+    oq_path path;
+    oq_error no_card;
+    oq_mapped_file file;
+    char *text = NULL, *rest;
+    size_t length;
+    if (oq_path_join(&path, source_directory, OQ_CARD_NAME, &no_card) != OQ_OK ||
+        oq_map_file(path.text, &file, &no_card) != OQ_OK)
+        return false;
+    bool found = false, readable = oq_decode_text(file.data, file.size, path.text, &text, &length, &no_card) == OQ_OK;
+    char *matter = readable && length > 3 && strncmp(text, "---", 3) == 0 ? strndup(text + 3, length - 3) : NULL;
+    bool within = false;
+    for (char *line = matter ? strtok_r(matter, "\r\n", &rest) : NULL; line && strncmp(line, "---", 3) != 0;
+         line = strtok_r(NULL, "\r\n", &rest)) {
+        within = strncmp(line, "license", strlen("license")) == 0 || (within && (*line == ' ' || *line == '-'));
+        found |= within && fprintf(card, "%s\n", line) > 0;
+    }
+    free(matter);
+    free(readable ? text : NULL);
+    oq_unmap_file(&file);
+    return found;
+}
+
+/* A local path would mean nothing to a reader, and may be private, so only its last part is shown. Anything that
+ * Markdown or YAML could take for more than text becomes a question mark. */
+static oq_path source_name(const char *model, bool *on_hub) {
+    oq_path name = {""};
+    const char *slash = strchr(model, '/'), *end = model + strlen(model);
+    *on_hub = slash && slash > model && *model != '.' && slash[1] && !strchr(slash + 1, '/') && !oq_is_directory(model);
+    while (end > model && end[-1] == '/')
+        end--;
+    const char *start = *on_hub ? model : end;
+    while (start > model && start[-1] != '/')
+        start--;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)(end - start), start);
+    for (char *c = name.text; *c; c++)
+        if ((unsigned char)*c < ' ' || strchr("`\"\\", *c))
+            *c = '?';
+    return name;
+}
+
+static double number_in(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+static void print_settings(FILE *card, const oq_export *export, const json_t *report) {
+    const oq_scheme *scheme = export->scheme;
+    const char *method = json_string_value(json_object_get(report, "method"));
+    fprintf(card, "| Setting | Value |\n| --- | --- |\n| Format | %s%s%s |\n", export->format->name,
+            scheme->recipe ? ", " : "", scheme->recipe ? scheme->recipe->name : "");
+    fprintf(card, "| Weights | %d bits, %ssymmetric, ", scheme->grid.bits, scheme->grid.symmetric ? "" : "a");
+    if (scheme->grid.group_size)
+        fprintf(card, "groups of %zu |\n", scheme->grid.group_size);
+    else
+        fprintf(card, "whole rows |\n");
+    if (scheme->activations.bits)
+        fprintf(card, "| Activations | %d bits |\n", scheme->activations.bits);
+    fprintf(card, "| Size | %.1f MB; %.2f bits for each quantized weight |\n", number_in(report, "bytes") / 1e6,
+            number_in(report, "bits_per_weight"));
+    if (method && !method[strspn(method, "abcdefghijklmnopqrstuvwxyz")])
+        fprintf(card, "| Method | %s |\n", method);
+}
+
+static void print_quality(FILE *card, const json_t *report) {
+    const json_t *scores = json_object_get(report, "eval");
+    if (!scores)
+        return;
+    fprintf(card,
+            "\nOn %.0f tokens of the calibration text that were held out%s, perplexity went from %.3f to %.3f. The "
+            "KL\ndivergence from the "
+            "original was %.5f nats, and both put the same token first at %.1f%% of the positions.\n",
+            number_in(scores, "tokens"),
+            number_in(report, "largest_rounding") > 0 ? ", and before this format rounded the grids" : "",
+            number_in(scores, "reference_perplexity"), number_in(scores, "perplexity"), number_in(scores, "kl"),
+            100 * number_in(scores, "top1_agreement"));
+}
+
+static void print_card(FILE *card, const oq_export *export, const json_t *report, json_t *commands) {
+    const char *model = json_string_value(json_object_get(report, "model")), *engine;
+    bool on_hub;
+    oq_path name = source_name(model ? model : "", &on_hub);
+    json_t *command;
+    fprintf(card, "---\n");
+    bool licensed = copy_licence(card, export->source->model.directory.text);
+    if (on_hub)
+        fprintf(card, "base_model: \"%s\"\nbase_model_relation: quantized\n", name.text);
+    fprintf(card, "tags: [omniq, %s]\n---\n\n# `%s`, quantized with omniq\n\n", export->format->name, name.text);
+    fprintf(card, licensed ? "It is under the source model's licence, which is named above.\n\n"
+                           : "The source model's licence applies. Its card names none, so ask its authors.\n\n");
+    print_settings(card, export, report);
+    print_quality(card, report);
+    fprintf(card, "\nTo load it, from this directory:\n\n```sh\n");
+    json_object_foreach(commands, engine, command) fprintf(card, "%s\n", json_string_value(command));
+    fprintf(card, "```\n\n" OQ_REPORT_NAME " has all settings.\n");
+}
+
+static oq_status write_card(oq_export *export, const json_t *report, const char *directory, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_export_add_file(export, directory, OQ_CARD_NAME, &path, err));
+    char *text = NULL;
+    size_t size = 0;
+    json_t *commands = oq_load_commands(export->format, export->scheme, ".");
+    FILE *card = commands ? open_memstream(&text, &size) : NULL;
+    if (card)
+        print_card(card, export, report, commands);
+    oq_status status = card && fclose(card) == 0 ? oq_write_file(path.text, text, size, err) : OQ_NO_MEMORY(err);
+    json_decref(commands);
+    free(text);
+    return status;
+}
+
+oq_status oq_export_report(oq_export *export, json_t *report, const char *directory, const char *output,
+                           oq_error *err) {
+    if (json_object_set_new(report, "load", oq_load_commands(export->format, export->scheme, output)) != 0 ||
+        json_object_set(report, "files", export->files) != 0)
+        return OQ_NO_MEMORY(err);
+    if (!oq_output_is_file(output))
+        OQ_TRY(write_card(export, report, directory, err));
+    return oq_export_json(export, directory, OQ_REPORT_NAME, report, err);
+}

@@ -1,0 +1,117 @@
+#include "lib/formats/engines.h"
+
+#include <stdlib.h>
+
+#include "lib/notify.h"
+#include "lib/output/staging.h"
+
+static bool is_gemma(const oq_model *model) {
+    return model->architecture.embedding_scale != 1;
+}
+
+oq_status oq_require_usual_arithmetic(const oq_model *model, const char *engine, oq_error *err) {
+    const oq_architecture *a = &model->architecture;
+    const oq_family *family = model->family;
+    bool gelu = is_gemma(model) || a->norm.centered, any_bias = a->qkv_bias || a->out_bias || a->mlp_bias;
+    bool may_have_biases = family == &oq_family_llama || family == &oq_family_qwen2 || family == &oq_family_gpt2;
+    bool usual_scale = a->attention.scale == 1 / sqrtf((float)a->heads.head_size) && !a->scale_by_depth;
+    const char *odd =
+        (gelu ? a->activation != OQ_GELU && a->activation != OQ_GELU_TANH : a->activation != OQ_SILU)
+            ? "this activation function"
+        : any_bias && !may_have_biases              ? "biases"
+        : family == &oq_family_gpt2 && !usual_scale ? "scale_attn_weights or scale_attn_by_inverse_layer_idx"
+        : (family == &oq_family_gpt2 || is_gemma(model)) && !a->tied                  ? "a head that is not tied"
+        : family == &oq_family_gemma2 && (a->attention.cap == 0 || a->logit_cap == 0) ? "a missing soft cap"
+        : is_gemma(model) && a->attention.reach && !oq_sliding_period(model)          ? "these layer_types"
+                                                                                      : NULL;
+    return odd ? OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s does not apply %s in a %s model", engine, odd, family->model_type)
+               : OQ_OK;
+}
+
+void oq_warn_of_window(const oq_model *model, const char *engine, const oq_progress *progress) {
+    size_t reach = model->architecture.attention.reach;
+    if (reach && reach < model->architecture.max_positions)
+        oq_note(progress,
+                "note: %s does not apply this model's sliding window, so its results differ beyond %zu tokens", engine,
+                reach);
+}
+
+static bool slides(const oq_model *model, size_t index) {
+    oq_graph graph;
+    oq_error unused;
+    return oq_model_block(model, index, &graph, &unused) == OQ_OK &&
+           oq_graph_find(&graph, OQ_NODE_ATTENTION)->attention.reach;
+}
+
+size_t oq_sliding_period(const oq_model *model) {
+    size_t period = 1, blocks = model->architecture.n_blocks;
+    while (period <= blocks && slides(model, period - 1))
+        period++;
+    for (size_t i = period; i < blocks; i++)
+        if (slides(model, i) != ((i + 1) % period != 0))
+            return 0;
+    return model->family == &oq_family_gemma2 && period != 2 ? 0 : period;
+}
+
+void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress) {
+    size_t size = scheme->grid.group_size;
+    if (size && size != 32 && size != 64 && size != 128)
+        oq_note(progress, "note: vLLM's fast kernel takes groups of 32, 64 or 128, or whole rows, not %zu", size);
+}
+
+void oq_warn_of_missed_layers(const oq_scheme *scheme, const char *format, const oq_progress *progress) {
+    const oq_model *model = scheme->model;
+    const char *missed = model->family == &oq_family_falcon && strcmp(format, "gptq") == 0 ? "a Falcon's layers"
+                         : model->architecture.experts.count                               ? "experts"
+                         : model->family->other_linears && json_object_size(model->ignored)
+                             ? "this model's layers after --ignore"
+                             : NULL;
+    if (missed)
+        oq_note(progress,
+                "warning: transformers 5 does not find %s in %s, and runs on random weights instead; for it, use "
+                "--format compressed-tensors",
+                missed, format);
+}
+
+json_t *oq_shell_word(const char *text) {
+    static const char harmless[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:@";
+    bool quoted = !*text || text[strspn(text, harmless)];
+    char *word = malloc(4 * strlen(text) + sizeof "./''"), *end = word;
+    if (!word)
+        return NULL;
+    end = stpcpy(stpcpy(end, *text == '-' ? "./" : ""), quoted ? "'" : "");
+    for (; *text; text++)
+        end = stpcpy(end, *text == '\'' ? "'\\''" : (char[]){*text, 0});
+    stpcpy(end, quoted ? "'" : "");
+    json_t *result = oq_json_text(word);
+    free(word);
+    return result;
+}
+
+static bool vllm_loads(const oq_format *format, const oq_scheme *scheme) {
+    bool usual_bits = scheme->grid.bits == 4 || scheme->grid.bits == 8;
+    if (format == &oq_format_compressed_tensors)
+        return usual_bits && (!scheme->activations.bits || oq_is_w8a8(scheme));
+    return format != &oq_format_gptq || (usual_bits && scheme->grid.symmetric);
+}
+
+static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, const char *word, bool is_file) {
+    if (format == &oq_format_gguf)
+        return json_pack("{s:o}", "llama.cpp",
+                         json_sprintf("llama-completion -m %s%s -p Hello -n 64", word, is_file ? "" : "/model.gguf"));
+    if (format == &oq_format_mlx)
+        return json_pack("{s:o}", "mlx-lm", json_sprintf("mlx_lm.generate --model %s --prompt Hello", word));
+    return json_pack(
+        "{s:o, s:o*}", "transformers",
+        json_sprintf(
+            "python -c 'import sys, transformers; transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])' %s",
+            word),
+        "vLLM", vllm_loads(format, scheme) ? json_sprintf("vllm serve %s", word) : NULL);
+}
+
+json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output) {
+    json_t *word = oq_shell_word(output);
+    json_t *commands = word ? commands_for(format, scheme, json_string_value(word), oq_output_is_file(output)) : NULL;
+    json_decref(word);
+    return commands;
+}

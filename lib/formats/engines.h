@@ -1,0 +1,29 @@
+/* What engines other than transformers take for granted. */
+#ifndef OQ_FORMATS_ENGINES_H
+#define OQ_FORMATS_ENGINES_H
+
+#include "lib/formats/format.h"
+
+/* llama.cpp and mlx-lm build each family as its published models are, and pass over the config keys that say otherwise.
+ * Refuses a model that they would therefore compute wrongly. */
+oq_status oq_require_usual_arithmetic(const oq_model *model, const char *engine, oq_error *err);
+
+/* For an engine that lets every block of this model see all earlier tokens. */
+void oq_warn_of_window(const oq_model *model, const char *engine, const oq_progress *progress);
+
+/* Every period-th block sees everything and the others slide, or else this is 0. */
+size_t oq_sliding_period(const oq_model *model);
+
+/* Notes a grid that vLLM's fast kernel does not take. */
+void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress);
+
+/* For formats whose loader in transformers finds only plain Linear modules. */
+void oq_warn_of_missed_layers(const oq_scheme *scheme, const char *format, const oq_progress *progress);
+
+/* An object that gives, for each engine that can load the output, a shell command to try it. NULL without memory. */
+json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output);
+
+/* A string that a shell reads as this one word. */
+json_t *oq_shell_word(const char *text);
+
+#endif

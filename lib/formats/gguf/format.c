@@ -1,0 +1,87 @@
+/* GGUF as a format: one file, in which each quantized layer is one tensor of blocks. */
+#include <stdlib.h>
+
+#include "lib/formats/engines.h"
+#include "lib/formats/gguf/metadata.h"
+#include "lib/formats/gguf/names.h"
+#include "lib/formats/gguf/recipes.h"
+#include "lib/formats/parts.h"
+#include "lib/notify.h"
+
+static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
+    if (scheme->activations.bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --abits");
+    if (!scheme->recipe)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no type with these bits, groups and symmetry");
+    return oq_gguf_check_model(scheme->model, err);
+}
+
+static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
+    (void)scheme;
+    return oq_require_whole_groups(layer, oq_block_grid(OQ_Q4_0).group_size, err);
+}
+
+static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer) {
+    oq_declare_part(writer, scheme, layer, ".weight", oq_block_name(oq_block_with_grid(layer->grid)),
+                    oq_stored_shape(layer));
+}
+
+static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
+                             oq_error *err) {
+    (void)scheme;
+    const oq_layer *layer = quantized->layer;
+    oq_block_type type = oq_block_with_grid(layer->grid);
+    size_t columns = layer->columns, groups = oq_layer_groups(layer),
+           row_bytes = oq_row_bytes(oq_block_name(type), columns);
+    uint8_t *rows = calloc(layer->rows, row_bytes);
+    if (!rows)
+        return OQ_NO_MEMORY(err);
+#pragma omp parallel for schedule(static)
+    for (size_t row = 0; row < layer->rows; row++)
+        oq_pack_blocks(type, columns, quantized->codes + row * columns, quantized->grids + row * groups,
+                       layer->grid.most_units ? quantized->units + row * columns / OQ_UNIT_COLUMNS : NULL,
+                       rows + row * row_bytes);
+    size_t first_row = layer->stacked ? layer->expert * layer->rows : quantized->first_row;
+    oq_status status = oq_writer_put_rows(writer, layer->name, ".weight", first_row, layer->rows, rows, err);
+    free(rows);
+    return status;
+}
+
+static void warn(const oq_scheme *scheme, const oq_progress *progress) {
+    const oq_model *model = scheme->model;
+    oq_gguf_note_fallbacks(scheme, progress);
+    if (model->architecture.embedding_scale == 1)
+        oq_warn_of_window(model, "llama.cpp", progress);
+    if (model->family->other_linears)
+        oq_note(progress, "note: the GGUF file holds the language model alone, without the vision tower");
+}
+
+static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
+    const oq_tensor *tensor = oq_model_find(model, p->layer.name, ".weight");
+    oq_block_type type = oq_block_named(tensor->dtype);
+    if (type == OQ_BLOCK_TYPES)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "%s: tensor %s is %s; omniq reads floats, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0 and Q2_K to Q6_K",
+                       tensor->file, tensor->name, tensor->dtype);
+    p->layout = (int)type;
+    p->layer.grid = oq_block_grid(type);
+    return oq_model_require(model, &p->layer, ".weight", tensor->dtype, oq_stored_shape(&p->layer), &p->codes, err);
+}
+
+static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
+    oq_unpack_blocks((oq_block_type)p->layout, p->layer.columns, p->codes.data + row * (p->codes.bytes / p->layer.rows),
+                     codes, grids);
+}
+
+const oq_format oq_format_gguf = {
+    .name = "gguf",
+    .as_stored = oq_gguf_as_stored,
+    .supports_model = supports_model,
+    .supports = supports,
+    .declare = declare,
+    .write = write_layer,
+    .warn = warn,
+    .endings = {".weight"},
+    .inspect = inspect,
+    .unpack_row = unpack_row,
+};

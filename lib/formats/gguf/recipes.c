@@ -1,0 +1,209 @@
+#include "lib/formats/gguf/recipes.h"
+
+#include <strings.h>
+
+#include "lib/formats/gguf/names.h"
+#include "lib/notify.h"
+
+#define SMALLEST_BLOCK 32
+
+/* Without a name, the first that suits is taken. llama.cpp calls our q2_k_m Q2_K. */
+static const oq_gguf_recipe recipes[] = {
+    {"q2_k", OQ_Q2_K, 10, 0},     {"q3_k", OQ_Q3_K, 11, 0},     {"q4_k", OQ_Q4_K, 14, 0},
+    {"q5_k", OQ_Q5_K, 16, 0},     {"q6_k", OQ_Q6_K, 18, 0},     {"q4_1", OQ_Q4_1, 3, 0},
+    {"q4_0", OQ_Q4_0, 2, 0},      {"q5_1", OQ_Q5_1, 9, 0},      {"q5_0", OQ_Q5_0, 8, 0},
+    {"q8_0", OQ_Q8_0, 7, 0},      {"q2_k_m", OQ_Q2_K, 10, 'm'}, {"q3_k_s", OQ_Q3_K, 11, 's'},
+    {"q3_k_m", OQ_Q3_K, 12, 'm'}, {"q3_k_l", OQ_Q3_K, 13, 'l'}, {"q4_k_s", OQ_Q4_K, 14, 's'},
+    {"q4_k_m", OQ_Q4_K, 15, 'm'}, {"q5_k_s", OQ_Q5_K, 16, 's'}, {"q5_k_m", OQ_Q5_K, 17, 'm'},
+};
+
+static bool fits(oq_block_type type, size_t columns) {
+    oq_grid grid = oq_block_grid(type);
+    return columns % oq_run_columns(&grid) == 0;
+}
+
+static const char *contradiction(oq_gguf_request request, const oq_gguf_recipe *recipe) {
+    oq_grid grid = oq_block_grid(recipe->type);
+    return request.bits && request.bits != grid.bits                     ? "--wbits"
+           : request.group_size && request.group_size != grid.group_size ? "--group-size"
+           : request.symmetric && !grid.symmetric                        ? "--symmetric"
+                                                                         : NULL;
+}
+
+static oq_status refuse_listing_all(const char *reason, oq_error *err) {
+    oq_set_message(err, "%s; --gguf-type may be", reason);
+    for (size_t i = 0; i < OQ_COUNT(recipes); i++)
+        oq_set_message(err, "%s%s %s", err->message, i ? "," : "", recipes[i].name);
+    return OQ_ERR_INPUT;
+}
+
+static oq_status find_named(oq_gguf_request request, const oq_gguf_recipe **recipe, oq_error *err) {
+    for (*recipe = recipes; *recipe < recipes + OQ_COUNT(recipes); ++*recipe) {
+        if (strcasecmp(request.name, (*recipe)->name) != 0)
+            continue;
+        oq_grid grid = oq_block_grid((*recipe)->type);
+        const char *flag = contradiction(request, *recipe);
+        return !flag ? OQ_OK
+                     : OQ_FAIL(err, OQ_ERR_INPUT,
+                               "%s contradicts --gguf-type %s, which is %ssymmetric, with %d bits and groups of %zu; "
+                               "leave it out",
+                               flag, (*recipe)->name, grid.symmetric ? "" : "a", grid.bits, grid.group_size);
+    }
+    oq_error reason;
+    oq_set_message(&reason, "there is no GGUF type '%s'", request.name);
+    return refuse_listing_all(reason.message, err);
+}
+
+oq_status oq_gguf_choose_recipe(oq_gguf_request request, const oq_model *model, const oq_gguf_recipe **recipe,
+                                oq_error *err) {
+    if (request.name)
+        return find_named(request, recipe, err);
+    request.bits = request.bits ? request.bits : 4;
+    size_t width = model->architecture.width;
+    *recipe = NULL;
+    for (const oq_gguf_recipe *r = recipes; r < recipes + OQ_COUNT(recipes) && !r->mix; r++)
+        if (!contradiction(request, r) && (!*recipe || (!fits((*recipe)->type, width) && fits(r->type, width))))
+            *recipe = r;
+    return *recipe
+               ? OQ_OK
+               : refuse_listing_all(
+                     "the gguf format has no type with this --wbits, --group-size and symmetry, though dense has", err);
+}
+
+const oq_gguf_recipe *oq_gguf_recipe_holding(oq_grid grid) {
+    for (const oq_gguf_recipe *r = recipes; r < recipes + OQ_COUNT(recipes); r++) {
+        oq_grid own = oq_block_grid(r->type);
+        if (!own.most_units && own.bits == grid.bits && own.symmetric == grid.symmetric &&
+            grid.group_size % own.group_size == 0)
+            return r;
+    }
+    return NULL;
+}
+
+/* Where a layer stands, as far as the mixes care. */
+typedef struct {
+    oq_block_type base;
+    char mix;
+    size_t block, blocks;
+    bool sensitive; /* in the first or last eighth, or every third block between */
+    bool falcon, eight_experts, shares_values;
+    bool like_70b;
+} standing;
+
+static oq_block_type for_values(standing s) {
+    if (s.eight_experts)
+        return OQ_Q8_0;
+    oq_block_type type = s.base;
+    if (s.base == OQ_Q2_K)
+        type = s.shares_values ? OQ_Q4_K : OQ_Q3_K;
+    else if (s.base == OQ_Q3_K && s.mix != 's')
+        type = s.mix == 'l' || s.block < 2 ? OQ_Q5_K : OQ_Q4_K;
+    else if (s.mix == 'm' && s.sensitive)
+        type = OQ_Q6_K;
+    else if (s.base == OQ_Q4_K && s.mix == 's' && s.block < 4)
+        type = OQ_Q5_K;
+    return s.like_70b && (type == OQ_Q3_K || type == OQ_Q4_K) ? OQ_Q5_K : type;
+}
+
+static oq_block_type for_attention_output(standing s) {
+    if (s.falcon)
+        return s.mix == 'l' ? OQ_Q4_K : s.base;
+    if (s.eight_experts)
+        return s.mix == 'l' ? s.base : OQ_Q5_K;
+    return s.base == OQ_Q2_K ? OQ_Q3_K : s.base != OQ_Q3_K || s.mix == 's' ? s.base : s.mix == 'm' ? OQ_Q4_K : OQ_Q5_K;
+}
+
+static oq_block_type for_down(standing s) {
+    bool very_first = s.block < s.blocks / 16;
+    if (s.mix == 's')
+        return s.base == OQ_Q4_K && !s.falcon && s.block < s.blocks / 8 ? OQ_Q5_K : s.base;
+    if (s.mix == 'l')
+        return s.falcon ? OQ_Q4_K : OQ_Q5_K;
+    if (s.base == OQ_Q2_K)
+        return OQ_Q3_K;
+    if (s.base == OQ_Q3_K)
+        return very_first ? OQ_Q5_K : !s.falcon || s.sensitive ? OQ_Q4_K : s.base;
+    return !s.sensitive ? s.base : s.falcon && s.base == OQ_Q4_K && !very_first ? OQ_Q5_K : OQ_Q6_K;
+}
+
+static standing standing_of(const oq_gguf_recipe *recipe, const oq_model *model, size_t block) {
+    const oq_architecture *a = &model->architecture;
+    size_t eighth = a->n_blocks / 8;
+    return (standing){
+        .base = recipe->type,
+        .mix = recipe->mix,
+        .block = block,
+        .blocks = a->n_blocks,
+        .sensitive = block < eighth || block >= 7 * a->n_blocks / 8 || (block - eighth) % 3 == 2,
+        .falcon = model->family == &oq_family_falcon,
+        .eight_experts = a->experts.count == 8,
+        .shares_values = a->heads.heads / a->heads.kv_heads >= 4,
+        .like_70b = a->n_blocks == 80 && a->heads.kv_heads < a->heads.heads,
+    };
+}
+
+/* These are llama.cpp's choices, so that a name gives the size that people know it for. */
+static oq_block_type wanted_type(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer) {
+    const char *role = oq_gguf_role(model, layer);
+    if (strcmp(role, "output") == 0 || (strcmp(role, "token_embd") == 0 && model->architecture.tied))
+        return recipe->type == OQ_Q8_0 || model->family == &oq_family_falcon || !fits(OQ_Q6_K, layer->columns)
+                   ? OQ_Q8_0
+                   : OQ_Q6_K;
+    if (!recipe->mix || layer->block == OQ_NO_BLOCK)
+        return recipe->type;
+    standing s = standing_of(recipe, model, layer->block);
+    if (strcmp(role, "attn_v") == 0 || strcmp(role, "attn_qkv") == 0)
+        return for_values(s);
+    if (strcmp(role, "attn_k") == 0 && s.eight_experts)
+        return OQ_Q8_0;
+    if (strcmp(role, "attn_output") == 0)
+        return for_attention_output(s);
+    return strncmp(role, "ffn_down", strlen("ffn_down")) == 0 ? for_down(s) : s.base;
+}
+
+oq_grid oq_gguf_layer_grid(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer) {
+    static const oq_block_type instead[] = {
+        [OQ_Q2_K] = OQ_Q4_0, [OQ_Q3_K] = OQ_Q4_0, [OQ_Q4_K] = OQ_Q5_0, [OQ_Q5_K] = OQ_Q5_1, [OQ_Q6_K] = OQ_Q8_0};
+    oq_block_type type = wanted_type(recipe, model, layer);
+    return layer->columns % SMALLEST_BLOCK ? (oq_grid){0}
+                                           : oq_block_grid(fits(type, layer->columns) ? type : instead[type]);
+}
+
+static oq_status list_misfit(void *misfits, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    bool misfit = oq_is_quantized(node, layer) && layer->columns % SMALLEST_BLOCK;
+    return misfit && json_object_set_new(misfits, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
+}
+
+oq_status oq_gguf_ignore_misfits(oq_model *model, oq_error *err) {
+    return oq_model_each_layer(model, list_misfit, model->ignored, err);
+}
+
+typedef struct {
+    const oq_scheme *scheme;
+    const oq_progress *progress;
+    json_t *noted;
+} noting;
+
+static oq_status note_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    const noting *n = context;
+    const oq_model *model = n->scheme->model;
+    bool misfit = layer->treatment == OQ_IGNORED && layer->columns % SMALLEST_BLOCK;
+    if ((node && !oq_is_quantized(node, layer) && !misfit) || json_object_get(n->noted, layer->role))
+        return OQ_OK;
+    oq_block_type wanted = wanted_type(n->scheme->recipe, model, layer);
+    if (fits(wanted, layer->columns))
+        return OQ_OK;
+    oq_note(n->progress, "note: blocks of %s do not fit the %zu inputs of %s, which gets %s instead",
+            oq_block_name(wanted), layer->columns, oq_gguf_role(model, layer),
+            layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats");
+    return json_object_set_new(n->noted, layer->role, json_true()) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+void oq_gguf_note_fallbacks(const oq_scheme *scheme, const oq_progress *progress) {
+    noting n = {scheme, progress, json_object()};
+    oq_error no_memory;
+    oq_layer embedding = oq_scheme_outer(scheme, OQ_EMBEDDING);
+    if (!scheme->quantizes_tables || note_fallback(&n, NULL, &embedding, &no_memory) == OQ_OK)
+        oq_model_each_layer(scheme->model, note_fallback, &n, &no_memory);
+    json_decref(n.noted);
+}

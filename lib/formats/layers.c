@@ -1,0 +1,120 @@
+#include "lib/formats/layers.h"
+
+#include <stdlib.h>
+
+#include "lib/formats/bit_stream.h"
+
+static oq_layer as_stored(const oq_checkpoint *checkpoint, const oq_layer *layer) {
+    return oq_stored_layer(checkpoint->format, &checkpoint->model, layer);
+}
+
+static const oq_tensor *find(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {
+    oq_layer stored = as_stored(checkpoint, layer);
+    return oq_model_find(&checkpoint->model, stored.name, ending);
+}
+
+bool oq_is_packed(const oq_checkpoint *checkpoint, const oq_layer *layer) {
+    const oq_format *format = checkpoint->format;
+    const oq_tensor *sign = format && format->inspect ? find(checkpoint, layer, format->endings[0]) : NULL;
+    oq_float_type type;
+    return sign && !(format == &oq_format_gguf && oq_dtype_is_float(sign->dtype, &type));
+}
+
+oq_status oq_inspect_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_packed *packed, oq_error *err) {
+    *packed = (oq_packed){.layer = as_stored(checkpoint, layer)};
+    packed->layer.grid = (oq_grid){0};
+    return checkpoint->format->inspect(&checkpoint->model, packed, err);
+}
+
+static void release(const oq_packed *packed) {
+    const oq_tensor *tensors[] = {&packed->codes, &packed->steps, &packed->zeros};
+    for (size_t i = 0; i < OQ_COUNT(tensors); i++)
+        if (tensors[i]->data)
+            oq_release_pages(tensors[i]->data, tensors[i]->bytes);
+}
+
+void oq_unpack_layer(const oq_checkpoint *checkpoint, const oq_packed *packed, uint8_t *codes, oq_group_grid *grids) {
+    const oq_layer *layer = &packed->layer;
+#pragma omp parallel for schedule(static)
+    for (size_t row = 0; row < layer->rows; row++)
+        checkpoint->format->unpack_row(packed, oq_stored_row(layer, row), codes + row * layer->columns,
+                                       grids + row * oq_layer_groups(layer));
+    release(packed);
+}
+
+static bool decode_rows(const oq_format *format, const oq_packed *packed, size_t first, size_t end, float *weights) {
+    const oq_layer *layer = &packed->layer;
+    size_t columns = layer->columns, size = oq_layer_grid(layer).group_size;
+    uint8_t *codes = calloc(columns, 1);
+    oq_group_grid *grids = calloc(oq_layer_groups(layer) + 1, sizeof *grids);
+    bool allocated = codes && grids;
+    for (size_t row = first; allocated && row < end; row++) {
+        format->unpack_row(packed, oq_stored_row(layer, row), codes, grids);
+        for (size_t start = 0, group = 0; start < columns; start += size, group++)
+            for (size_t column = start; column < start + size && column < columns; column++) {
+                oq_group_grid fit = grids[packed->group_index ? oq_read_word(packed->group_index, column) : group];
+                weights[row * columns + column] = ((float)codes[column] - fit.zero) * fit.step;
+            }
+    }
+    free(codes);
+    free(grids);
+    return allocated;
+}
+
+static oq_status decode(const oq_checkpoint *checkpoint, const oq_layer *layer, float *weights, oq_error *err) {
+    const size_t strip = 64;
+    oq_packed packed;
+    bool whole = true;
+    OQ_TRY(oq_inspect_layer(checkpoint, layer, &packed, err));
+#pragma omp parallel for schedule(static) reduction(&& : whole)
+    for (size_t row = 0; row < layer->rows; row += strip)
+        whole = decode_rows(checkpoint->format, &packed, row, row + strip < layer->rows ? row + strip : layer->rows,
+                            weights) &&
+                whole;
+    release(&packed);
+    return whole ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+oq_float_type oq_layer_type(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {
+    return strcmp(ending, ".weight") == 0 && oq_is_packed(checkpoint, layer)
+               ? OQ_F32
+               : oq_tensor_type(find(checkpoint, layer, ending));
+}
+
+oq_status oq_read_weights(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type, void *weights,
+                          oq_error *err) {
+    if (oq_is_packed(checkpoint, layer))
+        return decode(checkpoint, layer, weights, err);
+    oq_layer stored = as_stored(checkpoint, layer);
+    oq_tensor tensor;
+    OQ_TRY(oq_model_require(&checkpoint->model, &stored, ".weight", NULL, oq_stored_shape(&stored), &tensor, err));
+    oq_float_type own = oq_tensor_type(&tensor);
+    size_t columns = layer->columns;
+    if (stored.transposed)
+        oq_transpose_floats(weights, type, tensor.data, own, columns, layer->rows);
+    else if (stored.order.kind == OQ_BLOCK_ORDER)
+        oq_convert_floats(weights, type, tensor.data, own, layer->rows * columns);
+    else
+        for (size_t row = 0; row < layer->rows; row++)
+            oq_convert_floats((char *)weights + row * columns * oq_float_size(type), type,
+                              tensor.data + oq_stored_row(&stored, row) * columns * oq_float_size(own), own, columns);
+    oq_release_pages(tensor.data, tensor.bytes);
+    return OQ_OK;
+}
+
+static void read_vector(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending, float offset,
+                        float *values) {
+    oq_layer stored = as_stored(checkpoint, layer);
+    const oq_tensor *tensor = find(checkpoint, layer, ending);
+    oq_float_type type = oq_tensor_type(tensor);
+    for (size_t row = 0; row < layer->rows; row++)
+        values[row] = oq_load_float(tensor->data, type, oq_stored_row(&stored, row)) + offset;
+}
+
+void oq_read_gain(const oq_checkpoint *checkpoint, const oq_layer *layer, float *gain) {
+    read_vector(checkpoint, layer, ".weight", checkpoint->model.architecture.norm.gain_offset, gain);
+}
+
+void oq_read_bias(const oq_checkpoint *checkpoint, const oq_layer *layer, float *bias) {
+    read_vector(checkpoint, layer, ".bias", -0.0F, bias); /* which leaves even the sign of a zero as it is */
+}

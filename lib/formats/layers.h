@@ -1,0 +1,24 @@
+/* Reads a checkpoint's layers, whatever its format, with their rows in the block's order. */
+#ifndef OQ_FORMATS_LAYERS_H
+#define OQ_FORMATS_LAYERS_H
+
+#include "lib/formats/checkpoint.h"
+
+bool oq_is_packed(const oq_checkpoint *checkpoint, const oq_layer *layer);
+
+/* For a packed layer. */
+oq_status oq_inspect_layer(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_packed *packed, oq_error *err);
+void oq_unpack_layer(const oq_checkpoint *checkpoint, const oq_packed *packed, uint8_t *codes, oq_group_grid *grids);
+
+/* The type that holds a layer's ".weight" or ".bias" exactly. */
+oq_float_type oq_layer_type(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending);
+
+/* Gives the weights as [rows, columns] in `type`, which is either that one or OQ_F32. */
+oq_status oq_read_weights(const oq_checkpoint *checkpoint, const oq_layer *layer, oq_float_type type, void *weights,
+                          oq_error *err);
+
+/* As the block applies them. */
+void oq_read_gain(const oq_checkpoint *checkpoint, const oq_layer *layer, float *gain);
+void oq_read_bias(const oq_checkpoint *checkpoint, const oq_layer *layer, float *bias);
+
+#endif

@@ -1,0 +1,183 @@
+/* MLX's affine quantization: each row of codes is a bit stream, and w = scale * code + bias. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/formats/bit_stream.h"
+#include "lib/formats/engines.h"
+#include "lib/formats/parts.h"
+
+static void stack_expert(const oq_model *model, oq_layer *layer) {
+    static const char *const names[] = {"gate_proj", "up_proj", "down_proj"};
+    char *experts = strstr(layer->name, ".experts.");
+    for (size_t i = 0; i < OQ_COUNT(names); i++)
+        if (strcmp(strrchr(layer->role, '.') + 1, model->family->expert_layers[i]) == 0)
+            snprintf(experts, sizeof layer->name - (size_t)(experts - layer->name), ".switch_mlp.%s", names[i]);
+    layer->stacked = true;
+}
+
+static void as_stored(const oq_model *model, oq_layer *layer) {
+    size_t base = strlen(model->family->base);
+    if (layer->is_expert)
+        stack_expert(model, layer);
+    if (model->family != &oq_family_gpt2 || strncmp(layer->name, model->family->base, base) != 0)
+        return;
+    oq_layer own = *layer;
+    snprintf(layer->name, sizeof layer->name, "model.%.100s", own.name + base);
+    layer->transposed = false;
+}
+
+static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
+    const oq_model *model = scheme->model;
+    size_t size = scheme->grid.group_size;
+    if (scheme->grid.kind != OQ_OFFSET_GRID || scheme->grid.most_units)
+        OQ_TRY(oq_require_plain_weights(scheme, err));
+    if (scheme->grid.bits == 7)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes --wbits 2 to 6 or 8, not 7");
+    if (size != 32 && size != 64 && size != 128)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes a --group-size of 32, 64 or 128");
+    if (model->family == &oq_family_opt || model->family == &oq_family_falcon)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not run %s models", model->family->model_type);
+    return oq_require_usual_arithmetic(model, "mlx-lm", err);
+}
+
+static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
+    return oq_require_whole_groups(layer, scheme->grid.group_size, err);
+}
+
+/* A symmetric grid's bias is a power of two times its step, and so exact already. */
+static void settle(oq_scheme *scheme) {
+    if (scheme->grid.symmetric)
+        return;
+    scheme->grid.kind = OQ_OFFSET_GRID;
+    scheme->grid.step_type = scheme->model_type;
+}
+
+static oq_shape codes_shape(const oq_layer *layer) {
+    return OQ_MATRIX(layer->rows, oq_stream_words(layer->columns, layer->grid.bits));
+}
+
+static oq_shape steps_shape(const oq_layer *layer) {
+    return OQ_MATRIX(layer->rows, oq_layer_groups(layer));
+}
+
+static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer) {
+    oq_declare_part(writer, scheme, layer, ".weight", "U32", codes_shape(layer));
+    oq_declare_part(writer, scheme, layer, ".scales", oq_dtype_name(scheme->model_type), steps_shape(layer));
+    oq_declare_part(writer, scheme, layer, ".biases", oq_dtype_name(scheme->model_type), steps_shape(layer));
+}
+
+static oq_status pack(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized, uint32_t *codes,
+                      float *values, oq_error *err) {
+    const oq_layer *layer = quantized->layer;
+    size_t words = codes_shape(layer).sizes[1], groups = oq_shape_count(steps_shape(layer));
+#pragma omp parallel for schedule(static)
+    for (size_t row = 0; row < layer->rows; row++)
+        for (size_t column = 0; column < layer->columns; column++)
+            oq_stream_put(codes + row * words, 1, column, layer->grid.bits,
+                          quantized->codes[row * layer->columns + column]);
+    for (size_t i = 0; i < groups; i++) {
+        values[i] = quantized->grids[i].step;
+        values[groups + i] = -quantized->grids[i].zero * quantized->grids[i].step;
+    }
+    OQ_TRY(oq_put_part(writer, layer, ".weight", codes, err));
+    OQ_TRY(oq_put_float_part(writer, scheme, layer, ".scales", values, OQ_F32, groups, err));
+    return oq_put_float_part(writer, scheme, layer, ".biases", values + groups, OQ_F32, groups, err);
+}
+
+static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
+                             oq_error *err) {
+    uint32_t *codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof *codes);
+    float *values = calloc(2 * oq_shape_count(steps_shape(quantized->layer)), sizeof *values);
+    oq_status status = codes && values ? pack(writer, scheme, quantized, codes, values, err) : OQ_NO_MEMORY(err);
+    free(codes);
+    free(values);
+    return status;
+}
+
+static json_t *older_rope_keys(const oq_model *model) {
+    const oq_rope_spec *spec = &model->architecture.rope;
+    oq_status status = OQ_OK;
+    oq_error unused;
+    oq_config config = {oq_model_text_config(model), &status, &unused};
+    oq_rope_summary rope = oq_summarize_rope(config, spec, false, 0, NULL);
+    json_t *scaling = strcmp(rope.type, "default") != 0 ? json_deep_copy(rope.settings) : NULL;
+    if (scaling)
+        json_object_update_new(scaling, json_pack("{s:s, s:s}", "type", rope.type, "rope_type", rope.type));
+    return json_pack(
+        "{s:f, s:o?, s:o*, s:o*, s:o*}", "rope_theta", rope.theta, "rope_scaling", scaling, "partial_rotary_factor",
+        spec->as_phi3 ? json_real((double)spec->turned / (double)model->architecture.heads.head_size) : NULL,
+        "rope_local_base_freq",
+        spec->local_theta > 0 ? json_real(oq_summarize_rope(config, spec, true, 0, NULL).theta) : NULL,
+        "sliding_window_pattern", spec->local_theta > 0 ? json_integer((json_int_t)oq_sliding_period(model)) : NULL);
+}
+
+/* mlx-lm reads the keys of transformers 4, and has defaults of its own for those that are missing. */
+static bool spell_out(const oq_model *model, json_t *config) {
+    const oq_architecture *a = &model->architecture;
+    if (model->family == &oq_family_gpt2)
+        return json_object_update_missing_new(config, json_pack("{s:i, s:f}", "n_ctx", (int)a->max_positions,
+                                                                "layer_norm_epsilon", (double)a->norm.epsilon)) == 0;
+    json_t *sizes =
+        json_pack("{s:i, s:i, s:i, s:i, s:f, s:b, s:o*}", "vocab_size", (int)a->vocabulary, "num_attention_heads",
+                  (int)a->heads.heads, "num_key_value_heads", (int)a->heads.kv_heads, "head_dim",
+                  (int)a->heads.head_size, "rms_norm_eps", (double)a->norm.epsilon, "tie_word_embeddings", a->tied,
+                  "num_experts", a->experts.count ? json_integer((json_int_t)a->experts.count) : NULL);
+    return (json_object_update_missing_new(config, sizes) | json_object_update_new(config, older_rope_keys(model))) ==
+           0;
+}
+
+static bool describe(const oq_scheme *scheme, json_t *config) {
+    const char *inner = scheme->model->family->text_config;
+    json_t *own = json_pack("{s:i, s:i, s:s}", "group_size", (int)scheme->grid.group_size, "bits", scheme->grid.bits,
+                            "mode", "affine");
+    return json_object_set_new(config, "quantization", own) == 0 &&
+           spell_out(scheme->model, inner ? json_object_get(config, inner) : config);
+}
+
+static void warn(const oq_scheme *scheme, const oq_progress *progress) {
+    if (!(scheme->model->architecture.rope.local_theta > 0))
+        oq_warn_of_window(scheme->model, "mlx-lm", progress);
+}
+
+/* A layer may have a width and groups of its own, which its tensors show. */
+static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
+    oq_layer *layer = &p->layer;
+    const oq_tensor *codes = oq_model_find(model, layer->name, ".weight"),
+                    *steps = oq_model_find(model, layer->name, ".scales");
+    size_t bits = codes ? codes->shape.sizes[1 + layer->stacked] * 32 / layer->columns : 4,
+           groups = steps->shape.sizes[1 + layer->stacked];
+    if (!oq_model_find(model, layer->name, ".biases") || bits < 2 || bits > 8 || !groups || layer->columns % groups)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "%s: %s is not in MLX's affine mode with 2 to 8 bits, which is what omniq reads", steps->file,
+                       layer->name);
+    layer->grid = (oq_grid){.bits = (int)bits, .group_size = layer->columns / groups, .kind = OQ_OFFSET_GRID};
+    OQ_TRY(oq_model_require(model, layer, ".weight", "U32", codes_shape(layer), &p->codes, err));
+    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, steps_shape(layer), &p->steps, err));
+    return oq_model_require(model, layer, ".biases", NULL, steps_shape(layer), &p->zeros, err);
+}
+
+static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
+    size_t groups = oq_layer_groups(&p->layer), size = p->layer.grid.group_size;
+    oq_float_type step_type = oq_tensor_type(&p->steps), bias_type = oq_tensor_type(&p->zeros);
+    for (size_t column = 0; column < p->layer.columns; column++)
+        codes[column] =
+            (uint8_t)oq_stream_get(p->codes.data, row * p->codes.shape.sizes[1], 1, column, p->layer.grid.bits);
+    for (size_t g = 0; g < groups; g++)
+        grids[g] = oq_affine_grid(oq_load_float(p->steps.data, step_type, row * groups + g),
+                                  oq_load_float(p->zeros.data, bias_type, row * groups + g), codes + g * size, size);
+}
+
+const oq_format oq_format_mlx = {
+    .name = "mlx",
+    .as_stored = as_stored,
+    .supports_model = supports_model,
+    .supports = supports,
+    .settle = settle,
+    .declare = declare,
+    .write = write_layer,
+    .describe = describe,
+    .warn = warn,
+    .endings = {".scales", ".weight", ".biases"},
+    .inspect = inspect,
+    .unpack_row = unpack_row,
+};

@@ -1,0 +1,116 @@
+/* oq_export_checkpoint: writes a packed checkpoint again in another format, with the same codes. */
+#include <stdlib.h>
+
+#include "lib/formats/card.h"
+#include "lib/hub/locate.h"
+#include "lib/notify.h"
+#include "lib/output/staging.h"
+#include "lib/rewrite/plan.h"
+#include "lib/rewrite/regrid.h"
+#include "lib/run/setup.h"
+
+typedef struct {
+    const oq_export_options *options;
+    const oq_progress *progress;
+    oq_device *device;
+    oq_checkpoint source;
+    oq_scheme scheme;
+    oq_export export;
+    oq_output *output;
+    json_t *report;
+    double largest_rounding;
+} rewriting;
+
+/* Another tool's checkpoint has none, and gets a short one. */
+static oq_status read_report(rewriting *r, const char *checkpoint, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_output_report_path(checkpoint, &path, err));
+    if (oq_is_file(path.text))
+        return oq_json_read(path.text, &r->report, err);
+    r->report = json_object();
+    return r->report ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+static oq_status prepare(rewriting *r, oq_error *err) {
+    const oq_export_options *options = r->options;
+    const oq_format *format;
+    oq_path path;
+    if (!options->checkpoint || !options->output || !*options->output)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "name the CHECKPOINT to rewrite, and the output with -o OUT");
+    OQ_TRY(oq_format_parse(options->format, options->output, &format, err));
+    if (!format)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "name the --format: compressed-tensors, gptq, awq, gguf, mlx or dense");
+    OQ_TRY(oq_check_range("--max-shard-size", options->max_shard_size, 1, INT64_MAX, err));
+    OQ_TRY(oq_open_device(&options->device, NULL, &r->device, err));
+    OQ_TRY(oq_locate_model(options->checkpoint, &(oq_locate_options){.progress = r->progress, .accept_gguf = true},
+                           &path, err));
+    OQ_TRY(oq_output_check(options->output, path.text, NULL, 0, options->overwrite, err));
+    OQ_TRY(oq_checkpoint_open(&r->source, path.text, err));
+    OQ_TRY(read_report(r, path.text, err));
+    OQ_TRY(oq_plan_rewrite(&r->source, format, r->report, options->output, &r->scheme, err));
+    OQ_TRY(oq_export_plan(&r->export, &r->source, format, &r->scheme,
+                          oq_layout_for(options->output, options->max_shard_size), err));
+    OQ_TRY(oq_output_check_space(options->output, r->export.weight_file_bytes + r->export.side_file_bytes, err));
+    oq_format_warn(format, &r->scheme, r->progress);
+    return oq_checkpoint_check_values(&r->source, r->progress, NULL, err);
+}
+
+static oq_status copy_floats(rewriting *r, const oq_node *node, const oq_layer *layer, float *values, oq_error *err) {
+    if (oq_has_gain(node)) {
+        oq_read_gain(&r->source, layer, values);
+        OQ_TRY(oq_export_gain(&r->export, layer, values, err));
+    } else if (layer->treatment != OQ_QUANTIZED) {
+        OQ_TRY(oq_read_weights(&r->source, layer, OQ_F32, values, err));
+        OQ_TRY(oq_export_float_linear(&r->export, layer, values, OQ_F32, err));
+    }
+    if (!node->has_bias)
+        return OQ_OK;
+    oq_read_bias(&r->source, layer, values);
+    return oq_export_bias(&r->export, layer, values, err);
+}
+
+static oq_status rewrite_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    rewriting *r = context;
+    OQ_TRY(
+        oq_advance(r->progress, "writing", (double)layer->block / (double)r->source.model.architecture.n_blocks, err));
+    if (oq_is_quantized(node, layer))
+        OQ_TRY(oq_rewrite_layer(&r->export, layer, &r->largest_rounding, err));
+    float *values = calloc(layer->rows * (oq_is_quantized(node, layer) ? 1 : layer->columns), sizeof *values);
+    oq_status status = values ? copy_floats(r, node, layer, values, err) : OQ_NO_MEMORY(err);
+    free(values);
+    return status;
+}
+
+static bool update_report(const rewriting *r) {
+    json_t *own = json_pack("{s:i, s:s, s:s, s:f}", "format_version", OQ_REPORT_VERSION, "omniq_version", oq_version(),
+                            "exported_from", r->source.format->name, "largest_rounding",
+                            r->largest_rounding + json_number_value(json_object_get(r->report, "largest_rounding")));
+    return (json_object_update_new(r->report, own) | json_object_update_new(r->report, oq_describe_export(&r->export)) |
+            json_object_update_missing_new(r->report,
+                                           json_pack("{s:o}", "model", oq_json_text(r->options->checkpoint)))) == 0;
+}
+
+static oq_status run(rewriting *r, oq_error *err) {
+    OQ_TRY(oq_output_begin(r->options->output, r->options->overwrite, &r->output, err));
+    const char *directory = oq_output_staging(r->output);
+    OQ_TRY(oq_export_begin(&r->export, directory, err));
+    OQ_TRY(oq_model_each_layer(&r->source.model, rewrite_layer, r, err));
+    OQ_TRY(oq_export_finish(&r->export, NULL, err));
+    OQ_TRY(oq_export_report(&r->export, update_report(r) ? r->report : NULL, directory, r->options->output, err));
+    return oq_output_commit(r->output, err) == OQ_OK ? OQ_OK : OQ_ERR_IO;
+}
+
+oq_status oq_export_checkpoint(const oq_export_options *options, const oq_progress *progress, char **json,
+                               oq_error *err) {
+    rewriting r = {.options = options, .progress = progress};
+    oq_status status = prepare(&r, err);
+    if (status == OQ_OK)
+        status = run(&r, err);
+    *json = status == OQ_OK ? oq_json_format(r.report) : NULL;
+    json_decref(r.report);
+    oq_export_free(&r.export);
+    oq_output_close(r.output);
+    oq_checkpoint_free(&r.source);
+    oq_device_close(r.device);
+    return status == OQ_OK && !*json ? OQ_NO_MEMORY(err) : status;
+}

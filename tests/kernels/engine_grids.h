@@ -1,0 +1,14 @@
+/* The kinds of grid that GGUF and MLX have. */
+#ifndef OQ_TESTS_KERNELS_ENGINE_GRIDS_H
+#define OQ_TESTS_KERNELS_ENGINE_GRIDS_H
+
+#include "kernels/grid.h"
+
+static const oq_grid engine_grids[] = {
+    {4, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0},   {5, 32, false, OQ_F16, OQ_OFFSET_GRID, 0},
+    {8, 128, false, OQ_BF16, OQ_OFFSET_GRID, 0},  {2, 16, false, OQ_F16, OQ_OFFSET_GRID, 15},
+    {3, 16, true, OQ_F16, OQ_MIRRORED_GRID, 31},  {4, 32, false, OQ_F16, OQ_OFFSET_GRID, 63},
+    {6, 16, true, OQ_F16, OQ_MIRRORED_GRID, 127},
+};
+
+#endif

@@ -1,0 +1,127 @@
+"""omniq-export, and what every output has: shards, a model card, and the commands that load it."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+import torch
+import yaml
+from pytest import approx
+from reference_models import assert_loads_and_scores_alike, make_layout, make_model
+
+
+def score(omniq, model, output):
+    return omniq.result("eval", output, "--reference", model, "--text", model / "tokens.npy")
+
+
+def weights(output):
+    return (output / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("target", ["compressed-tensors", "gptq", "awq", "dense"])
+@pytest.mark.parametrize("layout", ["qwen2", "falcon rw"])
+def test_an_export_is_byte_for_byte_the_direct_calibration(omniq, tmp_path, layout, target):
+    model = make_layout(tmp_path / "model", layout, dtype=torch.bfloat16)
+    flags = ["--effort", "quick", "--let", "--ignore", "layers.1.mlp" if layout == "qwen2" else "h.1.mlp"]
+    source = omniq.calibrate(model, tmp_path / "source", "--format", "awq" if target == "gptq" else "gptq", *flags)
+    direct = omniq.calibrate(model, tmp_path / "direct", "--format", target, *flags)
+    report = omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    assert weights(tmp_path / "out") == weights(tmp_path / "direct")
+    assert json.loads((tmp_path / "out/config.json").read_text()) == json.loads(
+        (tmp_path / "direct/config.json").read_text()
+    )
+    assert (report["exported_from"], report["largest_rounding"], report["eval"]) == (
+        source["format"],
+        0,
+        source["eval"],
+    )
+    assert all(report[key] == direct[key] for key in ("format", "bytes", "bits_per_weight", "files", "ignored_layers"))
+
+
+@pytest.mark.parametrize("target", ["gguf", "mlx"])
+@pytest.mark.parametrize(
+    ("family", "symmetric"), [("llama", False), ("mixtral", True), ("gpt2", True), ("gemma", False)]
+)
+def test_exports_to_engines_grids_say_what_they_round(omniq, tmp_path, family, symmetric, target):
+    sizes = {"n_inner": 128} if family == "gpt2" else {"intermediate_size": 128, "head_dim": 32}
+    model = make_model(tmp_path / "model", family, torch.float16, **sizes)
+    omniq.calibrate(model, tmp_path / "source", "--effort", "quick", "--group-size", 64, *["--symmetric"] * symmetric)
+    report = omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    assert report["largest_rounding"] == 0 if symmetric else 0 < report["largest_rounding"] < 0.01
+    before, after = score(omniq, model, tmp_path / "source"), score(omniq, model, tmp_path / "out")
+    assert after["kl"] == approx(before["kl"], rel=1e-5 if symmetric else 0.02)
+
+
+@pytest.mark.parametrize(
+    ("flags", "target"),
+    [
+        (["--wbits", 3], "awq"),
+        (["--wbits", 3], "gguf"),
+        (["--wbits", 7], "mlx"),
+        (["--format", "mlx"], "gptq"),
+        (["--format", "gguf"], "compressed-tensors"),
+        (["--format", "dense"], "gptq"),
+    ],
+)
+def test_a_refusal_prints_the_command_that_works(omniq, tmp_path, flags, target):
+    model = omniq.tiny_model(tmp_path / "it's a model")
+    omniq.calibrate(model, tmp_path / "source", "--method", "rtn", *flags)
+    done = omniq.run("export", tmp_path / "source", "--format", target, "-o", tmp_path / "$out")
+    assert done.returncode == 2
+    assert not (tmp_path / "$out").exists()
+    suggested = shlex.split(done.stderr.split("omniq-calibrate ")[1])
+    assert omniq.result("calibrate", *suggested, "--calib", model / "tokens.npy", "--method", "rtn")["format"] == target
+    assert (tmp_path / "$out").exists()
+
+
+@pytest.mark.parametrize("flags", [["--group-size", 32], ["--group-size", 32, "--symmetric", "--ignore", "down_proj"]])
+def test_awq_loads(omniq, tmp_path, flags):
+    model = make_model(tmp_path / "model", "llama", torch.float16, attention_bias=True)
+    omniq.calibrate(model, tmp_path / "out", "--format", "awq", *flags)
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float16, 5e-3)
+
+
+def test_shards_load_and_are_replaced_whole(omniq, tmp_path):
+    model, output = make_model(tmp_path / "model", "llama"), tmp_path / "out"
+    report = omniq.calibrate(model, output, "--max-shard-size", "32KiB")
+    shards = sorted(output.glob("model-*-of-*.safetensors"))
+    assert len(shards) > 2
+    assert report["bytes"] == sum(shard.stat().st_size for shard in shards)
+    assert_loads_and_scores_alike(omniq, model, output, torch.float32, 1e-4)
+    omniq.calibrate(model, output, "--overwrite")
+    assert [path.name for path in output.glob("model*")] == ["model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        (["--format", "gptq"], "vLLM loads GPTQ only with --symmetric"),
+        (["--wbits", 3], "vLLM and SGLang want 4 or 8 bits"),
+        (["--format", "awq", "--group-size", 16], "fast kernel takes groups of 32, 64 or 128"),
+        (["--format", "gptq", "--symmetric"], None),
+    ],
+)
+def test_engines_that_will_not_load_it_get_a_line(omniq, tiny, flags, note):
+    notes = omniq.run("calibrate", tiny, "--dry-run", "--calib", tiny / "tokens.npy", *flags).stderr
+    assert notes.count("vLLM") == (note is not None)
+    assert (note or "") in notes
+
+
+def test_the_card_and_the_load_commands(omniq, tmp_path):
+    model, output = omniq.tiny_model(tmp_path / "my `model`"), tmp_path / "it's $(here)"
+    source_card = "\ufeff---\r\nlanguage: en\r\nlicense: other\r\nlicense_name: 'mine'\r\n---\r\nlicense: not this\r\n"
+    (model / "README.md").write_text(source_card)
+    report = omniq.calibrate(model, output)
+    _, front, body = (output / "README.md").read_text().split("---\n", 2)
+    assert yaml.safe_load(front) == {
+        "license": "other",
+        "license_name": "mine",
+        "tags": ["omniq", "compressed-tensors"],
+    }
+    assert "# `my ?model?`" in body
+    assert str(tmp_path) not in body
+    assert f"{report['eval']['kl']:.5f} nats" in body
+    for command in report["load"].values():
+        last_word = f'for word in {command}; do last=$word; done; printf %s "$last"'
+        assert subprocess.run(["sh", "-c", last_word], capture_output=True, text=True).stdout == str(output)

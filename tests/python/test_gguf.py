@@ -1,0 +1,230 @@
+"""GGUF against llama.cpp itself, and against the decoders of its Python package."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from reference_models import load, log_probabilities, make_layout, make_model
+from safetensors.torch import load_file, save_file
+
+TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
+WIDE = {"hidden_size": 256, "intermediate_size": 256}
+BRIEF = ["--effort", "quick", "--rounding-steps", 4, "--polish-steps", 2]
+USUAL_GEMMA = {"query_pre_attn_scalar": 24}
+LLAMA_3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 16}
+LONG = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.0, 2.0, 3.0, 4.0]}
+
+
+def rope(**settings):
+    return {"rope_parameters": {"rope_theta": 500.0, **settings}}
+
+
+FAMILIES = {
+    "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama 3": ("llama", {"tie_word_embeddings": True} | rope(rope_type="llama3", **LLAMA_3)),
+    "llama, linear": ("llama", rope(rope_type="linear", factor=4.0)),
+    "gpt2": ("gpt2", {}),
+    "falcon 7b": ("falcon", {}),
+    "falcon 40b": ("falcon", {"new_decoder_architecture": True, "num_kv_heads": 2}),
+    "mistral": ("mistral", {"head_dim": 32}),
+    "mixtral": ("mixtral", {}),
+    "qwen2, yarn": ("qwen2", rope(rope_type="yarn", factor=4.0, original_max_position_embeddings=16)),
+    "qwen3": ("qwen3", {}),
+    "qwen3 moe": ("qwen3_moe", {"norm_topk_prob": True}),
+    "gemma": ("gemma", {}),
+    "gemma2": ("gemma2", USUAL_GEMMA | {"sliding_window": 7, "attn_logit_softcapping": 1.5}),
+    "gemma3": ("gemma3_text", USUAL_GEMMA | {"sliding_window": 7, "sliding_window_pattern": 2}),
+    "phi3": ("phi3", {"original_max_position_embeddings": 16} | rope(partial_rotary_factor=0.5, **LONG)),
+}
+
+
+def calm(model):
+    """With linears as small as a trained model's, llama.cpp's rounding of activations to 8 bits stays slight."""
+    tensors = load_file(model / "model.safetensors")
+    calmed = {
+        name: value * (40 / value.shape[-1]) ** 0.5 if value.ndim == 2 else value for name, value in tensors.items()
+    }
+    save_file(calmed, model / "model.safetensors", {"format": "pt"})
+    return model
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    return calm(make_model(tmp_path_factory.mktemp("wide"), "llama", **WIDE))
+
+
+def assert_llama_cpp_agrees(omniq, llama_cpp, model, file):
+    tokens, saved = model / "tokens.npy", file.with_suffix(".npy")
+    command = [sys.executable, Path(__file__).with_name("llama_logits.py"), llama_cpp, file, tokens, saved]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stderr[-2000:]
+    ids = torch.from_numpy(np.load(tokens)).long()
+    theirs, original = torch.from_numpy(np.load(saved)).double().log_softmax(-1), log_probabilities(load(model), ids)
+    ours = omniq.result("eval", file, "--reference", model, "--text", tokens)
+    assert ours["perplexity"] == approx(float((-theirs[:, :-1].gather(-1, ids[:, 1:, None]).mean()).exp()), rel=5e-3)
+    kl = float((original.exp() * (original - theirs)).sum(-1).mean())
+    assert ours["kl"] == approx(kl, rel=0.05, abs=2e-3)
+    return kl
+
+
+def types_in(file):
+    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(file).tensors}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_llama_cpp_runs_each_family_as_the_original(omniq, llama_cpp, tmp_path, family):
+    model_type, settings = FAMILIES[family]
+    model = calm(make_model(tmp_path / "model", model_type, **settings))
+    omniq.calibrate(model, tmp_path / "out.gguf", "--wbits", 8, "--let", *BRIEF)
+    assert assert_llama_cpp_agrees(omniq, llama_cpp, model, tmp_path / "out.gguf") < 3e-3
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_each_type_runs_as_it_was_learned(omniq, llama_cpp, wide, tmp_path, name):
+    report = omniq.calibrate(wide, tmp_path / "out", "--gguf-type", name, *BRIEF)
+    file = tmp_path / "out/model.gguf"
+    assert (report["format"], report["gguf_type"], report["bytes"]) == ("gguf", name, file.stat().st_size)
+    assert {kind for tensor, kind in types_in(file).items() if re.search("attn_[qkvo]|ffn_[gud]", tensor)} == {
+        name.upper()
+    }
+    kl = assert_llama_cpp_agrees(omniq, llama_cpp, wide, file)
+    rtn = omniq.calibrate(wide, tmp_path / "rtn.gguf", "--gguf-type", name, "--method", "rtn")
+    assert report["blocks"][0]["loss"] < report["blocks"][0]["rtn_loss"] == rtn["blocks"][0]["loss"]
+    if name != "q8_0":
+        assert (
+            kl < omniq.result("eval", tmp_path / "rtn.gguf", "--reference", wide, "--text", wide / "tokens.npy")["kl"]
+        )
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_plain_rounding_decodes_to_nearly_the_weights(omniq, wide, tmp_path, name):
+    omniq.calibrate(wide, tmp_path / "out.gguf", "--gguf-type", name, "--method", "rtn")
+    tensor = next(t for t in gguf.GGUFReader(tmp_path / "out.gguf").tensors if t.name == "blk.1.ffn_up.weight")
+    weights = load_file(wide / "model.safetensors")["model.layers.1.mlp.up_proj.weight"].numpy()
+    error = gguf.quants.dequantize(tensor.data, tensor.tensor_type) - weights
+    assert error.std() < 1.7 * weights.std() / 2 ** int(name[1])
+
+
+def float_gguf(omniq, model, directory):
+    """llama-quantize starts from floats, which --ignore gives for all but one layer."""
+    omniq.calibrate(
+        model,
+        directory / "float.gguf",
+        "--wbits",
+        8,
+        "--method",
+        "rtn",
+        "--ignore",
+        r"re:(?!.*\.0\..*(up_proj|c_fc|h_to_4h|w3)$)",
+    )
+    return directory / "float.gguf"
+
+
+def quantize(llama_cpp, source, output, name):
+    command = [llama_cpp / "bin/llama-quantize", "--allow-requantize", source, output, name, "1"]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", WIDE | {"num_hidden_layers": 17, "num_key_value_heads": 1, "intermediate_size": 512}),
+        ("gpt2", {"n_embd": 256, "n_inner": 256, "n_layer": 6}),
+        ("falcon", {"hidden_size": 256, "ffn_hidden_size": 256, "num_hidden_layers": 4}),
+        ("mixtral", WIDE | {"num_hidden_layers": 1, "num_local_experts": 8}),
+        ("llama", {"intermediate_size": 256}),
+    ],
+    ids=["llama", "gpt2", "falcon", "mixtral", "fallbacks"],
+)
+def test_mixes_have_llama_cpps_types(omniq, llama_cpp, tmp_path, family, settings):
+    model = make_model(tmp_path / "model", family, **settings)
+    np.save(model / "tokens.npy", np.zeros((4, 2), np.int32))
+    source = float_gguf(omniq, model, tmp_path)
+    for name in ["q2_k_m", "q3_k_s", "q3_k_m", "q3_k_l", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m"]:
+        omniq.calibrate(model, tmp_path / "ours.gguf", "--gguf-type", name, "--method", "rtn", "--overwrite")
+        command = [
+            llama_cpp / "bin/llama-quantize",
+            "--allow-requantize",
+            "--dry-run",
+            source,
+            name.replace("2_k_m", "2_k"),
+        ]
+        plan = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        theirs = {tensor: kind.upper() for tensor, kind in re.findall(r"\] +(\S+) +- .*-> .*\((\w+)\)", plan)}
+        ours = types_in(tmp_path / "ours.gguf")
+        assert len(theirs) > 4
+        assert {tensor: ours[tensor] for tensor in theirs} == theirs, name
+
+
+@pytest.mark.parametrize("name", ["q2_k", "q3_k_m", "q4_0", "q4_1", "q5_k_m"])
+def test_llama_cpps_own_files_are_read_back(omniq, llama_cpp, wide, tmp_path, name):
+    quantize(llama_cpp, float_gguf(omniq, wide, tmp_path), tmp_path / "theirs.gguf", name)
+    assert_llama_cpp_agrees(omniq, llama_cpp, wide, tmp_path / "theirs.gguf")
+
+
+def test_a_type_that_omniq_does_not_read_is_named(omniq, llama_cpp, wide, tmp_path):
+    quantize(llama_cpp, float_gguf(omniq, wide, tmp_path), tmp_path / "theirs.gguf", "iq4_nl")
+    done = omniq.run("eval", tmp_path / "theirs.gguf", "--text", wide / "tokens.npy")
+    assert done.returncode == 2
+    assert "is IQ4_NL" in done.stderr
+
+
+def test_fallbacks_are_noted(omniq, tmp_path):
+    model = make_model(tmp_path / "model", "llama", intermediate_size=72)
+    done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", "--gguf-type", "Q4_K")
+    assert "blocks of Q4_K do not fit the 64 inputs of attn_q, which gets Q5_0 instead" in done.stderr
+    assert "do not fit the 72 inputs of ffn_down, which gets floats instead" in done.stderr
+    assert f"llama-completion -m {tmp_path}/out/model.gguf" in done.stdout
+    kinds = types_in(tmp_path / "out/model.gguf")
+    assert (kinds["blk.0.attn_q.weight"], kinds["blk.0.ffn_down.weight"], kinds["output.weight"]) == (
+        "Q5_0",
+        "F32",
+        "Q8_0",
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "narrow", "name"),
+    [([], False, "q4_k"), ([], True, "q4_1"), (["--symmetric"], False, "q4_0"), (["--wbits", 3], True, "q3_k")],
+)
+def test_the_type_follows_the_flags_and_the_width(omniq, tiny, wide, tmp_path, flags, narrow, name):
+    plan = omniq.calibrate(tiny if narrow else wide, tmp_path / "out", "--format", "gguf", "--dry-run", *flags)
+    assert plan["gguf_type"] == name
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags", "message"),
+    [
+        ("mistral", ["--gguf-type", "q4_k", "--wbits", 3], "--wbits contradicts --gguf-type q4_k"),
+        ("mistral", ["--gguf-type", "q4_k", "--symmetric"], "--symmetric contradicts"),
+        ("mistral", ["--gguf-type", "q4_0", "--group-size", 64], "--group-size contradicts"),
+        ("mistral", ["--gguf-type", "q4"], "may be q2_k, q3_k"),
+        ("mistral", ["--wbits", 7], "has no type"),
+        ("mistral", ["--format", "awq"], "names a GGUF file"),
+        ("mistral", ["--abits", 8], "no place for --abits"),
+        ("mistral", ["--max-shard-size", "1MB"], "would have no effect"),
+        ("opt", [], "llama.cpp does not run opt"),
+        ("falcon rw", [], "does not apply biases"),
+        ("qwen3 moe", [], "norm_topk_prob"),
+        ("gemma2", [], "query_pre_attn_scalar"),
+    ],
+)
+def test_what_cannot_work_is_refused(omniq, tmp_path, layout, flags, message):
+    model = make_layout(tmp_path / "model", layout)
+    done = omniq.run("calibrate", model, "-o", tmp_path / "out.gguf", "--calib", model / "tokens.npy", *flags)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert list(tmp_path.iterdir()) == [model]
+
+
+def test_an_output_that_is_a_file_has_its_report_beside_it(omniq, tiny, tmp_path):
+    report = omniq.calibrate(tiny, tmp_path / "out.gguf")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out.gguf", "out.gguf.omniq-report.json"]
+    assert json.loads((tmp_path / "out.gguf.omniq-report.json").read_text())["eval"] == report["eval"]
