@@ -27,6 +27,11 @@ static void restore_best(oq_tuning *t) {
     t->device->ops->copy(t->device, t->block->parameters, t->bench->kept, t->block->n_parameters * sizeof(float));
 }
 
+static void fall_back_on_rtn(oq_tuning *t) {
+    t->best = (oq_weight_mode){.quantize = true, .as_stored = true};
+    t->result->loss = t->result->rtn_loss;
+}
+
 /* In f32 a mismatch means a wrong fold, and ends the run. In 16 bits it may be rounding noise that sharp attention has
  * amplified; the two cannot be told apart, so the block does without LET. */
 static oq_status verify_let(oq_tuning *t, bool *dropped, oq_error *err) {
@@ -38,10 +43,15 @@ static oq_status verify_let(oq_tuning *t, bool *dropped, oq_error *err) {
     oq_note(t->bench->progress,
             "note: block %zu does without LET, whose fold cannot be verified in %s; --compute-type f32 can",
             t->bench->runner.index, oq_compute_type_name(t->device));
-    t->best = (oq_weight_mode){.quantize = true, .as_stored = true};
-    t->result->loss = t->result->rtn_loss;
+    fall_back_on_rtn(t);
     t->result->drift = 0;
     return OQ_OK;
+}
+
+/* With learned positions, scales that gain little before error feedback cost more than that after it, at positions
+ * which the held-out windows do not reach. Real outliers gain far more. */
+static double needed_share(const oq_settings *settings) {
+    return settings->spreads_positions && settings->second_order && !settings->scheme.activations.bits ? 0.8 : 1;
 }
 
 /* Starts LET. Where only one of the two is to train, it is the one with the better start. */
@@ -51,8 +61,11 @@ static oq_status start_let(oq_tuning *t, bool *worth_training, oq_error *err) {
     if (contested)
         OQ_TRY(start(t, false, err));
     double without = t->latest_loss;
+
     OQ_TRY(start(t, true, err));
-    *worth_training = !contested || t->latest_loss < without;
+    *worth_training = !contested || t->latest_loss < needed_share(settings) * without;
+    if (!*worth_training && t->best.transform)
+        fall_back_on_rtn(t);
     return OQ_OK;
 }
 
