@@ -78,7 +78,7 @@ static oq_status read_real(const flag *f, const char *value, oq_error *err) {
 static oq_status read_bytes(const flag *f, const char *value, oq_error *err) {
     static const char prefixes[] = "KMGT";
     char *unit;
-    double bytes = isdigit((unsigned char)*value) ? strtod(value, &unit) : 0;
+    double bytes = strtod(value, &unit);
     const char *prefix = bytes > 0 && *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
     if (prefix) {
         bool binary = *++unit == 'i';

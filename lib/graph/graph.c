@@ -19,7 +19,7 @@ static size_t rows_of_one_copy(const oq_node *node) {
 static size_t groups_of_one_copy(const oq_node *node) {
     size_t groups = 0;
     for (size_t i = 0; i < node->n_layers; i++)
-        groups += node->layers[i].rows * oq_layer_groups(&node->layers[i]);
+        groups += node->layers[i].grid.bits ? node->layers[i].rows * oq_layer_groups(&node->layers[i]) : 0;
     return groups;
 }
 

@@ -78,10 +78,10 @@ static inline oq_grid oq_layer_grid(const oq_layer *layer) {
     return grid;
 }
 
-/* In each row. */
+/* In each row of a quantized layer. */
 static inline size_t oq_layer_groups(const oq_layer *layer) {
-    oq_grid grid = oq_layer_grid(layer);
-    return grid.bits ? oq_grid_groups(&grid, layer->columns) : 0;
+    size_t size = layer->grid.group_size;
+    return size && size < layer->columns ? 1 + (layer->columns - 1) / size : 1;
 }
 
 bool oq_same_grid(oq_grid a, oq_grid b);

@@ -23,7 +23,7 @@ static void open_tiny(rig *r, const char *config) {
 }
 
 static float *copy_of(const void *floats, size_t count) {
-    float *copy = calloc(count, sizeof(float));
+    float *copy = calloc(count + 1, sizeof(float));
     require(copy);
     return memcpy(copy, floats, count * sizeof(float));
 }

@@ -140,7 +140,7 @@ static void unpack_block(oq_block_type type, const uint8_t *block, uint8_t *code
     size_t columns = oq_run_columns(grid), size = grid->group_size;
     for (size_t i = 0; i < columns; i++)
         codes[i] = (uint8_t)(get(block, code_place(type, i)) ^ code_flip(type));
-    for (size_t g = 0; g < columns / size; g++) {
+    for (size_t g = 0; g * size < columns; g++) {
         float step = oq_load_float(block + types[type].step_byte, OQ_F16, 0);
         if (grid->most_units)
             step *= (float)(get(block, count_place(type, g, false)) ^ count_flip(type)) - middle_count(grid);
