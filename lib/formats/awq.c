@@ -1,11 +1,13 @@
 /* AWQ, in its GEMM layout: tensors are indexed by input first, and a word holds eight neighbouring outputs, the even
  * ones in its lower half. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "lib/formats/bit_stream.h"
 #include "lib/formats/engines.h"
 #include "lib/formats/parts.h"
+#include "lib/notify.h"
 
 static oq_shape packed_shape(const oq_layer *layer, size_t lines) {
     return OQ_MATRIX(lines, (layer->rows + 7) / 8);
@@ -14,6 +16,31 @@ static oq_shape packed_shape(const oq_layer *layer, size_t lines) {
 /* Where an output lies in its line's bit stream. */
 static size_t place_of(size_t row) {
     return row / 8 * 8 + row % 2 * 4 + row % 8 / 2;
+}
+
+/* transformers divides the input of this layer by a tensor that AWQ's own method learns. Ours is all ones. */
+#define SCALED_ROLE "mlp.dense_4h_to_h"
+
+static bool has_input_scales(const oq_layer *layer) {
+    return layer->role && strcmp(layer->role, SCALED_ROLE) == 0;
+}
+
+static oq_layer activation_before(const oq_layer *layer) {
+    oq_layer activation = *layer;
+    snprintf(activation.name, sizeof activation.name, "%.*smlp.act", (int)(strlen(layer->name) - strlen(SCALED_ROLE)),
+             layer->name);
+    return activation;
+}
+
+static oq_status refuse_unscaled(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)context;
+    return has_input_scales(layer) && !oq_is_quantized(node, layer)
+               ? OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s cannot be ignored in it", layer->name)
+               : OQ_OK;
+}
+
+static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
+    return oq_model_each_layer(scheme->model, refuse_unscaled, NULL, err);
 }
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
@@ -36,6 +63,26 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
     oq_writer_declare(writer, layer->name, ".qweight", "I32", packed_shape(layer, layer->columns));
     oq_writer_declare(writer, layer->name, ".qzeros", "I32", packed_shape(layer, oq_layer_groups(layer)));
     oq_writer_declare(writer, layer->name, ".scales", "F16", OQ_MATRIX(oq_layer_groups(layer), layer->rows));
+    if (has_input_scales(layer))
+        oq_writer_declare(writer, activation_before(layer).name, ".scales", "F16", OQ_VECTOR(layer->columns));
+}
+
+static oq_status put_input_scales(oq_tensor_writer *writer, const oq_layer *layer, oq_error *err) {
+    float *ones = calloc(layer->columns, sizeof *ones);
+    for (size_t i = 0; ones && i < layer->columns; i++)
+        ones[i] = 1;
+    oq_status status = ones ? oq_writer_put_floats(writer, activation_before(layer).name, ".scales", ones, OQ_F32, err)
+                            : OQ_NO_MEMORY(err);
+    free(ones);
+    return status;
+}
+
+static bool changes_nothing(const oq_tensor *tensor) {
+    oq_float_type type;
+    bool all_ones = strstr(tensor->name, ".mlp.act.scales") && oq_dtype_is_float(tensor->dtype, &type);
+    for (size_t i = 0; all_ones && i < oq_shape_count(tensor->shape); i++)
+        all_ones = oq_load_float(tensor->data, type, i) == 1;
+    return all_ones;
 }
 
 static oq_status pack(oq_tensor_writer *writer, const oq_quantized *quantized, uint32_t *codes, uint32_t *zeros,
@@ -70,15 +117,30 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     free(codes);
     free(zeros);
     free(steps);
-    return status;
+    return status == OQ_OK && has_input_scales(layer) ? put_input_scales(writer, layer, err) : status;
+}
+
+/* Engines nest the parts of a model with a vision tower in different ways, and match either end of a name. */
+static int add_other_spellings(json_t *list, const oq_family *family) {
+    static const char *const towers[] = {"vision_tower", "multi_modal_projector", "model.vision_tower",
+                                         "model.multi_modal_projector"};
+    size_t start = (size_t)(strrchr(family->blocks, '.') + 1 - family->blocks);
+    int failed = 0;
+    for (size_t i = 0, count = json_array_size(list); i < count; i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        failed |= strncmp(name, family->blocks, start) == 0 && json_array_append_new(list, json_string(name + start));
+    }
+    for (size_t i = 0; i < OQ_COUNT(towers); i++)
+        failed |= json_array_append_new(list, json_string(towers[i]));
+    return failed;
 }
 
 static json_t *list_float_linears(const oq_model *model) {
     const oq_family *family = model->family;
     json_t *list = oq_list_layers(model, OQ_IGNORED), *routers = oq_list_layers(model, OQ_ROUTER);
     int failed = json_array_extend(list, routers) | json_array_append_new(list, json_string("lm_head"));
-    for (size_t i = 0; family->other_linears && i < 2; i++)
-        failed |= json_array_append_new(list, json_string(i ? "multi_modal_projector" : "vision_tower"));
+    if (family->other_linears)
+        failed |= add_other_spellings(list, family);
     for (oq_outer which = OQ_PROJECTION_IN; which <= OQ_PROJECTION_OUT; which++) {
         oq_layer projection = oq_model_outer(model, which);
         failed |= projection.rows && json_array_append_new(list, json_string(projection.name));
@@ -99,8 +161,9 @@ static bool describe(const oq_scheme *scheme, json_t *config) {
 }
 
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
-    oq_warn_of_slow_groups(scheme, progress);
-    oq_warn_of_missed_layers(scheme, "awq", progress);
+    if (scheme->grid.group_size < 32)
+        oq_note(progress, "note: AWQ's kernels in vLLM, and in transformers on a CPU, want groups of 32, 64 or 128");
+    oq_warn_of_missed_layers(&oq_format_awq, scheme, progress);
 }
 
 static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
@@ -132,12 +195,14 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_awq = {
     .name = "awq",
+    .supports_model = supports_model,
     .supports = supports,
     .declare = declare,
     .write = write_layer,
     .describe = describe,
     .warn = warn,
     .endings = {".qweight", ".qzeros", ".scales"},
+    .changes_nothing = changes_nothing,
     .inspect = inspect,
     .unpack_row = unpack_row,
 };

@@ -9,18 +9,36 @@
 #include "lib/io/unicode.h"
 #include "lib/output/staging.h"
 
+static oq_status count_type(void *counts, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    if (!oq_is_quantized(node, layer))
+        return OQ_OK;
+    const char *name = oq_block_name(oq_block_with_grid(layer->grid));
+    return json_object_set_new(counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1)) == 0
+               ? OQ_OK
+               : OQ_NO_MEMORY(err);
+}
+
+static json_t *count_types(const oq_scheme *scheme) {
+    json_t *counts = json_object();
+    oq_error no_memory;
+    if (!scheme->recipe || oq_model_each_layer(scheme->model, count_type, counts, &no_memory) == OQ_OK)
+        return counts;
+    json_decref(counts);
+    return NULL;
+}
+
 json_t *oq_describe_export(const oq_export *export) {
     const oq_scheme *scheme = export->scheme;
     const oq_grid *grid = &scheme->grid;
     double bits = 8 * (double)export->linear_bytes / (double)export->linear_weights;
-    return json_pack("{s:s, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format", export->format->name,
-                     "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits", grid->bits, "abits",
-                     oq_abits(scheme->activations), "group_size",
-                     grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
-                     "symmetric", grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts",
-                     scheme->symmetric_experts, "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED),
-                     "bits_per_weight", round(bits * 1e4) / 1e4, "bytes", (json_int_t) export->weight_file_bytes,
-                     "linear_bytes", (json_int_t) export->linear_bytes);
+    return json_pack(
+        "{s:s, s:o, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format", export->format->name,
+        "gguf_layers", count_types(scheme), "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits",
+        grid->bits, "abits", oq_abits(scheme->activations), "group_size",
+        grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"), "symmetric",
+        grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts", scheme->symmetric_experts,
+        "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED), "bits_per_weight", round(bits * 1e4) / 1e4,
+        "bytes", (json_int_t) export->weight_file_bytes, "linear_bytes", (json_int_t) export->linear_bytes);
 }
 
 /* Copies the lines of the source card's front matter that name its licence, and says whether there were any. */
@@ -50,9 +68,11 @@ static bool copy_licence(FILE *card, const char *source_directory) {
 /* A local path would mean nothing to a reader, and may be private, so only its last part is shown. Anything that
  * Markdown or YAML could take for more than text becomes a question mark. */
 static oq_path source_name(const char *model, bool *on_hub) {
-    oq_path name = {""};
+    oq_path name = {""}, real;
+    if (*model == '.' && realpath(model, real.text))
+        model = real.text;
     const char *slash = strchr(model, '/'), *end = model + strlen(model);
-    *on_hub = slash && slash > model && *model != '.' && slash[1] && !strchr(slash + 1, '/') && !oq_is_directory(model);
+    *on_hub = slash && slash > model && slash[1] && !strchr(slash + 1, '/') && !oq_is_directory(model);
     while (end > model && end[-1] == '/')
         end--;
     const char *start = *on_hub ? model : end;
@@ -71,14 +91,20 @@ static double number_in(const json_t *object, const char *key) {
 
 static void print_settings(FILE *card, const oq_export *export, const json_t *report) {
     const oq_scheme *scheme = export->scheme;
-    const char *method = json_string_value(json_object_get(report, "method"));
+    const char *method = json_string_value(json_object_get(report, "method")), *type;
+    const char *symmetry = scheme->grid.symmetric ? "symmetric" : "asymmetric";
+    json_t *count;
     fprintf(card, "| Setting | Value |\n| --- | --- |\n| Format | %s%s%s |\n", export->format->name,
             scheme->recipe ? ", " : "", scheme->recipe ? scheme->recipe->name : "");
-    fprintf(card, "| Weights | %d bits, %ssymmetric, ", scheme->grid.bits, scheme->grid.symmetric ? "" : "a");
-    if (scheme->grid.group_size)
-        fprintf(card, "groups of %zu |\n", scheme->grid.group_size);
-    else
-        fprintf(card, "whole rows |\n");
+    if (scheme->recipe) {
+        json_object_foreach(json_object_get(report, "gguf_layers"), type, count)
+            fprintf(card, "| Layers in %s | %.0f |\n", type, json_number_value(count));
+    } else if (scheme->grid.group_size) {
+        fprintf(card, "| Weights | %d bits, %s, groups of %zu |\n", scheme->grid.bits, symmetry,
+                scheme->grid.group_size);
+    } else {
+        fprintf(card, "| Weights | %d bits, %s, whole rows |\n", scheme->grid.bits, symmetry);
+    }
     if (scheme->activations.bits)
         fprintf(card, "| Activations | %d bits |\n", scheme->activations.bits);
     fprintf(card, "| Size | %.1f MB; %.2f bits for each quantized weight |\n", number_in(report, "bytes") / 1e6,

@@ -78,11 +78,14 @@ static oq_status refuse_strays(const oq_checkpoint *checkpoint, oq_error *err) {
         const oq_tensor *tensor = &model->tensors.tensors[i];
         bool counts = checkpoint->format == &oq_format_gguf ? strncmp(tensor->name, "rope_", strlen("rope_")) != 0
                                                             : oq_model_place_of(model, tensor) == OQ_IN_BLOCK;
-        if (counts && !checkpoint->known[i])
+        bool harmless =
+            checkpoint->format && checkpoint->format->changes_nothing && checkpoint->format->changes_nothing(tensor);
+        if (counts && !checkpoint->known[i] && !harmless)
             return OQ_FAIL(err, OQ_ERR_INPUT,
-                           "%s: tensor %s has no place in the %zu %s blocks that config.json describes; "
+                           "%s: tensor %s has no place in the %zu %s blocks that %s describes; "
                            "check that the two belong together",
-                           tensor->file, tensor->name, model->architecture.n_blocks, model->family->model_type);
+                           tensor->file, tensor->name, model->architecture.n_blocks, model->family->model_type,
+                           model->config_name);
     }
     return OQ_OK;
 }

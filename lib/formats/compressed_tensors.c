@@ -85,12 +85,6 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
-static oq_status note_float_expert(void *found, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    *(bool *)found |= layer->is_expert && !oq_is_quantized(node, layer);
-    return OQ_OK;
-}
-
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     const oq_model *model = scheme->model;
     int bits = scheme->grid.bits;
@@ -110,16 +104,8 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     if (scheme->activations.bits && !oq_is_w8a8(scheme) && model->family == &oq_family_falcon)
         oq_note(progress, "note: transformers trips over this Falcon while loading it, unless you first run "
                           "`del transformers.FalconPreTrainedModel._init_weights`");
-    bool float_experts = false;
-    oq_error unused;
-    if (!model->architecture.experts.count ||
-        oq_model_each_layer(model, note_float_expert, &float_experts, &unused) != OQ_OK)
-        return;
-    if (float_experts || oq_is_w8a8(scheme))
-        oq_note(progress,
-                "note: transformers 5 cannot load %s experts from compressed-tensors; it does load --format dense",
-                float_experts ? "ignored" : "W8A8");
-    else if (scheme->activations.bits)
+    oq_warn_of_missed_layers(&oq_format_compressed_tensors, scheme, progress);
+    if (scheme->activations.bits && !oq_is_w8a8(scheme) && model->architecture.experts.count)
         oq_note(progress, "note: transformers 5 leaves the experts' activations in float");
 }
 

@@ -59,18 +59,70 @@ void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress
         oq_note(progress, "note: vLLM's fast kernel takes groups of 32, 64 or 128, or whole rows, not %zu", size);
 }
 
-void oq_warn_of_missed_layers(const oq_scheme *scheme, const char *format, const oq_progress *progress) {
+static oq_status refuse_split_stack(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)context;
+    if (layer->treatment == node->layers[0].treatment)
+        return OQ_OK;
+    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                   "vLLM and SGLang join %s and %s, and will not load them with only one ignored",
+                   oq_node_layer(node, 0).name, layer->name);
+}
+
+oq_status oq_require_whole_stacks(const oq_model *model, oq_error *err) {
+    return oq_model_each_layer(model, refuse_split_stack, NULL, err);
+}
+
+static oq_status collect_treatment(void *seen, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node, (void)err;
+    ((bool *)seen)[layer->treatment] |= layer->is_expert;
+    return OQ_OK;
+}
+
+/* NULL if it finds them all. */
+static const char *missed_by_transformers(const oq_format *format, const oq_scheme *scheme) {
     const oq_model *model = scheme->model;
-    const char *missed = model->family == &oq_family_falcon && strcmp(format, "gptq") == 0 ? "a Falcon's layers"
-                         : model->architecture.experts.count                               ? "experts"
-                         : model->family->other_linears && json_object_size(model->ignored)
-                             ? "this model's layers after --ignore"
-                             : NULL;
-    if (missed)
+    bool experts[OQ_IGNORED + 1] = {false};
+    oq_error unused;
+    if (format == &oq_format_dense || oq_model_each_layer(model, collect_treatment, experts, &unused) != OQ_OK)
+        return NULL;
+    if (format == &oq_format_compressed_tensors)
+        return experts[OQ_IGNORED]                           ? "ignored experts"
+               : experts[OQ_QUANTIZED] && oq_is_w8a8(scheme) ? "W8A8 experts"
+                                                             : NULL;
+    if (format == &oq_format_gptq && model->family == &oq_family_falcon)
+        return "a Falcon's layers";
+    if (format == &oq_format_gptq && model->family->other_linears && json_object_size(model->ignored))
+        return "this model's layers after --ignore";
+    return experts[OQ_QUANTIZED] ? "experts" : NULL;
+}
+
+void oq_warn_of_missed_layers(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
+    const char *missed = missed_by_transformers(format, scheme);
+    if (missed && format == &oq_format_compressed_tensors)
+        oq_note(progress, "note: transformers 5 cannot load %s from compressed-tensors; it does load --format dense",
+                missed);
+    else if (missed)
         oq_note(progress,
                 "warning: transformers 5 does not find %s in %s, and runs on random weights instead; for it, use "
                 "--format compressed-tensors",
-                missed, format);
+                missed, format->name);
+}
+
+oq_rope_summary oq_model_rope(const oq_model *model, bool local, size_t length, float *slowdowns) {
+    oq_status status = OQ_OK; /* the config has been checked already */
+    oq_error unused;
+    if (!model->architecture.rope.turned)
+        return (oq_rope_summary){.type = "default"};
+    return oq_summarize_rope((oq_config){oq_model_text_config(model), &status, &unused}, &model->architecture.rope,
+                             local, length, slowdowns);
+}
+
+void oq_warn_of_long_factors(const oq_model *model, const char *when, const oq_progress *progress) {
+    if (strcmp(oq_model_rope(model, false, 0, NULL).type, "longrope") == 0)
+        oq_note(progress,
+                "note: %s takes LongRoPE's long factors even for short texts, where omniq and transformers take the "
+                "short ones",
+                when);
 }
 
 json_t *oq_shell_word(const char *text) {
@@ -90,9 +142,28 @@ json_t *oq_shell_word(const char *text) {
 
 static bool vllm_loads(const oq_format *format, const oq_scheme *scheme) {
     bool usual_bits = scheme->grid.bits == 4 || scheme->grid.bits == 8;
+    oq_error split;
+    if (format == &oq_format_dense)
+        return true;
+    if (oq_require_whole_stacks(scheme->model, &split) != OQ_OK)
+        return false;
     if (format == &oq_format_compressed_tensors)
         return usual_bits && (!scheme->activations.bits || oq_is_w8a8(scheme));
-    return format != &oq_format_gptq || (usual_bits && scheme->grid.symmetric);
+    return format == &oq_format_awq ? scheme->grid.group_size != 16 : usual_bits && scheme->grid.symmetric;
+}
+
+static json_t *command_for_transformers(const oq_format *format, const oq_scheme *scheme, const char *word) {
+    const oq_family *family = scheme->model->family;
+    bool packed = format != &oq_format_dense;
+    const char *first = packed && family == &oq_family_gpt2 ? "t.GPT2PreTrainedModel._init_weights = lambda *_: None; "
+                        : packed && family == &oq_family_falcon && scheme->activations.bits
+                            ? "del t.FalconPreTrainedModel._init_weights; "
+                            : "";
+    if (missed_by_transformers(format, scheme))
+        return NULL;
+    return json_sprintf(
+        "python -c 'import sys, transformers as t; %st.AutoModelForCausalLM.from_pretrained(sys.argv[1])' %s", first,
+        word);
 }
 
 static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, const char *word, bool is_file) {
@@ -101,12 +172,8 @@ static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, co
                          json_sprintf("llama-completion -m %s%s -p Hello -n 64", word, is_file ? "" : "/model.gguf"));
     if (format == &oq_format_mlx)
         return json_pack("{s:o}", "mlx-lm", json_sprintf("mlx_lm.generate --model %s --prompt Hello", word));
-    return json_pack(
-        "{s:o, s:o*}", "transformers",
-        json_sprintf(
-            "python -c 'import sys, transformers; transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])' %s",
-            word),
-        "vLLM", vllm_loads(format, scheme) ? json_sprintf("vllm serve %s", word) : NULL);
+    return json_pack("{s:o*, s:o*}", "transformers", command_for_transformers(format, scheme, word), "vLLM",
+                     vllm_loads(format, scheme) ? json_sprintf("vllm serve %s", word) : NULL);
 }
 
 json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output) {

@@ -17,8 +17,18 @@ size_t oq_sliding_period(const oq_model *model);
 /* Notes a grid that vLLM's fast kernel does not take. */
 void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress);
 
-/* For formats whose loader in transformers finds only plain Linear modules. */
-void oq_warn_of_missed_layers(const oq_scheme *scheme, const char *format, const oq_progress *progress);
+/* Says so if transformers cannot load this model's layers from the format. */
+void oq_warn_of_missed_layers(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress);
+
+/* vLLM and SGLang join the layers that read one input, and so need them treated alike. The message says which are not.
+ */
+oq_status oq_require_whole_stacks(const oq_model *model, oq_error *err);
+
+/* Of the settings that are not for sliding blocks alone, unless `local`. A model without RoPE has the default type. */
+oq_rope_summary oq_model_rope(const oq_model *model, bool local, size_t length, float *slowdowns);
+
+/* For an engine that takes LongRoPE's long factors for short texts too. */
+void oq_warn_of_long_factors(const oq_model *model, const char *when, const oq_progress *progress);
 
 /* An object that gives, for each engine that can load the output, a shell command to try it. NULL without memory. */
 json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output);

@@ -1,5 +1,6 @@
 #include "lib/formats/format.h"
 
+#include "lib/formats/engines.h"
 #include "lib/notify.h"
 #include "lib/output/staging.h"
 
@@ -82,19 +83,10 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
     return oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->symmetric_experts, err);
 }
 
-static oq_status refuse_split_stack(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)context;
-    if (layer->treatment == node->layers[0].treatment)
-        return OQ_OK;
-    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                   "vLLM and SGLang join %s and %s, and will not load them with only one ignored",
-                   oq_node_layer(node, 0).name, layer->name);
-}
-
 void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
     oq_error split;
     bool for_servers = format == &oq_format_compressed_tensors || format == &oq_format_gptq || format == &oq_format_awq;
-    if (for_servers && oq_model_each_layer(scheme->model, refuse_split_stack, NULL, &split) != OQ_OK)
+    if (for_servers && oq_require_whole_stacks(scheme->model, &split) != OQ_OK)
         oq_note(progress, "note: %s", split.message);
     if (scheme->symmetric_experts)
         oq_note(progress, "note: the experts get a symmetric grid, since engines load no other for them");

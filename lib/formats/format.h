@@ -50,6 +50,8 @@ typedef struct {
 
     /* The name is also the quant_method. A layer is packed if it has a tensor with the first of these endings. */
     const char *endings[6];
+    /* Optional. For a tensor in a block that belongs to no layer. */
+    bool (*changes_nothing)(const oq_tensor *);
     /* Checks the config and the tensors of `packed->layer`, and fills in the rest. */
     oq_status (*inspect)(const oq_model *, oq_packed *packed, oq_error *);
     void (*unpack_row)(const oq_packed *, size_t row, uint8_t *codes, oq_group_grid *grids);

@@ -42,14 +42,17 @@ void oq_unpack_layer(const oq_checkpoint *checkpoint, const oq_packed *packed, u
     release(packed);
 }
 
-static bool decode_rows(const oq_format *format, const oq_packed *packed, size_t first, size_t end, float *weights) {
+static oq_status decode_rows(const oq_format *format, const oq_packed *packed, size_t first, size_t end,
+                             float *weights) {
     const oq_layer *layer = &packed->layer;
     size_t columns = layer->columns, size = oq_layer_grid(layer).group_size;
     uint8_t *codes = calloc(columns, 1);
-    oq_group_grid *grids = calloc(oq_layer_groups(layer) + 1, sizeof *grids);
-    bool allocated = codes && grids;
-    for (size_t row = first; allocated && row < end; row++) {
+    oq_group_grid *grids = calloc(oq_layer_groups(layer), sizeof *grids);
+    oq_status status = codes && grids ? OQ_OK : OQ_ERR_MEMORY;
+    for (size_t row = first; status == OQ_OK && row < end; row++) {
         format->unpack_row(packed, oq_stored_row(layer, row), codes, grids);
+        for (size_t group = 0, groups = oq_layer_groups(layer); group < groups; group++)
+            status = isfinite(grids[group].step) && isfinite(grids[group].zero) ? status : OQ_ERR_INPUT;
         for (size_t start = 0, group = 0; start < columns; start += size, group++)
             for (size_t column = start; column < start + size && column < columns; column++) {
                 oq_group_grid fit = grids[packed->group_index ? oq_read_word(packed->group_index, column) : group];
@@ -58,21 +61,26 @@ static bool decode_rows(const oq_format *format, const oq_packed *packed, size_t
     }
     free(codes);
     free(grids);
-    return allocated;
+    return status;
 }
 
 static oq_status decode(const oq_checkpoint *checkpoint, const oq_layer *layer, float *weights, oq_error *err) {
     const size_t strip = 64;
     oq_packed packed;
-    bool whole = true;
+    oq_status worst = OQ_OK;
     OQ_TRY(oq_inspect_layer(checkpoint, layer, &packed, err));
-#pragma omp parallel for schedule(static) reduction(&& : whole)
-    for (size_t row = 0; row < layer->rows; row += strip)
-        whole = decode_rows(checkpoint->format, &packed, row, row + strip < layer->rows ? row + strip : layer->rows,
-                            weights) &&
-                whole;
+#pragma omp parallel for schedule(static) reduction(max : worst)
+    for (size_t row = 0; row < layer->rows; row += strip) {
+        oq_status status = decode_rows(checkpoint->format, &packed, row,
+                                       row + strip < layer->rows ? row + strip : layer->rows, weights);
+        worst = status > worst ? status : worst;
+    }
     release(&packed);
-    return whole ? OQ_OK : OQ_NO_MEMORY(err);
+    if (worst == OQ_ERR_INPUT)
+        return OQ_FAIL(err, worst,
+                       "%s: tensor %s has a scale that is not finite; the weights are damaged, so get a sound copy",
+                       packed.codes.file, packed.codes.name);
+    return worst == OQ_OK ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
 oq_float_type oq_layer_type(const oq_checkpoint *checkpoint, const oq_layer *layer, const char *ending) {

@@ -26,6 +26,19 @@ static void as_stored(const oq_model *model, oq_layer *layer) {
     layer->transposed = false;
 }
 
+static const char *unread_key(const oq_model *model) {
+    const oq_architecture *a = &model->architecture;
+    const oq_family *family = model->family;
+    const char *rope = oq_model_rope(model, false, 0, NULL).type;
+    bool scales = strcmp(rope, "default") != 0 && strcmp(rope, "dynamic") != 0;
+    if (scales && (a->experts.count || family == &oq_family_gemma || family == &oq_family_gemma2))
+        return "rope_scaling";
+    if (family == &oq_family_gpt2 && a->mlp_width != 4 * a->width)
+        return "n_inner";
+    bool derives = family == &oq_family_mixtral || family == &oq_family_qwen2 || family == &oq_family_phi3;
+    return derives && a->heads.heads * a->heads.head_size != a->width ? "head_dim" : NULL;
+}
+
 static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
     const oq_model *model = scheme->model;
     size_t size = scheme->grid.group_size;
@@ -37,6 +50,9 @@ static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes a --group-size of 32, 64 or 128");
     if (model->family == &oq_family_opt || model->family == &oq_family_falcon)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not run %s models", model->family->model_type);
+    if (unread_key(model))
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not apply this %s in a %s model", unread_key(model),
+                       model->family->model_type);
     return oq_require_usual_arithmetic(model, "mlx-lm", err);
 }
 
@@ -96,18 +112,14 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
 
 static json_t *older_rope_keys(const oq_model *model) {
     const oq_rope_spec *spec = &model->architecture.rope;
-    oq_status status = OQ_OK;
-    oq_error unused;
-    oq_config config = {oq_model_text_config(model), &status, &unused};
-    oq_rope_summary rope = oq_summarize_rope(config, spec, false, 0, NULL);
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     json_t *scaling = strcmp(rope.type, "default") != 0 ? json_deep_copy(rope.settings) : NULL;
     if (scaling)
         json_object_update_new(scaling, json_pack("{s:s, s:s}", "type", rope.type, "rope_type", rope.type));
     return json_pack(
         "{s:f, s:o?, s:o*, s:o*, s:o*}", "rope_theta", rope.theta, "rope_scaling", scaling, "partial_rotary_factor",
         spec->as_phi3 ? json_real((double)spec->turned / (double)model->architecture.heads.head_size) : NULL,
-        "rope_local_base_freq",
-        spec->local_theta > 0 ? json_real(oq_summarize_rope(config, spec, true, 0, NULL).theta) : NULL,
+        "rope_local_base_freq", spec->local_theta > 0 ? json_real(oq_model_rope(model, true, 0, NULL).theta) : NULL,
         "sliding_window_pattern", spec->local_theta > 0 ? json_integer((json_int_t)oq_sliding_period(model)) : NULL);
 }
 
@@ -137,6 +149,7 @@ static bool describe(const oq_scheme *scheme, json_t *config) {
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     if (!(scheme->model->architecture.rope.local_theta > 0))
         oq_warn_of_window(scheme->model, "mlx-lm", progress);
+    oq_warn_of_long_factors(scheme->model, "mlx-lm", progress);
 }
 
 /* A layer may have a width and groups of its own, which its tensors show. */

@@ -70,6 +70,7 @@ oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error 
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s has no config.json; give the directory of a Hugging Face model",
                        directory);
     }
+    model->config_name = "config.json";
     json_t *config;
     OQ_TRY(oq_json_read(path.text, &config, err));
     return oq_model_take_config(model, config, path.text, err);
@@ -157,8 +158,8 @@ oq_status oq_model_require(const oq_model *model, const oq_layer *layer, const c
     oq_float_type type;
     if (!found)
         return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "%s: tensor %s%s is missing; check that the weights are complete and belong to this config.json",
-                       model->directory.text, layer->name, ending);
+                       "%s: tensor %s%s is missing; check that the weights are complete and belong to its %s",
+                       model->directory.text, layer->name, ending, model->config_name);
     if (dtype && strcmp(found->dtype, dtype) != 0)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s: tensor %s is %s, but the format calls for %s", found->file, found->name,
                        found->dtype, dtype);
@@ -168,8 +169,9 @@ oq_status oq_model_require(const oq_model *model, const oq_layer *layer, const c
                        oq_dtype_bits(found->dtype) < 64 ? ", so the model is already quantized" : "");
     if (!oq_shape_equal(found->shape, shape))
         return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "%s: tensor %s has shape %s, but config.json calls for %s; check that the two belong together",
-                       found->file, found->name, oq_shape_format(found->shape).text, oq_shape_format(shape).text);
+                       "%s: tensor %s has shape %s, but %s calls for %s; check that the two belong together",
+                       found->file, found->name, oq_shape_format(found->shape).text, model->config_name,
+                       oq_shape_format(shape).text);
     if (!tensor)
         return OQ_OK;
     *tensor = *found;

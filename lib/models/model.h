@@ -9,6 +9,7 @@
 typedef struct {
     oq_path directory;
     json_t *config;
+    const char *config_name; /* for messages */
     const oq_family *family;
     oq_architecture architecture;
     oq_tensor_set tensors;

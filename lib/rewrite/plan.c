@@ -1,5 +1,7 @@
 #include "lib/rewrite/plan.h"
 
+#include <stdlib.h>
+
 #include "lib/formats/engines.h"
 #include "lib/formats/gguf/recipes.h"
 
@@ -8,6 +10,24 @@ typedef struct {
     oq_scheme *scheme;
     bool asymmetric_experts;
 } survey;
+
+/* AWQ and MLX do not say that a grid is symmetric, but their zero points show it. */
+static oq_status find_symmetry(const oq_format *format, const oq_packed *packed, oq_grid *grid, oq_error *err) {
+    const oq_layer *layer = &packed->layer;
+    uint8_t *codes = calloc(layer->columns, 1);
+    oq_group_grid *grids = calloc(oq_layer_groups(layer), sizeof *grids);
+    bool allocated = codes && grids;
+    grid->symmetric = allocated;
+    for (size_t row = 0; grid->symmetric && row < layer->rows; row++) {
+        format->unpack_row(packed, row, codes, grids);
+        for (size_t g = 0; g < oq_layer_groups(layer); g++)
+            grid->symmetric &= grids[g].zero == (oq_grid_top(grid) + 1) / 2 && grids[g].step > 0;
+    }
+    grid->kind = grid->symmetric ? OQ_PLAIN_GRID : grid->kind;
+    free(codes);
+    free(grids);
+    return allocated ? OQ_OK : OQ_NO_MEMORY(err);
+}
 
 /* A symmetric grid is also an asymmetric one, so layers may differ in that alone. */
 static oq_status survey_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -18,6 +38,8 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
         return OQ_OK;
     OQ_TRY(oq_inspect_layer(s->source, layer, &packed, err));
     oq_grid own = packed.layer.grid;
+    if (s->source->format == &oq_format_awq || s->source->format == &oq_format_mlx)
+        OQ_TRY(find_symmetry(s->source->format, &packed, &own, err));
     if (!common->bits) {
         *common = own;
         s->scheme->model_type = oq_tensor_type(s->source->outer[OQ_EMBEDDING]);
@@ -28,6 +50,7 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
         layer->treatment == OQ_ROUTER)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s has a width, groups or an order of its own", layer->name);
     common->symmetric &= own.symmetric;
+    common->kind = own.kind == OQ_PLAIN_GRID ? common->kind : own.kind;
     s->asymmetric_experts |= layer->is_expert && !own.symmetric;
     return OQ_OK;
 }
@@ -55,6 +78,13 @@ static int nearest_bits(const oq_format *format, int bits) {
     return !bits || format == &oq_format_awq ? 4 : lacks ? 8 : bits;
 }
 
+static void add_word(oq_error *err, const char *flag, const char *text) {
+    json_t *word = text ? oq_shell_word(text) : NULL;
+    if (word)
+        oq_set_message(err, "%s%s %s", err->message, flag, json_string_value(word));
+    json_decref(word);
+}
+
 static void suggest(const oq_format *format, const oq_scheme *scheme, const json_t *report, const char *output,
                     oq_error *err) {
     const char *model = json_string_value(json_object_get(report, "model"));
@@ -66,13 +96,19 @@ static void suggest(const oq_format *format, const oq_scheme *scheme, const json
         oq_set_message(err, "%s. Nor would a new calibration fit it", err->message);
         return;
     }
-    json_t *source = oq_shell_word(model ? model : "MODEL"), *target = oq_shell_word(output);
-    if (source && target)
-        oq_set_message(err, "%s. Calibrate for that format instead: omniq-calibrate %s -o %s --format %s --wbits %d",
-                       err->message, json_string_value(source), json_string_value(target), format->name,
-                       plain.grid.bits);
-    json_decref(source);
-    json_decref(target);
+    oq_set_message(err, "%s. Calibrate for that format instead: omniq-calibrate", err->message);
+    add_word(err, "", model ? model : "MODEL");
+    add_word(err, " -o", output);
+    oq_set_message(err, "%s --format %s --wbits %d", err->message, format->name, plain.grid.bits);
+    plain.grid.group_size = scheme->grid.group_size;
+    if (format != &oq_format_gguf && plain.grid.group_size && oq_format_holds(format, &plain, &reason) == OQ_OK)
+        oq_set_message(err, "%s --group-size %zu", err->message, plain.grid.group_size);
+    if (format != &oq_format_gguf && scheme->grid.symmetric)
+        oq_set_message(err, "%s --symmetric", err->message);
+    const json_t *text = json_object_get(report, "calibration"), *files = json_object_get(text, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        add_word(err, i ? "" : " --calib", json_string_value(json_array_get(files, i)));
+    add_word(err, " --text-field", json_string_value(json_object_get(text, "text_field")));
 }
 
 oq_status oq_plan_rewrite(oq_checkpoint *source, const oq_format *format, const json_t *report, const char *output,

@@ -125,7 +125,7 @@ static void every_family_comes_back_with_its_routers_and_ignored_layers(void **s
 static void awq_and_mlx_hold_them(void **state) {
     (void)state;
     oq_error err;
-    const char *const configs[] = {tiny_llama, tiny_mixtral, tiny_gpt2};
+    const char *const configs[] = {tiny_llama, tiny_qwen3_moe, tiny_gpt2};
     for (size_t trial = 0; trial < 42; trial++) {
         assert_ok(tiny_model_write(
             "model", (tiny_model){.config = configs[trial % 3], .type = (oq_float_type)(trial / 3 % 3)}, &err));

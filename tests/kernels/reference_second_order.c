@@ -66,8 +66,9 @@ static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_gro
 
 /* The candidates themselves are tested in test_numbers.c. */
 static attempt search(const oq_round_panel_op *op, size_t row, const float *wanted) {
-    const oq_units *units =
-        op->grid.most_units ? op->units + row * (op->layer_columns / 256) + op->group / (256 / op->grid.group_size) : NULL;
+    const oq_units *units = op->grid.most_units
+                                ? op->units + row * (op->layer_columns / 256) + op->group / (256 / op->grid.group_size)
+                                : NULL;
     oq_bounds extremes = {0, 0};
     for (size_t j = 0; j < op->columns; j++)
         extremes = (oq_bounds){fmaxf(extremes.high, wanted[j]), fminf(extremes.low, wanted[j])};

@@ -3,12 +3,14 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import pytest
 import torch
 import yaml
 from pytest import approx
 from reference_models import assert_loads_and_scores_alike, make_layout, make_model
+from transformers import GPT2PreTrainedModel
 
 
 def score(omniq, model, output):
@@ -23,7 +25,7 @@ def weights(output):
 @pytest.mark.parametrize("layout", ["qwen2", "falcon rw"])
 def test_an_export_is_byte_for_byte_the_direct_calibration(omniq, tmp_path, layout, target):
     model = make_layout(tmp_path / "model", layout, dtype=torch.bfloat16)
-    flags = ["--effort", "quick", "--let", "--ignore", "layers.1.mlp" if layout == "qwen2" else "h.1.mlp"]
+    flags = ["--effort", "quick", "--let", "--ignore", "layers.1.mlp" if layout == "qwen2" else "h.1.self_attention"]
     source = omniq.calibrate(model, tmp_path / "source", "--format", "awq" if target == "gptq" else "gptq", *flags)
     direct = omniq.calibrate(model, tmp_path / "direct", "--format", target, *flags)
     report = omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
@@ -44,7 +46,7 @@ def test_an_export_is_byte_for_byte_the_direct_calibration(omniq, tmp_path, layo
     ("family", "symmetric"), [("llama", False), ("mixtral", True), ("gpt2", True), ("gemma", False)]
 )
 def test_exports_to_engines_grids_say_what_they_round(omniq, tmp_path, family, symmetric, target):
-    sizes = {"n_inner": 128} if family == "gpt2" else {"intermediate_size": 128, "head_dim": 32}
+    sizes = {} if family == "gpt2" else {"intermediate_size": 128, "head_dim": 16}
     model = make_model(tmp_path / "model", family, torch.float16, **sizes)
     omniq.calibrate(model, tmp_path / "source", "--effort", "quick", "--group-size", 64, *["--symmetric"] * symmetric)
     report = omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
@@ -71,7 +73,7 @@ def test_a_refusal_prints_the_command_that_works(omniq, tmp_path, flags, target)
     assert done.returncode == 2
     assert not (tmp_path / "$out").exists()
     suggested = shlex.split(done.stderr.split("omniq-calibrate ")[1])
-    assert omniq.result("calibrate", *suggested, "--calib", model / "tokens.npy", "--method", "rtn")["format"] == target
+    assert omniq.result("calibrate", *suggested, "--method", "rtn")["format"] == target
     assert (tmp_path / "$out").exists()
 
 
@@ -80,6 +82,36 @@ def test_awq_loads(omniq, tmp_path, flags):
     model = make_model(tmp_path / "model", "llama", torch.float16, attention_bias=True)
     omniq.calibrate(model, tmp_path / "out", "--format", "awq", *flags)
     assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float16, 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags"),
+    [("falcon 7b", []), ("opt post-norm", []), ("gemma3 with images", ["--ignore", "layers.0", "self_attn"])],
+    ids=str,
+)
+def test_awq_loads_in_the_families_that_need_more(omniq, tmp_path, layout, flags):
+    model = make_layout(tmp_path / "model", layout, dtype=torch.float16)
+    omniq.calibrate(model, tmp_path / "out", "--format", "awq", "--effort", "quick", *flags)
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float16, 5e-3)
+
+
+@pytest.mark.parametrize("source", ["awq", "mlx"])
+def test_a_symmetric_grid_is_known_by_its_zero_points(omniq, tiny, tmp_path, source):
+    omniq.calibrate(tiny, tmp_path / "source", "--format", source, "--symmetric")
+    omniq.calibrate(tiny, tmp_path / "direct", "--format", "gptq", "--symmetric")
+    assert omniq.result("export", tmp_path / "source", "--format", "gptq", "-o", tmp_path / "out")["symmetric"]
+    assert weights(tmp_path / "out") == weights(tmp_path / "direct")
+
+
+def test_only_commands_that_work_are_printed(omniq, tmp_path, monkeypatch):
+    mixtral, gpt2 = (make_model(tmp_path / family, family, torch.float16) for family in ("mixtral", "gpt2"))
+    assert list(omniq.calibrate(mixtral, tmp_path / "a", "--method", "rtn", "--format", "awq")["load"]) == ["vLLM"]
+    commands = omniq.calibrate(gpt2, tmp_path / "b", "--method", "rtn", "--wbits", 8)["load"]
+    assert list(commands) == ["transformers"]
+    _, _, program, path = shlex.split(commands["transformers"])
+    monkeypatch.setattr(sys, "argv", ["-c", path])
+    monkeypatch.setattr(GPT2PreTrainedModel, "_init_weights", GPT2PreTrainedModel._init_weights)  # to put it back
+    exec(program)
 
 
 def test_shards_load_and_are_replaced_whole(omniq, tmp_path):
@@ -98,7 +130,7 @@ def test_shards_load_and_are_replaced_whole(omniq, tmp_path):
     [
         (["--format", "gptq"], "vLLM loads GPTQ only with --symmetric"),
         (["--wbits", 3], "vLLM and SGLang want 4 or 8 bits"),
-        (["--format", "awq", "--group-size", 16], "fast kernel takes groups of 32, 64 or 128"),
+        (["--format", "awq", "--group-size", 16], "want groups of 32, 64 or 128"),
         (["--format", "gptq", "--symmetric"], None),
     ],
 )

@@ -136,7 +136,7 @@ def test_a_key_that_is_not_implemented_is_refused_by_name(omniq, tmp_path, layou
 
 @pytest.mark.parametrize("layout", ["opt post-norm", "qwen3", "gemma3 text", "phi3"])
 def test_gptq_loads(omniq, tmp_path, layout):
-    model = make_layout(tmp_path / "model", layout, dtype=torch.float16)
+    model = make_layout(tmp_path / "model", layout, dtype=torch.float16, head_dim=16)
     omniq.calibrate(model, tmp_path / "out", "--format", "gptq", "--wbits", 3)
     assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float16, 5e-3)
 

@@ -176,12 +176,22 @@ def test_a_type_that_omniq_does_not_read_is_named(omniq, llama_cpp, wide, tmp_pa
     assert "is IQ4_NL" in done.stderr
 
 
+def test_a_damaged_scale_is_named(omniq, tiny, tmp_path):
+    omniq.calibrate(tiny, tmp_path / "out.gguf", "--gguf-type", "q4_0", "--method", "rtn")
+    tensor = next(t for t in gguf.GGUFReader(tmp_path / "out.gguf", "r+").tensors if t.name == "blk.1.ffn_up.weight")
+    tensor.data[3, :2] = 255
+    done = omniq.run("eval", tmp_path / "out.gguf", "--text", tiny / "tokens.npy")
+    assert done.returncode == 2
+    assert "blk.1.ffn_up.weight has a scale that is not finite" in done.stderr
+
+
 def test_fallbacks_are_noted(omniq, tmp_path):
     model = make_model(tmp_path / "model", "llama", intermediate_size=72)
     done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", "--gguf-type", "Q4_K")
     assert "blocks of Q4_K do not fit the 64 inputs of attn_q, which gets Q5_0 instead" in done.stderr
     assert "do not fit the 72 inputs of ffn_down, which gets floats instead" in done.stderr
     assert f"llama-completion -m {tmp_path}/out/model.gguf" in done.stdout
+    assert "| Layers in Q5_0 | 12 |" in (tmp_path / "out/README.md").read_text()
     kinds = types_in(tmp_path / "out/model.gguf")
     assert (kinds["blk.0.attn_q.weight"], kinds["blk.0.ffn_down.weight"], kinds["output.weight"]) == (
         "Q5_0",

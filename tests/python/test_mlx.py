@@ -89,3 +89,18 @@ def test_what_cannot_work_is_refused(omniq, tmp_path, layout, flags, message):
     done = omniq.run("calibrate", model, "--dry-run", "--calib", model / "tokens.npy", "--format", "mlx", *flags)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "key"),
+    [
+        ("qwen3_moe", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}, "rope_scaling"),
+        ("mixtral", {"head_dim": 32}, "head_dim"),
+        ("gpt2", {"n_inner": 128}, "n_inner"),
+    ],
+)
+def test_a_key_that_mlx_lm_passes_over_is_refused(omniq, tmp_path, family, settings, key):
+    model = make_model(tmp_path, family, **settings)
+    done = omniq.run("calibrate", model, "--dry-run", "--calib", model / "tokens.npy", "--format", "mlx")
+    assert done.returncode == 2
+    assert f"does not apply this {key}" in done.stderr

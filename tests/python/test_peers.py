@@ -1,6 +1,7 @@
 """Checkpoints that llm-compressor and AutoRound write score in omniq-eval as they do in transformers."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ print("\\n", float(model(ids, labels=ids).loss.exp()))
         ("llm-compressor", "W4A16_ASYM"),
         ("llm-compressor", "W8A8"),
         ("auto-round", "auto_round"),
-        ("auto-round", "auto_round:auto_awq"),
+        ("auto-round", "auto_awq"),
     ],
 )
 def test_a_peers_checkpoint_is_read_back(omniq, tmp_path, tool, layout):
@@ -34,7 +35,9 @@ def test_a_peers_checkpoint_is_read_back(omniq, tmp_path, tool, layout):
     writer = Path(__file__).with_name("write_with_peer.py")
     subprocess.run([PYTHON, writer, tool, layout, model, tmp_path / "out"], check=True, cwd=tmp_path)
     output, tokens = next((tmp_path / "out").rglob("config.json")).parent, model / "tokens.npy"
+    # The peers' environment has no AWQ kernels.
+    python = sys.executable if layout == "auto_awq" else PYTHON
     printed = subprocess.run(
-        [PYTHON, "-c", SCORE, output, tokens], check=True, stdout=subprocess.PIPE, text=True
+        [python, "-c", SCORE, output, tokens], check=True, stdout=subprocess.PIPE, text=True
     ).stdout
     assert omniq.result("eval", output, "--text", tokens)["perplexity"] == approx(float(printed.split()[-1]), rel=5e-3)

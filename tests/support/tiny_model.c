@@ -28,6 +28,10 @@ const char tiny_mixtral[] = "{\"model_type\": \"mixtral\", " SIZES ", \"num_loca
 const char tiny_gemma3[] =
     "{\"model_type\": \"gemma3_text\", " SIZES ", \"sliding_window\": 5, \"sliding_window_pattern\": 2}";
 
+const char tiny_qwen3_moe[] =
+    "{\"model_type\": \"qwen3_moe\", " SIZES
+    ", \"num_experts\": 6, \"num_experts_per_tok\": 3, \"moe_intermediate_size\": 32, \"mlp_only_layers\": [1]}";
+
 const char *const tiny_models[TINY_MODELS] = {
     tiny_llama,
     tiny_llama_with_biases,
@@ -42,8 +46,7 @@ const char *const tiny_models[TINY_MODELS] = {
     "{\"model_type\": \"mistral\", " SIZES ", \"sliding_window\": 5}",
     "{\"model_type\": \"qwen2\", " SIZES "}",
     "{\"model_type\": \"qwen3\", " SIZES "}",
-    "{\"model_type\": \"qwen3_moe\", " SIZES
-    ", \"num_experts\": 6, \"num_experts_per_tok\": 3, \"moe_intermediate_size\": 32, \"mlp_only_layers\": [1]}",
+    tiny_qwen3_moe,
     "{\"model_type\": \"gemma\", " SIZES "}",
     "{\"model_type\": \"gemma2\", " SIZES ", \"sliding_window\": 5, \"attn_logit_softcapping\": 0.5}",
     "{\"model_type\": \"phi3\", " SIZES ", \"partial_rotary_factor\": 0.5}",

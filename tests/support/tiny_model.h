@@ -13,7 +13,7 @@ typedef struct {
     bool mixed; /* tensors take turns at being F32, F16 and BF16 */
 } tiny_model;
 
-extern const char tiny_llama[], tiny_llama_with_biases[], tiny_gpt2[], tiny_mixtral[], tiny_gemma3[];
+extern const char tiny_llama[], tiny_llama_with_biases[], tiny_gpt2[], tiny_mixtral[], tiny_gemma3[], tiny_qwen3_moe[];
 
 /* Those, and then every other family and layout. */
 #define TINY_MODELS 17

@@ -122,6 +122,7 @@ oq_status oq_gguf_open_model(oq_model *model, const char *path, oq_error *err) {
     if (!family)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s: general.architecture is \"%.100s\", which omniq does not know",
                        path, r.architecture ? r.architecture : "");
+    model->config_name = "metadata";
     r.config = json_pack("{s:s}", "model_type", family->model_type);
     copy_keys(&r);
     add_derived_keys(&r, family);

@@ -52,6 +52,7 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     oq_gguf_note_fallbacks(scheme, progress);
     if (model->architecture.embedding_scale == 1)
         oq_warn_of_window(model, "llama.cpp", progress);
+    oq_warn_of_long_factors(model, "with a long context, llama.cpp", progress);
     if (model->family->other_linears)
         oq_note(progress, "note: the GGUF file holds the language model alone, without the vision tower");
 }

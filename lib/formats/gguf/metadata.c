@@ -9,28 +9,18 @@
 #include "lib/formats/gguf/recipes.h"
 #include "lib/text/gguf_tokenizer.h"
 
-/* The config has been checked already. */
-static oq_rope_summary rope_of(const oq_model *model, bool local, size_t length, float *slowdowns) {
-    oq_status status = OQ_OK;
-    oq_error unused;
-    if (!model->architecture.rope.turned)
-        return (oq_rope_summary){.type = "default"};
-    return oq_summarize_rope((oq_config){oq_model_text_config(model), &status, &unused}, &model->architecture.rope,
-                             local, length, slowdowns);
-}
-
 static bool is_type(oq_rope_summary rope, const char *type) {
     return strcmp(rope.type, type) == 0;
 }
 
 static bool holds_rope(const oq_model *model) {
     static const char *const yarn_details[] = {"attention_factor", "beta_fast", "beta_slow", "mscale", "truncate"};
-    oq_rope_summary rope = rope_of(model, false, 0, NULL);
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     bool usual_yarn = true;
     for (size_t i = 0; i < OQ_COUNT(yarn_details); i++)
         usual_yarn &= !json_object_get(rope.settings, yarn_details[i]) ||
                       json_is_null(json_object_get(rope.settings, yarn_details[i]));
-    if (model->architecture.rope.local_theta > 0 && !is_type(rope_of(model, true, 0, NULL), "default"))
+    if (model->architecture.rope.local_theta > 0 && !is_type(oq_model_rope(model, true, 0, NULL), "default"))
         return false;
     return is_type(rope, "llama3")     ? strcmp(oq_gguf_architecture(model->family), "llama") == 0
            : is_type(rope, "longrope") ? model->family == &oq_family_phi3
@@ -85,11 +75,11 @@ static void set_number(describing *d, const char *key, double value) {
 
 static void describe_rope(describing *d, const oq_model *model) {
     const oq_rope_spec *spec = &model->architecture.rope;
-    oq_rope_summary rope = rope_of(model, false, 0, NULL);
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     set_size(d, "rope.dimension_count", spec->turned);
     set_number(d, "rope.freq_base", rope.theta);
     if (spec->local_theta > 0)
-        set_number(d, "rope.freq_base_swa", rope_of(model, true, 0, NULL).theta);
+        set_number(d, "rope.freq_base_swa", oq_model_rope(model, true, 0, NULL).theta);
     if (is_type(rope, "linear") || is_type(rope, "yarn")) {
         set(d, "rope.scaling.type", json_string(rope.type));
         set_number(d, "rope.scaling.factor", rope.factor);
@@ -133,7 +123,7 @@ typedef struct {
 static const rope_tensor *rope_tensors(const oq_model *model) {
     static const rope_tensor all[] = {
         {"rope_freqs", 0}, {0}, {"rope_factors_short", 0}, {"rope_factors_long", SIZE_MAX}, {0}};
-    oq_rope_summary rope = rope_of(model, false, 0, NULL);
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     return all + (is_type(rope, "llama3") ? 0 : is_type(rope, "longrope") ? 2 : 1);
 }
 
@@ -172,7 +162,7 @@ oq_status oq_gguf_put_rope(oq_tensor_writer *writer, const oq_model *model, oq_e
     float *slowdowns = calloc(model->architecture.rope.turned / 2 + 1, sizeof *slowdowns);
     oq_status status = slowdowns ? OQ_OK : OQ_NO_MEMORY(err);
     for (const rope_tensor *t = rope_tensors(model); status == OQ_OK && t->name; t++) {
-        rope_of(model, false, t->length, slowdowns);
+        oq_model_rope(model, false, t->length, slowdowns);
         status = oq_writer_put(writer, t->name, ".weight", slowdowns, err);
     }
     free(slowdowns);
