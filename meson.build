@@ -17,10 +17,21 @@ openmp = dependency('openmp')
 zlib = dependency('zlib')
 jansson = dependency('jansson')
 
+# The programs find their modules by a relative path, so that an installation can be moved.
+module_dir = get_option('libdir') / 'omniq'
+modules_from_program = get_option('prefix') / module_dir
+if not import('fs').is_absolute(get_option('bindir')) and not import('fs').is_absolute(module_dir)
+  modules_from_program = module_dir
+  foreach level : get_option('bindir').split('/')
+    modules_from_program = '..' / modules_from_program
+  endforeach
+endif
+
 base = declare_dependency(
-  link_with: static_library('oq_base', 'lib/status.c', 'lib/notify.c', include_directories: root_include),
+  link_with: static_library('oq_base', 'lib/module.c', 'lib/notify.c', 'lib/status.c',
+    c_args: '-DOQ_MODULES_FROM_PROGRAM="@0@"'.format(modules_from_program), include_directories: root_include),
   include_directories: root_include,
-  dependencies: libm)
+  dependencies: [libm, cc.find_library('dl', required: false)])
 
 subdir('kernels')
 subdir('calib_data')

@@ -22,10 +22,10 @@ static bool parse_compute_type(const char *name, oq_float_type *type) {
     return false;
 }
 
-/* The N of cuda:N, 0 for plain cuda, and -1 for any other name. */
-static int card_index(const char *name) {
+/* The N of cuda:N, `own` for plain cuda, and -1 for any other name. */
+static int card_index(const char *name, int own) {
     if (strcmp(name, "cuda") == 0)
-        return 0;
+        return own;
     if (strncmp(name, "cuda:", 5) != 0)
         return -1;
     size_t digits = strspn(name + 5, "0123456789");
@@ -44,9 +44,9 @@ static oq_status open_cuda(int index, const oq_float_type *type, oq_device **dev
     return module->open(index, type, device, err);
 }
 
-static oq_status open_best(const oq_float_type *type, oq_device **device, oq_error *err) {
+static oq_status open_best(int card, const oq_float_type *type, oq_device **device, oq_error *err) {
     oq_error why_not;
-    if (open_cuda(0, type, device, &why_not) == OQ_OK)
+    if (open_cuda(card, type, device, &why_not) == OQ_OK)
         return OQ_OK;
     oq_status status = open_cpu(type, device, err);
     if (status != OQ_OK)
@@ -75,12 +75,12 @@ oq_status oq_device_open(const oq_device_request *request, oq_device **device, o
 #pragma omp barrier
     }
     if (strcmp(name, "auto") == 0)
-        return open_best(type, device, err);
+        return open_best(request->own_card, type, device, err);
     if (strcmp(name, "cpu") == 0)
         return open_cpu(type, device, err);
-    if (card_index(name) < 0)
+    if (card_index(name, request->own_card) < 0)
         return OQ_FAIL(err, OQ_ERR_INPUT, "--device must be auto, cpu, cuda or cuda:N, not '%s'", name);
-    oq_status status = open_cuda(card_index(name), type, device, err);
+    oq_status status = open_cuda(card_index(name, request->own_card), type, device, err);
     if (status != OQ_OK)
         oq_add_context(err, "--device %s", name);
     return status;

@@ -12,6 +12,7 @@ typedef struct {
     const char *name;         /* auto, cpu, cuda or cuda:N; NULL means auto */
     const char *compute_type; /* auto, f32, bf16 or f16; NULL means auto */
     int threads;              /* 0 means one for each available processor */
+    int own_card;             /* the one that auto and plain cuda mean */
 } oq_device_request;
 
 oq_status oq_device_open(const oq_device_request *request, oq_device **device, oq_error *err);

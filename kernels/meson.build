@@ -2,5 +2,5 @@ subdir('cpu')
 subdir('cuda')
 
 kernels = declare_dependency(
-  link_with: static_library('oq_kernels', 'device.c', link_with: cuda_loader, dependencies: cpu),
+  link_with: static_library('oq_kernels', 'device.c', 'cuda/load.c', dependencies: cpu),
   dependencies: cpu)

@@ -2,12 +2,14 @@ subdir('io')
 subdir('hub')
 subdir('text')
 subdir('output')
+subdir('team')
 
 sources = files(
   'omniq.c',
   'graph/block.c', 'graph/builder.c', 'graph/graph.c', 'graph/let.c', 'graph/liveness.c', 'graph/passes.c',
   'graph/temp_weights.c',
   'models/config.c', 'models/model.c', 'models/names.c', 'models/patterns.c', 'models/positions.c', 'models/rope.c',
+  'models/widths.c',
   'models/families/falcon.c', 'models/families/gemma.c', 'models/families/gpt2.c', 'models/families/llama.c',
   'models/families/llama_layout.c', 'models/families/mistral.c', 'models/families/opt.c', 'models/families/phi3.c',
   'models/families/qwen.c',
@@ -17,17 +19,19 @@ sources = files(
   'formats/gguf/blocks.c', 'formats/gguf/config.c', 'formats/gguf/format.c', 'formats/gguf/metadata.c',
   'formats/gguf/names.c', 'formats/gguf/recipes.c',
   'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c',
-  'run/embedding.c', 'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/stream.c', 'run/windows.c',
+  'run/embedding.c', 'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/shelf.c',
+  'run/stream.c', 'run/windows.c',
   'eval/eval.c', 'eval/predictions.c', 'eval/score.c',
-  'calibrate/bands.c', 'calibrate/batches.c', 'calibrate/calibrate.c', 'calibrate/divergence.c',
-  'calibrate/estimate.c', 'calibrate/experts.c',
-  'calibrate/feedback.c', 'calibrate/finish.c', 'calibrate/fold.c', 'calibrate/omniquant.c', 'calibrate/options.c',
-  'calibrate/polish.c', 'calibrate/records.c', 'calibrate/report.c', 'calibrate/samples.c', 'calibrate/second_order.c',
-  'calibrate/settings.c', 'calibrate/start.c', 'calibrate/store.c', 'calibrate/tables.c',
-   'calibrate/targets.c', 'calibrate/trainer.c',
-  'calibrate/training.c', 'calibrate/tune.c', 'calibrate/work.c', 'calibrate/workbench.c')
+  'calibrate/bands.c', 'calibrate/batches.c', 'calibrate/budget.c', 'calibrate/calibrate.c', 'calibrate/divergence.c',
+  'calibrate/estimate.c', 'calibrate/experts.c', 'calibrate/feedback.c', 'calibrate/finish.c', 'calibrate/fold.c',
+  'calibrate/identity.c', 'calibrate/job.c', 'calibrate/omniquant.c', 'calibrate/options.c', 'calibrate/polish.c',
+  'calibrate/records.c', 'calibrate/report.c', 'calibrate/resume.c', 'calibrate/samples.c', 'calibrate/saved_block.c',
+  'calibrate/second_order.c', 'calibrate/sensitivity.c', 'calibrate/settings.c', 'calibrate/shared_targets.c',
+  'calibrate/start.c', 'calibrate/store.c', 'calibrate/tables.c', 'calibrate/targets.c', 'calibrate/trainer.c',
+  'calibrate/training.c', 'calibrate/trouble.c', 'calibrate/tune.c', 'calibrate/work.c', 'calibrate/workbench.c',
+  'sweep/command.c', 'sweep/directory.c', 'sweep/plan.c', 'sweep/points.c', 'sweep/results.c', 'sweep/sweep.c')
 
-omniq_dependencies = [kernels, io, hub, text, output, builtin_text]
+omniq_dependencies = [kernels, io, hub, text, output, team, builtin_text]
 omniq = declare_dependency(
   link_with: static_library('omniq', sources, dependencies: omniq_dependencies),
   dependencies: omniq_dependencies)

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 oq_status oq_advance(const oq_progress *progress, const char *stage, double fraction, oq_error *err) {
     if (progress && progress->advance && !progress->advance(progress->context, stage, fraction))
@@ -18,4 +19,8 @@ void oq_note(const oq_progress *progress, const char *format, ...) {
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
     progress->note(progress->context, line);
+}
+
+bool oq_is_remark(const char *line) {
+    return strncmp(line, "note: ", strlen("note: ")) == 0 || strncmp(line, "warning: ", strlen("warning: ")) == 0;
 }

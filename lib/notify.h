@@ -8,4 +8,7 @@
 oq_status oq_advance(const oq_progress *progress, const char *stage, double fraction, oq_error *err);
 void oq_note(const oq_progress *progress, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Whether a line is a note or a warning about the result, and not news of the work. */
+bool oq_is_remark(const char *line);
+
 #endif

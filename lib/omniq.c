@@ -22,6 +22,8 @@ oq_calibrate_options oq_calibrate_defaults(void) {
         .polish_steps = OQ_AUTO,
         .rounding_lr = OQ_AUTO,
         .max_shard_size = OQ_AUTO,
+        .target_bits = OQ_AUTO,
+        .max_memory = OQ_AUTO,
     };
 }
 
@@ -31,4 +33,8 @@ oq_eval_options oq_eval_defaults(void) {
 
 oq_export_options oq_export_defaults(void) {
     return (oq_export_options){.device = {.threads = OQ_AUTO}, .max_shard_size = OQ_AUTO};
+}
+
+oq_sweep_options oq_sweep_defaults(void) {
+    return (oq_sweep_options){.eval_seqlen = OQ_AUTO, .eval_windows = OQ_AUTO};
 }

@@ -1,5 +1,5 @@
-/* omniq's C interface: calibrate a model, score one, and rewrite one in another format. docs/commands.md describes each
- * option, under the name of its flag, and the keys of the results. */
+/* omniq's C interface: calibrate a model at one setting or many, score one, and rewrite one in another format.
+ * docs/commands.md describes each option, under the name of its flag, and the keys of the results. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H
 
@@ -18,6 +18,9 @@ extern "C" {
 #define OQ_GROUP_CHANNEL 0
 
 typedef enum { OQ_DEFAULT, OQ_ON, OQ_OFF } oq_switch;
+
+/* The processes that mpirun or srun has started. Each must make the same calls with the same options. */
+typedef struct oq_team oq_team;
 
 typedef struct {
     const char *device, *compute_type;
@@ -54,6 +57,12 @@ typedef struct {
 
     const char *gguf_type;
     int64_t max_shard_size; /* in bytes */
+
+    double target_bits;
+    const char *const *layer_bits; /* each is PATTERN=N */
+    size_t n_layer_bits;
+    int64_t max_memory; /* in bytes */
+    oq_team *team;      /* NULL to work alone */
 } oq_calibrate_options;
 
 typedef struct {
@@ -72,12 +81,50 @@ typedef struct {
     bool overwrite;
 } oq_export_options;
 
+typedef struct {
+    const int64_t *values;
+    size_t count;
+} oq_integers;
+
+typedef struct {
+    const double *values;
+    size_t count;
+} oq_reals;
+
+typedef struct {
+    const char *const *values;
+    size_t count;
+} oq_strings;
+
+typedef struct {
+    /* For every point. Its output is the sweep's directory. An empty list below leaves that option as it is here. */
+    const oq_calibrate_options *common;
+
+    oq_integers wbits; /* a point has one value from these three */
+    oq_reals target_bits;
+    oq_strings gguf_types;
+    oq_integers abits, group_sizes;
+    oq_strings methods;
+
+    oq_strings text; /* to score on; without any, the held-out windows serve */
+    int64_t eval_seqlen, eval_windows;
+    const char *eval_text_field;
+} oq_sweep_options;
+
 const char *oq_version(void);
+
+/* Gives NULL if the process was started on its own. Otherwise it starts MPI, unless the program has. */
+oq_status oq_team_join(oq_team **team, oq_error *err);
+void oq_team_leave(oq_team *team);
+
+/* Every rank gets the result or the error. This is true for the one that should show it, and for NULL. */
+bool oq_team_leads(const oq_team *team);
 
 /* Start from these, so that options added later get their defaults. */
 oq_calibrate_options oq_calibrate_defaults(void);
 oq_eval_options oq_eval_defaults(void);
 oq_export_options oq_export_defaults(void);
+oq_sweep_options oq_sweep_defaults(void);
 
 /* On success `*json` is the text of one JSON object, which the caller frees. `progress` may be NULL.
  * OQ_ERR_INPUT and OQ_ERR_UNSUPPORTED mean that the call or its input is wrong. */
@@ -86,6 +133,9 @@ oq_status oq_eval(const oq_eval_options *options, const oq_progress *progress, c
 
 oq_status oq_export_checkpoint(const oq_export_options *options, const oq_progress *progress, char **json,
                                oq_error *err);
+
+/* With OQ_ERR_PARTIAL there is a result too. */
+oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err);
 
 #ifdef __cplusplus
 }

@@ -17,6 +17,7 @@ typedef enum {
     OQ_ERR_NUMERIC,
     OQ_ERR_DEVICE,
     OQ_ERR_CANCELLED, /* the progress callback asked to stop */
+    OQ_ERR_PARTIAL,   /* some of a sweep's points failed; there is a result all the same */
 } oq_status;
 
 /* Owned by the caller. The message names what is at fault and says what to do about it. */

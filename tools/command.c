@@ -15,10 +15,26 @@ const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
+static void print_widths(json_t *widths) {
+    for (json_int_t bits = 2; bits <= 8; bits++) {
+        const char *name;
+        json_t *width;
+        size_t count = 0;
+        json_object_foreach(widths, name, width) count += json_integer_value(width) == bits;
+        if (count)
+            printf("%zu layer%s at %lld bits, ", count, count == 1 ? "" : "s", bits);
+    }
+}
+
 void print_scheme(const json_t *report) {
     const char *type = text_at(report, "gguf_type");
-    printf("format           %s%s%s, %.0f bits, %s, ", text_at(report, "format"), type ? " " : "", type ? type : "",
-           number_at(report, "wbits"), json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
+    bool mixed = json_object_size(json_object_get(report, "layer_bits"));
+    printf("format           %s%s%s, ", text_at(report, "format"), type ? " " : "", type ? type : "");
+    if (mixed)
+        print_widths(json_object_get(report, "layer_bits"));
+    else
+        printf("%.0f bits, ", number_at(report, "wbits"));
+    printf("%s, ", json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
     if (text_at(report, "group_size"))
         printf("whole rows\n");
     else
@@ -50,8 +66,11 @@ void print_scores(const json_t *scores) {
     printf("top-1 agreement  %.1f%%\n", 100 * number_at(scores, "top1_agreement"));
 }
 
+static oq_team *team;
+
 static int fail(const command *cmd, oq_status status, const oq_error *err) {
-    console_line(cmd->name, err->message);
+    if (oq_team_leads(team))
+        console_line(cmd->name, err->message);
     if (console_signal())
         return 128 + console_signal();
     return status == OQ_ERR_INPUT || status == OQ_ERR_UNSUPPORTED ? 2 : 1;
@@ -65,23 +84,27 @@ static int finish(const command *cmd) {
     return 0;
 }
 
-static int run(const command *cmd, bool quiet, bool as_json) {
-    console screen;
-    oq_progress progress = console_open(&screen, quiet);
-    oq_error err;
-    char *text;
-    oq_status status = cmd->run(cmd->context, &progress, &text, &err);
-    console_clear(&screen);
-    if (status != OQ_OK)
-        return fail(cmd, status, &err);
+static void print_result(const command *cmd, const char *text, bool as_json) {
     json_t *result = as_json ? NULL : json_loads(text, 0, NULL);
     if (result)
         cmd->print_table(cmd->context, result);
     else
         fputs(text, stdout);
     json_decref(result);
+}
+
+static int run(const command *cmd, bool quiet, bool as_json) {
+    console screen;
+    oq_progress progress = console_open(&screen, quiet || !oq_team_leads(team));
+    oq_error err;
+    char *text = NULL;
+    oq_status status = cmd->run(cmd->context, &progress, &text, &err);
+    console_clear(&screen);
+    if (text && oq_team_leads(team))
+        print_result(cmd, text, as_json);
     free(text);
-    return finish(cmd);
+    int exit_code = finish(cmd);
+    return status == OQ_OK ? exit_code : fail(cmd, status, &err);
 }
 
 /* By default OpenMP's idle threads spin for milliseconds, which makes a run several times slower as soon as anything
@@ -95,8 +118,7 @@ static void limit_spinning(char **argv) {
         execv(self, argv);
 }
 
-int command_main(const command *cmd, int argc, char **argv) {
-    limit_spinning(argv);
+static int parse_and_run(const command *cmd, int argc, char **argv) {
     bool help = false, version = false, quiet = false, as_json = false;
     const flag common[] = {
         {"--device", FLAG_TEXT, &cmd->device->device, "NAME", "auto, cpu, cuda or cuda:N (default: auto)."},
@@ -109,13 +131,15 @@ int command_main(const command *cmd, int argc, char **argv) {
         {"--help", FLAG_SET, &help, NULL, "Print this help."},
         {"-h", FLAG_SET, &help, NULL, NULL},
     };
-    const flag_table tables[] = {cmd->flags, {common, OQ_COUNT(common)}};
+    const flag_table tables[] = {cmd->flags, cmd->more_flags, {common, OQ_COUNT(common)}};
     oq_error err;
     oq_status status = parse_flags(argc, argv, tables, OQ_COUNT(tables), cmd->model, &err);
     if (status != OQ_OK)
         return fail(cmd, status, &err);
     if (!help && !version)
         return run(cmd, quiet, as_json);
+    if (!oq_team_leads(team))
+        return 0;
     if (help) {
         printf("Usage: %s %s\n\n", cmd->name, cmd->usage);
         for (size_t i = 0; i < OQ_COUNT(tables); i++)
@@ -127,4 +151,17 @@ int command_main(const command *cmd, int argc, char **argv) {
         printf("%s %s\n", cmd->name, oq_version());
     }
     return finish(cmd);
+}
+
+int command_main(const command *cmd, int argc, char **argv) {
+    limit_spinning(argv);
+    oq_error err;
+    oq_status status = cmd->team ? oq_team_join(&team, &err) : OQ_OK;
+    if (status != OQ_OK)
+        return fail(cmd, status, &err);
+    if (cmd->team)
+        *cmd->team = team;
+    int exit_code = parse_and_run(cmd, argc, argv);
+    oq_team_leave(team);
+    return exit_code;
 }

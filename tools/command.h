@@ -10,11 +10,13 @@
 
 typedef struct {
     const char *name, *usage, *examples;
-    flag_table flags;
+    flag_table flags, more_flags;
     const char **model; /* takes the one argument that is not a flag */
     oq_device_options *device;
+    oq_team **team; /* NULL for a command that ranks cannot share */
 
     void *context;
+    /* A result that comes with a failure is shown too. */
     oq_status (*run)(void *context, const oq_progress *progress, char **json, oq_error *err);
     void (*print_table)(void *context, const json_t *result);
 } command;

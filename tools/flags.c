@@ -115,6 +115,43 @@ static oq_status read_words(parser *p, const flag *f, const char *first, oq_erro
     return OQ_OK;
 }
 
+static oq_status read_single(const flag *f, const char *value, oq_error *err) {
+    switch (f->kind) {
+    case FLAG_INTEGER:
+        return read_integer(f, value, "a whole number that is not negative", err);
+    case FLAG_REAL:
+        return read_real(f, value, err);
+    case FLAG_GROUP:
+        return read_group(f, value, err);
+    case FLAG_BYTES:
+        return read_bytes(f, value, err);
+    default:
+        *(const char **)f->target = value;
+        return OQ_OK;
+    }
+}
+
+/* Cuts the argument up where it lies. */
+static oq_status read_list(const flag *f, char *text, oq_error *err) {
+    value_list *list = f->target;
+    size_t size = list->kind == FLAG_TEXT ? sizeof(char *) : sizeof(int64_t);
+    for (char *item = strsep(&text, ","); item; item = strsep(&text, ",")) {
+        item += strspn(item, " ");
+        for (char *end = item + strlen(item); end > item && end[-1] == ' ';)
+            *--end = '\0';
+        if (!*item)
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "%s has an empty item; give values with one comma between them, and no spaces", f->name);
+        char *values = reallocarray(list->values, list->count + 1, size);
+        if (!values)
+            return OQ_NO_MEMORY(err);
+        list->values = values;
+        OQ_TRY(read_single(&(flag){.name = f->name, .kind = list->kind, .target = values + list->count++ * size}, item,
+                           err));
+    }
+    return OQ_OK;
+}
+
 static oq_status set_switch(const flag *f, oq_error *err) {
     oq_switch *target = f->target, wanted = f->kind == FLAG_ON ? OQ_ON : OQ_OFF;
     const char *stem = f->name + (f->kind == FLAG_ON ? strlen("--") : strlen("--no-"));
@@ -146,23 +183,11 @@ static oq_status read_flag(parser *p, const char *argument, oq_error *err) {
     const char *value = equals ? equals + 1 : p->next < p->end && !is_flag(*p->next) ? *p->next++ : "";
     if (!*value)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s needs a value: %s %s", f->name, f->name, f->placeholder);
-    switch (f->kind) {
-    case FLAG_INTEGER:
-        return read_integer(f, value, "a whole number that is not negative", err);
-    case FLAG_REAL:
-        return read_real(f, value, err);
-    case FLAG_GROUP:
-        return read_group(f, value, err);
-    case FLAG_BYTES:
-        return read_bytes(f, value, err);
-    case FLAG_WORDS:
+    if (f->kind == FLAG_WORDS)
         return read_words(p, f, value, err);
-    default:
-        if (f->target == p->model)
-            return set_model(p, value, err);
-        *(const char **)f->target = value;
-        return OQ_OK;
-    }
+    if (f->kind == FLAG_LIST)
+        return read_list(f, (char *)value, err);
+    return f->target == p->model ? set_model(p, value, err) : read_single(f, value, err);
 }
 
 static bool could_be_model(const char *name) {

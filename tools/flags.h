@@ -16,12 +16,20 @@ typedef enum {
     FLAG_GROUP,   /* int64_t: a size, auto or channel */
     FLAG_BYTES,   /* int64_t: a number with an optional unit, such as 5GB or 1.5GiB */
     FLAG_WORDS,   /* word_list */
+    FLAG_LIST,    /* value_list */
 } flag_kind;
 
 typedef struct {
     const char **names; /* free it */
     size_t count;
 } word_list;
+
+/* Values with commas between them. Set the kind, which is FLAG_INTEGER, FLAG_GROUP, FLAG_REAL or FLAG_TEXT. */
+typedef struct {
+    flag_kind kind;
+    void *values; /* free it */
+    size_t count;
+} value_list;
 
 typedef struct {
     const char *name; /* with its dashes */

@@ -1,7 +1,9 @@
 command_line = declare_dependency(
-  link_with: static_library('oq_command', 'command.c', 'console.c', 'flags.c', dependencies: omniq),
+  link_with: static_library('oq_command', 'calibration_flags.c', 'command.c', 'console.c', 'flags.c',
+    dependencies: omniq),
   dependencies: omniq)
 
-executable('omniq-calibrate', 'calibrate.c', dependencies: command_line, install: true)
-executable('omniq-eval', 'eval.c', dependencies: command_line, install: true)
-executable('omniq-export', 'export.c', dependencies: command_line, install: true)
+commands = {}
+foreach name : ['calibrate', 'eval', 'export', 'sweep']
+  commands += {name: executable('omniq-' + name, name + '.c', dependencies: command_line, install: true)}
+endforeach

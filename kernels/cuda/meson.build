@@ -2,19 +2,6 @@ cuda_source_names = ['attention.cu', 'device.cu', 'elementwise.cu', 'experts.cu'
   'fold_vector.cu', 'gemm.cu', 'given_codes.cu', 'head_norm.cu', 'linear.cu', 'memory.cu', 'norm.cu', 'open.cu',
   'profile.cu', 'quantize_tokens.cu', 'score.cu', 'second_order.cu', 'training.cu']
 
-# The programs find the module by a relative path, so that an installation can be moved.
-cuda_install_dir = get_option('libdir') / 'omniq'
-cuda_folder_from_program = get_option('prefix') / cuda_install_dir
-if not import('fs').is_absolute(get_option('bindir')) and not import('fs').is_absolute(cuda_install_dir)
-  cuda_folder_from_program = cuda_install_dir
-  foreach level : get_option('bindir').split('/')
-    cuda_folder_from_program = '..' / cuda_folder_from_program
-  endforeach
-endif
-cuda_loader = static_library('oq_cuda_loader', 'load.c',
-  c_args: '-DOQ_CUDA_FOLDER_FROM_PROGRAM="@0@"'.format(cuda_folder_from_program),
-  dependencies: [base, cc.find_library('dl', required: false)])
-
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()
 cuda_flags = ['-std=c++17', '-O3', '-I' + meson.project_source_root(), '-Wno-deprecated-gpu-targets',
@@ -76,4 +63,4 @@ cuda_objects = generator(nvcc, output: '@BASENAME@.o', depfile: '@BASENAME@.d',
   files(cuda_source_names))
 cuda_module = custom_target('omniq-cuda', input: cuda_objects, output: 'omniq-cuda.so',
   command: [nvcc, cuda_flags, cuda_link_flags, '-shared', '@INPUT@', '-o', '@OUTPUT@', '-lcublas', '-lcurand'],
-  install: true, install_dir: cuda_install_dir)
+  install: true, install_dir: module_dir)

@@ -10,7 +10,11 @@ void oq_add_gram(const oq_block *block, const oq_operand *x, size_t tokens, size
 /* With the layer's X^T X in the solver: fills in its `energies`, and rounds it. */
 oq_status oq_round_on_gram(oq_workbench *bench, oq_feedback_layer layer, oq_error *err);
 
-/* With the band's X^T X in the solver: replaces its codes and grids in the record. `drift` is optional. */
+/* Rows are rounded each on its own, so the ranks share them. */
+oq_share oq_own_rows(const oq_workbench *bench, oq_band band);
+
+/* With this rank's part of the band's X^T X in the solver: replaces its codes and grids in the record. `drift` is
+ * optional, and `tokens` counts those of all ranks. */
 oq_status oq_round_band(oq_workbench *bench, oq_value linear, oq_band band, size_t tokens, const float *drift,
                         oq_error *err);
 

@@ -9,6 +9,9 @@ typedef struct {
     oq_workbench *bench;
     uint64_t series; /* the same series gives the same batches */
     size_t epoch, first, count;
+    /* The batch's windows on all ranks. It is 0 on a rank whose own have run out, which repeats one that then counts
+     * for nothing. */
+    size_t all;
 } oq_batches;
 
 /* A series for each training of each block. */

@@ -1,6 +1,7 @@
 #include "lib/calibrate/estimate.h"
 
 #include "kernels/sizes.h"
+#include "lib/calibrate/sensitivity.h"
 
 /* A run takes about this much longer than its matrix products alone. */
 #define OVERHEAD 1.3
@@ -44,6 +45,8 @@ oq_status oq_estimate_seconds(const oq_job *job, double *seconds, oq_error *err)
     oq_status status = time_products(device, op, &rate, err);
     device->ops->release(device, OQ_DEVICE_MEMORY, memory);
     oq_work work = job->bench.work;
+    if (job->options->target_bits != OQ_AUTO)
+        work.calibration += oq_sensitivity_work(job);
     /* Reading, packing and scoring the weights happens on the host, whatever the device. */
     *seconds =
         OVERHEAD * (work.calibration + work.scoring) * work.flops / rate + 1e-8 * (double)job->settings.linear_weights;

@@ -11,7 +11,7 @@ void oq_count_expert_tokens(const oq_block *block, oq_expert_use *use) {
 /* Adam takes full steps however slight the evidence, so an expert would learn a handful of tokens by heart. The
  * held-out windows could not show that, since they rarely reach it. */
 void oq_freeze_starved_experts(oq_workbench *bench, oq_expert_use *use) {
-    use->enough = larger(16, bench->runner.checkpoint->model.architecture.width / 8);
+    use->enough = (double)larger(16, bench->runner.checkpoint->model.architecture.width / 8);
     for (size_t i = 0; i < use->count; i++)
         bench->starved[bench->runner.index * use->count + i] = use->tokens[i] < use->enough;
 }

@@ -6,8 +6,7 @@
 
 typedef struct {
     size_t count; /* 0 in a block without experts, or if nothing learns */
-    uint64_t tokens[OQ_MAX_EXPERTS];
-    uint64_t enough;
+    double tokens[OQ_MAX_EXPERTS], enough;
 } oq_expert_use;
 
 /* After a forward pass. */

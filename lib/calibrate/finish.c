@@ -21,7 +21,8 @@ static oq_status held_out_kl(oq_workbench *bench, const oq_stream *stream, size_
         OQ_TRY(oq_divergence_add(&bench->divergence, hidden, bench->trainer.target, count * length, &sum, err));
         OQ_TRY(oq_workbench_advance(bench, 2 * bench->work.head * (double)count, err));
     }
-    *kl = sum / (double)(windows * length);
+    OQ_TRY(oq_team_sum(bench->team, &sum, 1, err));
+    *kl = sum / (double)(samples->all_held_out * length);
     return OQ_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Once all blocks are in the store: polishes the model, compares it as a whole with RTN, and exports the best. */
+/* Once all blocks are finished: polishes the model, compares it as a whole with RTN, and exports the best. */
 #ifndef OQ_CALIBRATE_FINISH_H
 #define OQ_CALIBRATE_FINISH_H
 
@@ -15,7 +15,7 @@ typedef struct {
 
 oq_status oq_choose_model(oq_workbench *bench, oq_verdict *verdict, oq_error *err);
 
-/* Writes all blocks, and finishes the export. */
+/* Writes all blocks, and finishes the export. For rank 0 alone. */
 oq_status oq_export_model(oq_workbench *bench, oq_candidate_model model, oq_export *export, oq_error *err);
 
 #endif

@@ -59,21 +59,30 @@ static oq_status mean_of_most_tokens(oq_workbench *bench, size_t tokens, double 
     return status;
 }
 
-oq_status oq_check_equivalence(oq_workbench *bench, double *drift, oq_error *err) {
+static oq_status measure_drift(oq_workbench *bench, size_t first, size_t count, double *mean, oq_error *err) {
     oq_runner *runner = &bench->runner;
     oq_block *block = &runner->block;
-    size_t first = bench->samples->n_training, count = oq_runner_batch(runner, first, bench->samples->windows.count);
     oq_block_build_weights(block, (oq_weight_mode){0});
     oq_runner_forward(runner, &bench->quantized, first, count);
     block->device->ops->copy(block->device, bench->trainer.target, oq_block_output(block),
                              count * runner->window_bytes);
     oq_block_build_weights(block, (oq_weight_mode){.transform = true});
     oq_block_forward(block, count);
-    double sum = 0, limit = drift_limit(block->device->compute_type);
+    double sum = 0;
     OQ_TRY(oq_trainer_add_loss(&bench->trainer, count, &sum, err));
-    double mean = sum / (double)(count * block->shape.length);
-    if (block->graph.experts.count && isfinite(mean))
-        OQ_TRY(mean_of_most_tokens(bench, count * block->shape.length, &mean, err));
+    *mean = sum / (double)(count * block->shape.length);
+    return block->graph.experts.count && isfinite(*mean)
+               ? mean_of_most_tokens(bench, count * block->shape.length, mean, err)
+               : OQ_OK;
+}
+
+oq_status oq_check_equivalence(oq_workbench *bench, double *drift, oq_error *err) {
+    oq_runner *runner = &bench->runner;
+    size_t first = bench->samples->n_training, count = oq_runner_batch(runner, first, bench->samples->windows.count);
+    double mean = 0, limit = drift_limit(runner->device->compute_type);
+    if (oq_team_leads(bench->team))
+        OQ_TRY(measure_drift(bench, first, count, &mean, err));
+    OQ_TRY(oq_team_broadcast(bench->team, 0, &mean, sizeof mean, err));
     *drift = sqrt(mean);
     if (!(*drift <= limit))
         return OQ_FAIL(

@@ -1,6 +1,7 @@
 #include "lib/calibrate/polish.h"
 
 #include "lib/calibrate/batches.h"
+#include "lib/calibrate/saved_block.h"
 
 /* Keeps the gradient of an unlikely token's logit within f16. */
 #define FIRST_LOSS_SCALE 256.0F
@@ -23,7 +24,7 @@ static const oq_weight_mode learning = {.recorded = true, .adjust = true, .as_st
 oq_status oq_build_stored_block(oq_workbench *bench, size_t index, oq_weight_mode mode, oq_error *err) {
     oq_block *block = &bench->runner.block;
     OQ_TRY(oq_runner_select_shape(&bench->runner, index, err));
-    OQ_TRY(oq_store_get(&bench->store, index, OQ_PART_RECORD, block->record, block->record_bytes, err));
+    OQ_TRY(oq_load_saved_record(bench->directory, index, block->device, block->record, block->record_bytes, err));
     if (mode.adjust)
         OQ_TRY(oq_store_get(&bench->store, index, OQ_PART_ADJUSTMENTS, block->adjustments,
                             block->n_continuous * sizeof(float), err));
@@ -46,7 +47,7 @@ static oq_status run_forward(polishing *p, float *carried, oq_error *err) {
 }
 
 /* The last block is still selected, with its activations. */
-static void learn_head(polishing *p, float *original) {
+static oq_status learn_head(polishing *p, float *original, oq_error *err) {
     const oq_divergence *d = &p->bench->divergence;
     oq_adam_op adam = {
         .segments = {{d->original.width, p->rate}},
@@ -59,9 +60,11 @@ static void learn_head(polishing *p, float *original) {
     oq_read_batch(&p->batches, &p->bench->original, original);
     oq_divergence_build_gain(d);
     oq_divergence_backward(d, oq_block_output(p->block), original, p->batches.count * p->block->shape.length,
-                           p->state.loss_scale, oq_block_output_gradient(p->block));
+                           p->batches.all ? p->state.loss_scale : 0, oq_block_output_gradient(p->block));
+    OQ_TRY(oq_team_combine(p->bench->team, p->device, OQ_SUM, d->d_log_factors, d->original.width, err));
     p->device->ops->upload(p->device, adam.state, &p->state, sizeof p->state);
     p->device->ops->adam(p->device, &adam);
+    return OQ_OK;
 }
 
 static oq_status update_block(polishing *p, size_t index, oq_error *err) {
@@ -71,6 +74,7 @@ static oq_status update_block(polishing *p, size_t index, oq_error *err) {
     OQ_TRY(oq_store_get(store, index, OQ_PART_MEAN, trainer->mean, bytes, err));
     OQ_TRY(oq_store_get(store, index, OQ_PART_MEAN_SQUARE, trainer->mean_square, bytes, err));
     p->device->ops->upload(p->device, trainer->state, &p->state, sizeof p->state);
+    OQ_TRY(oq_trainer_sum(trainer, p->bench->team, err));
     oq_trainer_update(trainer, p->rate, 0);
     OQ_TRY(oq_store_put(store, index, OQ_PART_MEAN, trainer->mean, bytes, err));
     OQ_TRY(oq_store_put(store, index, OQ_PART_MEAN_SQUARE, trainer->mean_square, bytes, err));
@@ -116,7 +120,7 @@ oq_status oq_polish(oq_workbench *bench, size_t *steps, oq_error *err) {
                left = 1 - (double)step / (double)settings->polish_steps;
         p.rate = (float)(settings->polish_rate * warmth * left);
         OQ_TRY(run_forward(&p, bench->trainer.target, err));
-        learn_head(&p, bench->trainer.target);
+        OQ_TRY(learn_head(&p, bench->trainer.target, err));
         OQ_TRY(oq_workbench_advance(bench, 3 * bench->work.head * (double)p.batches.count, err));
         OQ_TRY(run_backward(&p, bench->trainer.target, err));
     }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/cpu.h"
+#include "lib/calibrate/identity.h"
 #include "lib/formats/card.h"
 #include "lib/notify.h"
 
@@ -30,13 +31,21 @@ static json_t *describe_experts(const oq_expert_use *use) {
     return json_pack("{s:o, s:o}", "expert_tokens", tokens, "starved_experts", starved);
 }
 
-json_t *oq_report_block(size_t index, const oq_block_result *result, double seconds) {
+json_t *oq_report_block(size_t index, const oq_block_result *result, double seconds, const json_t *notes,
+                        size_t first_note) {
+    json_t *own_notes = json_array();
+    for (size_t i = first_note; i < json_array_size(notes); i++)
+        json_array_append(own_notes, json_array_get(notes, i));
     json_t *block = json_pack("{s:I, s:f, s:f, s:b, s:b, s:b, s:b, s:f, s:I, s:I, s:f}", "index", (json_int_t)index,
                               "rtn_loss", result->rtn_loss, "loss", result->loss, "lwc", result->lwc, "let",
                               result->let, "second_order", result->second_order, "rounding", result->rounding,
                               "fold_drift", result->drift, "steps", (json_int_t)result->steps, "skipped_steps",
                               (json_int_t)result->skipped_steps, "seconds", tenths_of_milliseconds(seconds));
-    return joined(block, describe_experts(&result->experts));
+    json_t *trouble =
+        json_pack("{s:I, s:I, s:I, s:o}", "outlier_channels", (json_int_t)result->trouble.outlier_channels,
+                  "dead_channels", (json_int_t)result->trouble.dead_channels, "constant_groups",
+                  (json_int_t)result->trouble.constant_groups, "notes", own_notes);
+    return joined(joined(block, trouble), describe_experts(&result->experts));
 }
 
 static json_t *describe_text(const oq_job *job) {
@@ -44,12 +53,11 @@ static json_t *describe_text(const oq_job *job) {
     for (size_t i = 0; i < job->options->n_calib; i++)
         json_array_append_new(files, oq_json_text(job->options->calib[i]));
     json_t *field = job->options->text_field ? oq_json_text(job->options->text_field) : json_null();
-    const oq_samples *samples = &job->samples;
+    const oq_settings *settings = &job->settings;
     return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I}", "files", files, "text_field", field, "crc32",
-                     (json_int_t)samples->crc32, "nsamples", (json_int_t)samples->windows.count, "seqlen",
-                     (json_int_t)samples->windows.length, "held_out",
-                     (json_int_t)(samples->windows.count - samples->n_training), "tokens",
-                     (json_int_t)samples->windows.count * (json_int_t)samples->windows.length);
+                     (json_int_t)job->samples.crc32, "nsamples", (json_int_t)settings->windows, "seqlen",
+                     (json_int_t)settings->length, "held_out", (json_int_t)job->samples.all_held_out, "tokens",
+                     (json_int_t)settings->windows * (json_int_t)settings->length);
 }
 
 static json_t *describe_training(const oq_settings *settings) {
@@ -78,12 +86,16 @@ static json_t *describe_job(const oq_job *job) {
     json_t *what =
         json_pack("{s:i, s:s, s:o, s:I, s:s, s:s, s:s, s:s}", "format_version", OQ_REPORT_VERSION, "omniq_version",
                   oq_version(), "model", oq_json_text(job->options->model), "model_crc32",
-                  (json_int_t)job->weights_crc32, "model_type", job->source.model.family->model_type, "method",
+                  (json_int_t)job->shared->weights_crc32, "model_type", job->source.model.family->model_type, "method",
                   settings->method, "device", job->device->name, "compute_type", oq_compute_type_name(job->device));
     json_t *how = json_pack("{s:o, s:I, s:o, s:o}", "device_description", oq_json_text(job->device->description),
                             "seed", (json_int_t)settings->seed, "calibration", describe_text(job), "training",
                             describe_training(settings));
-    return joined(joined(joined(what, oq_describe_export(&job->export)), how), describe_sizes(job));
+    json_t *more =
+        json_pack("{s:o, s:I, s:I, s:O}", "target_bits",
+                  job->options->target_bits == OQ_AUTO ? json_null() : json_real(job->options->target_bits), "ranks",
+                  (json_int_t)settings->ranks, "fingerprint", (json_int_t)oq_job_fingerprint(job), "notes", job->notes);
+    return joined(joined(joined(joined(what, oq_describe_export(&job->export)), how), more), describe_sizes(job));
 }
 
 static json_int_t device_bytes(const oq_job *job) {
@@ -91,12 +103,12 @@ static json_int_t device_bytes(const oq_job *job) {
 }
 
 json_t *oq_report_plan(const oq_job *job, double estimated_seconds) {
-    json_int_t host_bytes = (json_int_t)(job->peak.host + job->peak.device) - device_bytes(job);
-    bool streams_on_device = !job->device->is_host && job->bench.stream_memory == OQ_DEVICE_MEMORY;
-    return joined(describe_job(job), json_pack("{s:b, s:f, s:I, s:I, s:s}", "dry_run", true, "seconds",
-                                               tenths_of_milliseconds(estimated_seconds), "peak_memory_bytes",
-                                               host_bytes, "device_memory_bytes", device_bytes(job), "streams",
-                                               streams_on_device ? "device" : "host"));
+    static const char *const homes[] = {[OQ_STREAMS_ON_DEVICE] = "device", "host", "disk"};
+    json_int_t host_bytes = (json_int_t)oq_host_bytes(job->device, job->peak);
+    return joined(describe_job(job),
+                  json_pack("{s:b, s:f, s:I, s:I, s:s}", "dry_run", true, "seconds",
+                            tenths_of_milliseconds(estimated_seconds), "peak_memory_bytes", host_bytes,
+                            "device_memory_bytes", device_bytes(job), "streams", homes[job->bench.stream_home]));
 }
 
 static json_t *finite_or_null(double value) {
@@ -114,8 +126,8 @@ static json_t *describe_verdict(const oq_job *job) {
 
 json_t *oq_report_run(const oq_job *job) {
     return joined(describe_job(job),
-                  json_pack("{s:f, s:I, s:I, s:O, s:o, s:O}", "seconds",
-                            tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
+                  json_pack("{s:I, s:f, s:I, s:I, s:O, s:o, s:O}", "resumed_blocks", (json_int_t)job->resume.resumed,
+                            "seconds", tenths_of_milliseconds(oq_now() - job->started), "peak_memory_bytes",
                             (json_int_t)oq_host_peak_bytes(), "device_memory_bytes", device_bytes(job), "blocks",
                             job->blocks, "whole_model", describe_verdict(job), "eval", job->scores));
 }
@@ -128,7 +140,9 @@ void oq_note_block(const oq_progress *progress, size_t index, const oq_block_res
         if (kept[i])
             used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", names[i]);
     oq_note(progress, "block %zu: loss %.3g with %s (RTN %.3g)", index, result->loss, list, result->rtn_loss);
-    const oq_expert_use *use = &result->experts;
+}
+
+void oq_note_experts(const oq_progress *progress, size_t index, const oq_expert_use *use) {
     size_t starved = 0;
     for (size_t i = 0; i < use->count; i++)
         starved += use->tokens[i] < use->enough;
@@ -137,6 +151,26 @@ void oq_note_block(const oq_progress *progress, size_t index, const oq_block_res
                 "note: in block %zu, %zu of %zu experts saw fewer than %zu tokens, so they are rounded without "
                 "training; more text, or more varied text, would reach them",
                 index, starved, use->count, (size_t)use->enough);
+}
+
+void oq_note_trouble(const oq_progress *progress, const json_t *blocks) {
+    static const struct {
+        const char *key, *what;
+    } kinds[] = {
+        {"outlier_channels", "outlier channels, over a thousand times the usual size, which make rounding harder"},
+        {"dead_channels", "dead channels, which no token of the text reached"},
+        {"constant_groups", "constant groups of weights, whose steps come from their one value"},
+    };
+    for (size_t k = 0; k < OQ_COUNT(kinds); k++) {
+        json_int_t total = 0, affected = 0;
+        for (size_t i = 0; i < json_array_size(blocks); i++) {
+            json_int_t count = json_integer_value(json_object_get(json_array_get(blocks, i), kinds[k].key));
+            total += count;
+            affected += count > 0;
+        }
+        if (total)
+            oq_note(progress, "note: in %lld of the blocks there are %lld %s", affected, total, kinds[k].what);
+    }
 }
 
 void oq_note_verdict(const oq_progress *progress, const oq_verdict *verdict) {

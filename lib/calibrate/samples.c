@@ -73,21 +73,44 @@ static void spread_positions(const oq_samples *samples, size_t positions) {
     }
 }
 
-static oq_status cut_samples(const oq_calibrate_options *options, const oq_model *model, const oq_corpus *corpus,
-                             const oq_progress *progress, oq_settings *settings, oq_samples *samples, oq_error *err) {
-    OQ_TRY(oq_choose_length(corpus, model, options->seqlen, settings->length, &settings->length, err));
+/* Ranks take turns, so that each gets windows from all positions. */
+static void keep_own_share(oq_samples *samples, size_t rank, size_t ranks) {
+    oq_windows all = samples->windows;
+    samples->windows.count = samples->n_training = 0;
+    for (size_t i = 0; i < all.count; i++) {
+        bool trains = i < samples->all_training;
+        if ((trains ? i : i - samples->all_training) % ranks != rank)
+            continue;
+        memmove(all.ids + samples->windows.count * all.length, all.ids + i * all.length, all.length * sizeof *all.ids);
+        all.skips[samples->windows.count++] = all.skips[i];
+        samples->n_training += trains;
+    }
+}
+
+oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *model, const oq_corpus *corpus,
+                         const oq_progress *progress, oq_settings *settings, oq_samples *samples, oq_error *err) {
+    OQ_TRY(oq_choose_length(corpus, model, "--seqlen", options->seqlen, settings->length, &settings->length, err));
     size_t stride = settings->length - (corpus->bos >= 0);
     OQ_TRY(choose_count(options, corpus, stride, progress, settings, err));
     size_t count = settings->windows, held_out = count < 16 ? 1 : count / 16;
     *samples = (oq_samples){
         {calloc(count * settings->length, sizeof(int32_t)), count, settings->length, calloc(count, sizeof(uint32_t))},
         count - held_out,
-        corpus->crc32};
+        count - held_out,
+        held_out,
+        corpus->crc32,
+        corpus->bos};
     if (!samples->windows.ids || !samples->windows.skips)
         return OQ_NO_MEMORY(err);
     if (settings->spreads_positions)
         spread_positions(samples, model->architecture.max_positions);
-    return draw_windows(corpus, stride, settings->seed, samples->windows, err);
+    if (settings->ranks > samples->all_training)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%zu ranks cannot share %zu training windows; start fewer, or raise --nsamples", settings->ranks,
+                       samples->all_training);
+    OQ_TRY(draw_windows(corpus, stride, settings->seed, samples->windows, err));
+    keep_own_share(samples, oq_rank(options->team), settings->ranks);
+    return OQ_OK;
 }
 
 void oq_samples_free(oq_samples *samples) {
@@ -95,15 +118,11 @@ void oq_samples_free(oq_samples *samples) {
     free(samples->windows.skips);
 }
 
-oq_status oq_read_samples(const oq_calibrate_options *options, const oq_model *model, const oq_progress *progress,
-                          oq_settings *settings, oq_samples *samples, oq_error *err) {
-    oq_corpus corpus;
+oq_status oq_read_calibration_text(const oq_calibrate_options *options, const oq_model *model,
+                                   const oq_progress *progress, oq_corpus *corpus, oq_error *err) {
     oq_text_source builtin = {"the built-in text", oq_builtin_text, oq_builtin_text_size};
     oq_text_options reading = {options->text_field, progress};
-    OQ_TRY(options->n_calib ? oq_read_corpus_files(options->calib, options->n_calib, reading, model, &corpus, err)
+    return options->n_calib ? oq_read_corpus_files(options->calib, options->n_calib, reading, model, corpus, err)
                             : oq_corpus_read(&builtin, 1, reading, model->directory.text,
-                                             model->architecture.vocabulary, &corpus, err));
-    oq_status status = cut_samples(options, model, &corpus, progress, settings, samples, err);
-    oq_corpus_free(&corpus);
-    return status;
+                                             model->architecture.vocabulary, corpus, err);
 }

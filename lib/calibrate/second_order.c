@@ -49,6 +49,10 @@ static size_t miss_width(const gathering *g) {
     return g->writes ? g->rows : g->columns;
 }
 
+static float *drift_of(const gathering *g) {
+    return g->writes ? g->block->matrix_scratch : g->room->input_drift;
+}
+
 /* Tokens count as they do in the block's loss. */
 static void take_writer(const gathering *g, size_t first, size_t windows, oq_weigh_op *inputs) {
     float *target = g->bench->trainer.target;
@@ -105,7 +109,7 @@ static void add_products(gathering *g, bool to_earlier) {
                         .of_operands = true,
                         .scale = 1,
                         .add = to_earlier,
-                        .y = g->writes ? g->block->matrix_scratch : g->room->input_drift,
+                        .y = drift_of(g),
                         .y_stride = g->columns};
     if (g->original)
         g->device->ops->product(g->device, &op);
@@ -125,29 +129,34 @@ static oq_status gather(gathering *g, double passes, oq_error *err) {
         }
         OQ_TRY(oq_workbench_advance(g->bench, passes * (double)count, err));
     }
-    return OQ_OK;
+    return g->original
+               ? oq_team_combine(g->bench->team, g->device, OQ_SUM, drift_of(g), miss_width(g) * g->columns, err)
+               : OQ_OK;
 }
 
 /* The solver's system is free until it starts, and holds the weights in float meanwhile. */
 static void carry_drift_through_weights(const gathering *g) {
     size_t n = g->columns;
+    oq_share own = oq_own_rows(g->bench, g->band);
     float *weights = g->room->solver.system;
-    g->device->ops->reorder(
-        g->device,
-        &(oq_reorder_op){.rows = g->rows,
-                         .columns = n,
-                         .x = oq_operand_at(g->block, g->block->nodes[g->linear].temp_weight, g->band.first_row * n),
-                         .x_stride = n,
-                         .of_operands = true,
-                         .y = weights,
-                         .y_stride = n});
-    g->device->ops->product(g->device, &(oq_product_op){.rows = g->rows,
+    if (!own.count)
+        return;
+    g->device->ops->reorder(g->device,
+                            &(oq_reorder_op){.rows = own.count,
+                                             .columns = n,
+                                             .x = oq_operand_at(g->block, g->block->nodes[g->linear].temp_weight,
+                                                                (g->band.first_row + own.first) * n),
+                                             .x_stride = n,
+                                             .of_operands = true,
+                                             .y = weights,
+                                             .y_stride = n});
+    g->device->ops->product(g->device, &(oq_product_op){.rows = own.count,
                                                         .columns = n,
                                                         .inner = n,
                                                         .a = {weights, n, false},
                                                         .b = {g->room->input_drift, n, false},
                                                         .scale = 1,
-                                                        .y = g->block->matrix_scratch,
+                                                        .y = (float *)g->block->matrix_scratch + own.first * n,
                                                         .y_stride = n});
 }
 
@@ -160,7 +169,7 @@ static oq_status round_bands(oq_workbench *bench, oq_value linear, double target
         OQ_TRY(gather(&g, passes, err));
         if (g.original && !g.writes)
             carry_drift_through_weights(&g);
-        OQ_TRY(oq_round_band(bench, linear, band, bench->samples->n_training * block->shape.length,
+        OQ_TRY(oq_round_band(bench, linear, band, bench->samples->all_training * block->shape.length,
                              g.original ? block->matrix_scratch : NULL, err));
     }
     return OQ_OK;

@@ -3,6 +3,7 @@
 #include "kernels/sizes.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/models/patterns.h"
+#include "lib/models/widths.h"
 
 typedef struct {
     const char *name;
@@ -70,9 +71,16 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
     return OQ_OK;
 }
 
+/* With a budget, the width of the typical layer, which sets the learning rates. Every format that mixes has these. */
+static int usual_bits(const oq_calibrate_options *options) {
+    if (options->target_bits == OQ_AUTO)
+        return options->wbits == OQ_AUTO ? 0 : (int)options->wbits;
+    return options->target_bits < 2.75 ? 2 : options->target_bits < 3.75 ? 3 : options->target_bits < 7 ? 4 : 8;
+}
+
 static oq_status choose_recipe(const oq_calibrate_options *options, oq_model *model, oq_scheme *scheme, oq_error *err) {
     oq_gguf_request request = {.name = options->gguf_type, .symmetric = options->symmetric};
-    request.bits = options->wbits == OQ_AUTO ? 0 : (int)options->wbits;
+    request.bits = usual_bits(options);
     request.group_size = options->group_size == OQ_AUTO ? 0
                          : options->group_size          ? (size_t)options->group_size
                                                         : SIZE_MAX;
@@ -101,9 +109,10 @@ static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *mo
     settings->active_weights = found.active;
     settings->scheme.model_type = commonest;
     settings->scheme.activations = model->activations;
-    bool w8a8 = options->wbits == 8 && options->abits == 8; /* engines have it symmetric, with whole rows */
+    bool w8a8 = options->wbits == 8 && options->abits == 8 &&
+                !options->n_layer_bits; /* engines have it symmetric, with whole rows */
     settings->scheme.grid = (oq_grid){
-        .bits = options->wbits == OQ_AUTO ? 4 : (int)options->wbits,
+        .bits = usual_bits(options) ? usual_bits(options) : 4,
         .group_size = options->group_size != OQ_AUTO ? (size_t)options->group_size
                       : w8a8                         ? 0
                                                      : found.group_size,
@@ -113,6 +122,9 @@ static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *mo
     };
     if (settings->scheme.recipe)
         settings->scheme.grid = oq_block_grid(settings->scheme.recipe->type);
+    if (options->target_bits != OQ_AUTO && settings->format == &oq_format_awq)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "the awq format has 4 bits alone, so --target-bits has nothing to choose; use another --format");
     OQ_TRY(oq_format_choose(&settings->scheme, &settings->format, err));
     model->grid_rule = oq_scheme_rule(&settings->scheme);
     return OQ_OK;
@@ -141,12 +153,14 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *mode
         .aug_loss = options->aug_loss,
         .alpha = options->alpha,
         .seed = (uint64_t)options->seed,
+        .ranks = oq_ranks(options->team),
     };
     settings->trains_both = !best && settings->lwc && settings->let && !settings->let_required;
     /* Engines' 8-bit activations are symmetric. Fewer bits cannot spare the levels. */
     if (options->abits != 16)
         model->activations = (oq_activation_grid){(int)options->abits, options->abits == 8, options->quantize_qkv};
     OQ_TRY(oq_model_ignore(model, options->ignore, options->n_ignore, err));
+    OQ_TRY(oq_model_set_widths(model, options->layer_bits, options->n_layer_bits, err));
     OQ_TRY(choose_scheme(options, model, settings, err));
     const preset *chosen =
         is_auto(options->effort) ? usual_preset(device, settings->linear_weights) : find_preset(options->effort);
@@ -171,13 +185,14 @@ static double rate_for(double asked, double distance, double lowest, double high
 static void choose_late_rates(const oq_calibrate_options *options, oq_settings *settings) {
     double rounding = sqrt((double)larger(settings->rounding_steps, 16));
     double polish = sqrt((double)larger(settings->polish_steps, 16));
+    double less_noise = sqrt((double)settings->ranks);
     double top = oq_grid_top(&settings->scheme.grid);
     if (settings->scheme.activations.bits) /* a whole token shares one grid, which costs about a bit */
         top = fmin(top, exp2(fmax(settings->scheme.activations.bits - 1, 2)) - 1);
     settings->rounding_rate =
         options->rounding_lr != OQ_AUTO ? options->rounding_lr : (settings->second_order ? 0.24 : 0.12) / rounding;
     settings->scaling_rate = 0.04 / top / rounding;
-    settings->polish_rate = 0.045 / pow(top, 1.4) / polish;
+    settings->polish_rate = 0.045 * fmin(less_noise, 2) / pow(top, 1.4) / polish;
 
     /* On a fine grid a short polish cannot move a step by half a percent. That earns next to nothing, and bf16 could
      * not even store it. One that is asked for gets a rate that can. */
@@ -187,22 +202,31 @@ static void choose_late_rates(const oq_calibrate_options *options, oq_settings *
     settings->polish_rate = fmax(settings->polish_rate, last_place / moves);
 }
 
+/* Each rank brings a batch of its own to a step, so fewer steps see as many tokens. But Adam needs a few in any case.
+ */
+static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest, size_t batches) {
+    size_t shared = (alone + settings->ranks - 1) / settings->ranks;
+    return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
+}
+
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {
     const preset *chosen = find_preset(settings->effort);
     bool best = oq_has_method(options, "best"), activations = settings->scheme.activations.bits;
     size_t usual_batch = larger((best ? chosen->best.batch_tokens : chosen->paper.batch_tokens) / settings->length, 1);
-    settings->batch = smaller(count_or(options->batch_size, usual_batch), training_windows);
-    size_t batches = (training_windows + settings->batch - 1) / settings->batch;
+    size_t largest_share = oq_share_of(training_windows, 0, settings->ranks).count;
+    settings->batch = smaller(count_or(options->batch_size, usual_batch), largest_share);
+    size_t batches = (largest_share + settings->batch - 1) / settings->batch;
     if (settings->lwc || settings->let)
         settings->first_steps =
             best && options->epochs == OQ_AUTO
-                ? smaller(chosen->best.first_steps * (activations ? STEPS_FOR_ACTIVATIONS : 1), MOST_EPOCHS * batches)
+                ? steps_for(settings, chosen->best.first_steps * (activations ? STEPS_FOR_ACTIVATIONS : 1),
+                            activations ? 16 : 2, batches)
                 : count_or(options->epochs, chosen->paper.epochs) * batches;
     settings->epochs = (settings->first_steps + batches - 1) / batches;
     settings->rounding_steps =
-        best ? count_or(options->rounding_steps, smaller(chosen->best.rounding_steps, MOST_EPOCHS * batches)) : 0;
+        best ? count_or(options->rounding_steps, steps_for(settings, chosen->best.rounding_steps, 16, batches)) : 0;
     settings->polish_steps =
-        best ? count_or(options->polish_steps, smaller(chosen->best.polish_steps, MOST_EPOCHS * batches)) : 0;
+        best ? count_or(options->polish_steps, steps_for(settings, chosen->best.polish_steps, 8, batches)) : 0;
 
     settings->lwc_rate = rate_for(options->lwc_lr, 10, 1e-2, 0.2, settings->first_steps);
     settings->let_rate = activations ? rate_for(options->let_lr, 1.5, 1e-3, 3e-2, settings->first_steps)

@@ -22,7 +22,8 @@ typedef struct {
     uint64_t seed;
     size_t windows, length; /* the preset's wish, until the text has been read */
 
-    size_t batch;
+    size_t ranks;
+    size_t batch;               /* on each rank */
     size_t first_steps, epochs; /* of LWC and LET; the last epoch may be cut short */
     size_t rounding_steps, polish_steps;
     double lwc_rate, let_rate;
@@ -37,7 +38,7 @@ bool oq_has_method(const oq_calibrate_options *options, const char *method);
 oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *model, const oq_device *device,
                              oq_settings *settings, oq_error *err);
 
-/* The batch size, the steps and the learning rates depend on how many windows there are to train on. */
+/* The batch size, the steps and the learning rates depend on how many windows there are to train on, on all ranks. */
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings);
 
 #endif

@@ -1,5 +1,7 @@
 #include "lib/calibrate/start.h"
 
+#include "kernels/sizes.h"
+
 /* A site has one set of statistics for all experts, or one for each. */
 static size_t set_offset(const oq_workbench *bench, size_t site, size_t copy, bool of_weights) {
     const oq_graph *graph = &bench->runner.block.graph;
@@ -24,13 +26,13 @@ static void add_statistics(oq_workbench *bench, size_t site, oq_value reader, bo
     }
 }
 
-static size_t statistics_bytes(const oq_workbench *bench) {
+size_t oq_statistics_bytes(const oq_workbench *bench) {
     return oq_statistics_offset(bench, bench->runner.block.graph.n_sites, false) * sizeof(float);
 }
 
 void oq_statistics_begin(oq_workbench *bench) {
     const oq_block *block = &bench->runner.block;
-    block->device->ops->clear(block->device, bench->statistics, statistics_bytes(bench));
+    block->device->ops->clear(block->device, bench->statistics, oq_statistics_bytes(bench));
     for (size_t i = 0; i < block->graph.n_sites; i++) {
         const oq_site *site = &block->graph.sites[i];
         for (const oq_value *reader = site->readers; reader < site->readers + site->n_readers; reader++)
@@ -44,6 +46,26 @@ void oq_statistics_add(oq_workbench *bench, size_t windows) {
     for (size_t i = 0; i < graph->n_sites; i++)
         if (graph->sites[i].n_readers)
             add_statistics(bench, i, graph->sites[i].readers[0], false, windows);
+}
+
+static oq_status combine_ranks(oq_workbench *bench, size_t site, oq_error *err) {
+    const oq_graph *graph = &bench->runner.block.graph;
+    size_t columns = graph->nodes[graph->sites[site].readers[0]].layers[0].columns;
+    for (size_t copy = 0; copy < oq_let_copies(graph, &graph->sites[site]); copy++) {
+        float *sums = bench->statistics + set_offset(bench, site, copy, false);
+        OQ_TRY(oq_team_combine(bench->team, bench->runner.device, OQ_SUM, sums, 2 * columns, err));
+        OQ_TRY(oq_team_combine(bench->team, bench->runner.device, OQ_LARGEST, sums + 2 * columns, columns, err));
+    }
+    return OQ_OK;
+}
+
+oq_status oq_statistics_end(oq_workbench *bench, oq_error *err) {
+    const oq_block *block = &bench->runner.block;
+    for (size_t i = 0; i < block->graph.n_sites; i++)
+        if (block->graph.sites[i].n_readers)
+            OQ_TRY(combine_ranks(bench, i, err));
+    return block->device->ops->download(block->device, bench->host_statistics, bench->statistics,
+                                        oq_statistics_bytes(bench), err);
 }
 
 /* The fewer the levels, the more clipping pays. */
@@ -95,7 +117,7 @@ static site_view view_site(oq_workbench *bench, size_t index, size_t copy) {
         .weights = bench->host_statistics + set_offset(bench, index, copy, true),
         .input_sizes = bench->host_vectors,
         .weight_sizes = bench->host_vectors + count,
-        .tokens = (float)(bench->samples->n_training * block->shape.length),
+        .tokens = (float)(bench->samples->all_training * block->shape.length),
     };
 }
 
@@ -178,7 +200,7 @@ static oq_status first_batch_loss(oq_workbench *bench, double *loss, oq_error *e
     upload_let(bench);
     oq_block_build_weights(&bench->runner.block,
                            (oq_weight_mode){.quantize = true, .clip = bench->settings->lwc, .transform = true});
-    return oq_workbench_loss(bench, 0, bench->settings->batch, loss, err);
+    return oq_workbench_loss(bench, 0, smaller(bench->settings->batch, bench->samples->n_training), loss, err);
 }
 
 /* Outliers and the layers downstream move the best powers, so a few are tried on one batch. */
@@ -208,12 +230,9 @@ static const powers for_feedback = {0.12F, 0.3F, false};
 
 oq_status oq_start_transformed(oq_workbench *bench, oq_error *err) {
     const oq_settings *settings = bench->settings;
-    const oq_block *block = &bench->runner.block;
-    const oq_graph *graph = &block->graph;
+    const oq_graph *graph = &bench->runner.block.graph;
     powers smoothquant = {(float)settings->alpha, 1 - (float)settings->alpha, true};
     bool search = settings->alpha == OQ_AUTO && (!settings->second_order || graph->activations.bits);
-    OQ_TRY(block->device->ops->download(block->device, bench->host_statistics, bench->statistics,
-                                        statistics_bytes(bench), err));
     oq_start_plain(bench);
     for (size_t i = 0; i < graph->n_sites; i++) {
         if (!graph->sites[i].n_readers)

@@ -10,6 +10,10 @@ void oq_statistics_begin(oq_workbench *bench);
 /* After a forward pass of the original block: adds the inputs of each site's reader. */
 void oq_statistics_add(oq_workbench *bench, size_t windows);
 
+/* After all training windows: puts those of all ranks together, in `host_statistics`. */
+oq_status oq_statistics_end(oq_workbench *bench, oq_error *err);
+size_t oq_statistics_bytes(const oq_workbench *bench);
+
 /* Sets the clipping logits to their start, and LET to the identity. */
 void oq_start_plain(oq_workbench *bench);
 

@@ -6,7 +6,7 @@
 #include "lib/calibrate/bands.h"
 #include "lib/notify.h"
 
-/* A table goes through in strips, each the size of the block's first linear, whose buffers it takes. */
+/* A table goes through in strips, in the buffers of the block's first linear and the slab of its originals. */
 typedef struct {
     oq_workbench *bench;
     oq_device *device;
@@ -50,7 +50,7 @@ static void gather_gram(table *t, bool is_head) {
     }
 }
 
-static void load_strip(const table *t, size_t first_row, size_t rows, void *staging) {
+static oq_fake_quant_op load_strip(const table *t, size_t first_row, size_t rows, void *staging) {
     oq_fake_quant_op convert = {.rows = rows,
                                 .columns = t->layer.columns,
                                 .original = staging,
@@ -60,31 +60,44 @@ static void load_strip(const table *t, size_t first_row, size_t rows, void *stag
     t->device->ops->upload(t->device, staging, t->tensor->data + first_row * row_bytes, rows * row_bytes);
     t->device->ops->fake_quant_forward(t->device, &convert);
     oq_release_pages(t->tensor->data + first_row * row_bytes, rows * row_bytes);
+    return convert;
 }
 
-static oq_recorded_band lay_out_strip(const table *t, oq_arena *arena) {
-    oq_recorded_band strip = {.codes = oq_take(arena, t->strip_rows, t->layer.columns)};
-    strip.grids = oq_take(arena, t->strip_rows * oq_layer_groups(&t->layer), sizeof *strip.grids);
-    strip.units = oq_take(arena, t->strip_rows * (t->layer.columns / OQ_UNIT_COLUMNS), sizeof *strip.units);
-    return strip;
+static oq_recorded_band lay_out_rows(const table *t, size_t rows, oq_arena *arena) {
+    oq_recorded_band band = {.codes = oq_take(arena, rows, t->layer.columns)};
+    band.grids = oq_take(arena, rows * oq_layer_groups(&t->layer), sizeof *band.grids);
+    band.units = oq_take(arena, rows * (t->layer.columns / OQ_UNIT_COLUMNS), sizeof *band.units);
+    return band;
+}
+
+static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded_band out) {
+    oq_grid grid = oq_layer_grid(&t->layer);
+    oq_fake_quant_op op = load_strip(t, first_row, rows, t->bench->runner.slab);
+    if (grid.kind != OQ_PLAIN_GRID) {
+        t->device->ops->fit_grid(t->device, &(oq_fit_grid_op){rows, op.columns, grid, NULL, t->weight, out.codes,
+                                                              out.grids, out.units, NULL});
+        return;
+    }
+    op.grid = grid;
+    op.codes = out.codes;
+    op.group_grid = out.grids;
+    t->device->ops->fake_quant_forward(t->device, &op);
 }
 
 /* Fitting the grids rounds the weights in place, so error feedback loads them again. */
 static oq_status round_strip(const table *t, size_t first_row, size_t rows, oq_error *err) {
     const oq_second_order_room *room = &t->bench->second_order;
-    oq_recorded_band out = lay_out_strip(t, &(oq_arena){t->scratch, 0});
+    oq_recorded_band out = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
     size_t columns = t->layer.columns;
-    load_strip(t, first_row, rows, t->scratch);
-    t->device->ops->fit_grid(t->device, &(oq_fit_grid_op){rows, columns, t->layer.grid, NULL, t->weight, out.codes,
-                                                          out.grids, out.units, NULL});
+    fit_grids(t, first_row, rows, out);
     if (!t->with_feedback)
         return OQ_OK;
-    load_strip(t, first_row, rows, room->solver.system);
+    load_strip(t, first_row, rows, t->bench->runner.slab);
     t->device->ops->copy(t->device, room->solver.gram, room->input_drift, columns * columns * sizeof(float));
     oq_feedback_layer layer = {.rows = rows,
                                .columns = columns,
                                .tokens = t->tokens,
-                               .grid = t->layer.grid,
+                               .grid = oq_layer_grid(&t->layer),
                                .weight = t->weight,
                                .codes = out.codes,
                                .group_grid = out.grids,
@@ -92,47 +105,66 @@ static oq_status round_strip(const table *t, size_t first_row, size_t rows, oq_e
     return oq_round_on_gram(t->bench, layer, err);
 }
 
-static oq_status export_strips(const table *t, oq_export *export, void *on_host, size_t bytes, oq_error *err) {
-    oq_recorded_band rounded = lay_out_strip(t, &(oq_arena){on_host, 0});
-    oq_layer strip = t->layer;
-    for (size_t first = 0; first < t->layer.rows; first += strip.rows) {
-        strip.rows = smaller(t->strip_rows, t->layer.rows - first);
-        OQ_TRY(oq_advance(t->bench->progress, t->layer.role, (double)first / (double)t->layer.rows, err));
-        OQ_TRY(round_strip(t, first, strip.rows, err));
-        OQ_TRY(t->device->ops->download(t->device, on_host, t->scratch, bytes, err));
+static oq_status download_strip(const table *t, size_t rows, oq_recorded_band to, size_t at, oq_error *err) {
+    oq_recorded_band from = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
+    size_t columns = t->layer.columns, groups = oq_layer_groups(&t->layer),
+           runs = t->layer.grid.most_units ? columns / OQ_UNIT_COLUMNS : 0;
+    OQ_TRY(t->device->ops->download(t->device, to.codes + at * columns, from.codes, rows * columns, err));
+    OQ_TRY(
+        t->device->ops->download(t->device, to.grids + at * groups, from.grids, rows * groups * sizeof *to.grids, err));
+    return t->device->ops->download(t->device, to.units + at * runs, from.units, rows * runs * sizeof *to.units, err);
+}
+
+/* `part_rows` are gathered on the host for each write. */
+static oq_status export_strips(const table *t, oq_export *export, void *on_host, size_t part_rows, oq_error *err) {
+    oq_recorded_band rounded = lay_out_rows(t, part_rows, &(oq_arena){on_host, 0});
+    oq_layer part = t->layer;
+    for (size_t first = 0; first < t->layer.rows; first += part.rows) {
+        part.rows = smaller(part_rows, t->layer.rows - first);
+        for (size_t done = 0, rows; done < part.rows; done += rows) {
+            rows = smaller(t->strip_rows, part.rows - done);
+            OQ_TRY(oq_advance(t->bench->progress, t->layer.role, (double)(first + done) / (double)t->layer.rows, err));
+            OQ_TRY(round_strip(t, first + done, rows, err));
+            OQ_TRY(download_strip(t, rows, rounded, done, err));
+        }
         OQ_TRY(
-            oq_export_linear(export, &(oq_quantized){&strip, rounded.codes, rounded.grids, rounded.units, first}, err));
+            oq_export_linear(export, &(oq_quantized){&part, rounded.codes, rounded.grids, rounded.units, first}, err));
     }
     return OQ_OK;
 }
 
 static oq_status export_table(oq_workbench *bench, oq_outer which, bool calibrated, oq_export *export, oq_error *err) {
     const oq_block *block = &bench->runner.block;
+    const oq_checkpoint *source = bench->runner.checkpoint;
     const oq_node *linear = oq_graph_find(&block->graph, OQ_NODE_LINEAR);
     table t = {
         .bench = bench,
         .device = block->device,
-        .tensor = bench->runner.checkpoint->outer[which],
+        .tensor = source->outer[which],
         .layer = oq_scheme_outer(export->scheme, which),
-        .with_feedback = calibrated && bench->settings->second_order,
-        .strip_rows = linear->width,
+        .with_feedback = calibrated && bench->settings->second_order && source->outer[OQ_FINAL_NORM] &&
+                         !source->outer[OQ_PROJECTION_OUT],
         .weight = block->nodes[linear - block->graph.nodes].temp_weight,
         .scratch = block->matrix_scratch,
     };
     if (!t.layer.grid.bits)
         return OQ_OK;
+    size_t weights = oq_node_weights(linear), row_bytes = t.layer.columns * oq_float_size(oq_tensor_type(t.tensor));
+    size_t rounded_row_bytes = 2 * t.layer.columns + oq_layer_groups(&t.layer) * sizeof(oq_group_grid);
+    t.strip_rows = smaller(smaller(linear->width, weights / t.layer.columns),
+                           smaller(bench->runner.slab_bytes / row_bytes, weights * sizeof(float) / rounded_row_bytes));
+    size_t part_rows = export->format == &oq_format_gguf ? t.strip_rows : t.layer.rows;
     if (t.with_feedback)
-        gather_gram(&t, t.tensor == bench->runner.checkpoint->outer[OQ_HEAD]);
+        gather_gram(&t, t.tensor == source->outer[OQ_HEAD]);
     oq_arena measured = {0};
-    lay_out_strip(&t, &measured);
+    lay_out_rows(&t, part_rows, &measured);
     void *on_host = malloc(measured.used);
-    oq_status status = on_host ? export_strips(&t, export, on_host, measured.used, err) : OQ_NO_MEMORY(err);
+    oq_status status = on_host ? export_strips(&t, export, on_host, part_rows, err) : OQ_NO_MEMORY(err);
     free(on_host);
     return status;
 }
 
 oq_status oq_export_tables(oq_workbench *bench, bool calibrated, oq_export *export, oq_error *err) {
     OQ_TRY(export_table(bench, OQ_EMBEDDING, calibrated, export, err));
-    return bench->runner.checkpoint->model.architecture.tied ? OQ_OK
-                                                             : export_table(bench, OQ_HEAD, calibrated, export, err);
+    return oq_scheme_ties(export->scheme) ? OQ_OK : export_table(bench, OQ_HEAD, calibrated, export, err);
 }

@@ -14,8 +14,7 @@ oq_status oq_advance_stream(oq_workbench *bench, const oq_stream *stream, size_t
 
 static oq_status run_training_windows(oq_workbench *bench, oq_expert_use *experts, oq_error *err) {
     oq_block *block = &bench->runner.block;
-    if (bench->settings->let)
-        oq_statistics_begin(bench);
+    oq_statistics_begin(bench);
     for (size_t first = 0, count; first < bench->samples->n_training; first += count) {
         count = oq_runner_batch(&bench->runner, first, bench->samples->n_training);
         oq_stream_read(&bench->original, first, count, oq_block_input(block));
@@ -26,13 +25,12 @@ static oq_status run_training_windows(oq_workbench *bench, oq_expert_use *expert
             if (kept)
                 oq_stream_write(kept, first, count, block->nodes[i].value);
         }
-        if (bench->settings->let)
-            oq_statistics_add(bench, count);
+        oq_statistics_add(bench, count);
         oq_count_expert_tokens(block, experts);
         OQ_TRY(oq_workbench_advance(bench, (double)count, err));
     }
-    oq_freeze_starved_experts(bench, experts);
-    return OQ_OK;
+    OQ_TRY(oq_team_sum(bench->team, experts->tokens, experts->count, err));
+    return oq_statistics_end(bench, err);
 }
 
 /* The paper adds a second loss, toward the original block's output on the quantized stream. The two together pull
@@ -57,21 +55,33 @@ static oq_status measure_output(oq_workbench *bench, double *rms, oq_error *err)
     const oq_block *block = &bench->runner.block;
     size_t width = block->graph.nodes[OQ_BLOCK_INPUT].width;
     const float *token = oq_block_output(block) + (block->shape.length - 1) * width;
-    OQ_TRY(block->device->ops->download(block->device, bench->host_vectors, token, width * sizeof(float), err));
+    if (oq_team_leads(bench->team))
+        OQ_TRY(block->device->ops->download(block->device, bench->host_vectors, token, width * sizeof(float), err));
     double energy = 0;
     for (size_t i = 0; i < width; i++)
         energy += (double)bench->host_vectors[i] * bench->host_vectors[i];
     *rms = sqrt(energy / (double)width);
-    return OQ_OK;
+    return oq_team_broadcast(bench->team, 0, rms, sizeof *rms, err);
 }
 
-oq_status oq_compute_targets(oq_workbench *bench, oq_expert_use *experts, double *target_rms, oq_error *err) {
-    oq_block_build_weights(&bench->runner.block, (oq_weight_mode){0});
+static oq_status run_original(oq_workbench *bench, oq_target_facts *facts, oq_error *err) {
     if (bench->settings->learns)
-        OQ_TRY(run_training_windows(bench, experts, err));
+        OQ_TRY(run_training_windows(bench, &facts->experts, err));
     OQ_TRY(oq_advance_stream(bench, &bench->original, bench->samples->n_training, bench->samples->windows.count, err));
-    if (bench->settings->aug_loss)
-        OQ_TRY(blend_targets(bench, err));
-    OQ_TRY(oq_runner_prefetch(&bench->runner, err));
-    return measure_output(bench, target_rms, err);
+    return measure_output(bench, &facts->rms, err);
+}
+
+oq_status oq_compute_targets(oq_workbench *bench, oq_shared_targets *shared, oq_target_facts *facts, oq_error *err) {
+    *facts = (oq_target_facts){0};
+    oq_block_build_weights(&bench->runner.block, (oq_weight_mode){0});
+    if (shared && bench->runner.index < shared->blocks) {
+        OQ_TRY(oq_recall_targets(shared, bench, facts, err));
+        bench->work_done += (double)bench->samples->windows.count;
+    } else {
+        OQ_TRY(run_original(bench, facts, err));
+        if (shared)
+            OQ_TRY(oq_keep_targets(shared, bench, facts, err));
+    }
+    oq_freeze_starved_experts(bench, &facts->experts);
+    return bench->settings->aug_loss ? blend_targets(bench, err) : OQ_OK;
 }

@@ -36,11 +36,11 @@ void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms)
     device->ops->upload(device, trainer->state, &state, sizeof state);
 }
 
-void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate) {
+static oq_adam_op adam_op(const oq_trainer *trainer, float first_rate, float second_rate) {
     const oq_block *block = trainer->block;
     bool recorded = block->mode.recorded;
     size_t offsets = block->mode.offset ? block->n_adjustments - block->n_continuous : 0;
-    oq_adam_op adam = {
+    return (oq_adam_op){
         .segments = {{recorded ? block->n_continuous : block->n_logits, first_rate},
                      {recorded ? offsets : block->let.n_parameters, second_rate}},
         .gradient = recorded ? block->d_adjustments : block->gradient,
@@ -49,19 +49,33 @@ void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate)
         .mean_square = trainer->mean_square,
         .state = trainer->state,
     };
-    block->device->ops->adam(block->device, &adam);
 }
 
-void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate) {
+oq_status oq_trainer_sum(oq_trainer *trainer, oq_team *team, oq_error *err) {
+    oq_adam_op adam = adam_op(trainer, 0, 0);
+    return oq_team_combine(team, trainer->block->device, OQ_SUM, (float *)adam.gradient,
+                           adam.segments[0].count + adam.segments[1].count, err);
+}
+
+void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate) {
+    oq_adam_op adam = adam_op(trainer, first_rate, second_rate);
+    trainer->block->device->ops->adam(trainer->block->device, &adam);
+}
+
+void oq_trainer_gradient(oq_trainer *trainer, oq_weight_mode mode, size_t windows, size_t all_windows) {
     oq_block *block = trainer->block;
     oq_loss_op loss = loss_op(trainer, windows);
-    loss.weight = trainer->loss_weight / (float)loss.tokens;
+    loss.weight = all_windows ? trainer->loss_weight / (float)(all_windows * block->shape.length) : 0;
     loss.state = trainer->state;
     loss.d_y = oq_block_output_gradient(block);
     oq_block_build_weights(block, mode);
     oq_block_forward(block, windows);
     block->device->ops->loss(block->device, &loss);
     oq_block_backward(block, windows);
+}
+
+void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate) {
+    oq_trainer_gradient(trainer, mode, windows, windows);
     oq_trainer_update(trainer, first_rate, second_rate);
 }
 

@@ -4,6 +4,7 @@
 #define OQ_CALIBRATE_TRAINER_H
 
 #include "lib/graph/block.h"
+#include "lib/team/team.h"
 
 typedef struct {
     oq_block *block;
@@ -22,12 +23,19 @@ void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, size_t capacity, o
  * `target_rms`, the typical size of a target, sets the first loss scale. */
 void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms);
 
-/* Rebuilds the temp weights, runs forward and backward, and updates what the mode learns. Never waits for the device.
- * The rates are those of LWC and LET, or with recorded weights of the continuous adjustments and the offsets. */
-void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate);
+/* Rebuilds the temp weights, and runs forward and backward. The loss is a mean over `all_windows`, those of all ranks;
+ * 0 makes this rank's gradient 0. */
+void oq_trainer_gradient(oq_trainer *trainer, oq_weight_mode mode, size_t windows, size_t all_windows);
 
-/* The last part of a step: Adam, on the gradient of the last backward pass. */
+/* Sums the ranks' gradients. */
+oq_status oq_trainer_sum(oq_trainer *trainer, oq_team *team, oq_error *err);
+
+/* Adam, on what the mode learns. The rates are those of LWC and LET, or with recorded weights of the continuous
+ * adjustments and the offsets. */
 void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate);
+
+/* A whole step of a process on its own. It never waits for the device. */
+void oq_trainer_step(oq_trainer *trainer, oq_weight_mode mode, size_t windows, float first_rate, float second_rate);
 
 /* Adds the losses of the tokens in the block's output to `sum`. */
 oq_status oq_trainer_add_loss(oq_trainer *trainer, size_t windows, double *sum, oq_error *err);

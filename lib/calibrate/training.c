@@ -45,8 +45,9 @@ oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err) {
         oq_read_batch(&batches, &bench->quantized, oq_block_input(t->block));
         oq_read_batch(&batches, bench->settings->aug_loss ? &bench->blended : &bench->original, bench->trainer.target);
         double left = 1 - (double)step / (double)schedule.steps;
-        oq_trainer_step(&bench->trainer, schedule.mode, batches.count, (float)(schedule.rates[0] * left),
-                        (float)(schedule.rates[1] * left));
+        oq_trainer_gradient(&bench->trainer, schedule.mode, batches.count, batches.all);
+        OQ_TRY(oq_trainer_sum(&bench->trainer, bench->team, err));
+        oq_trainer_update(&bench->trainer, (float)(schedule.rates[0] * left), (float)(schedule.rates[1] * left));
         OQ_TRY(oq_workbench_advance(bench, OQ_TRAINING_PASSES * (double)batches.count, err));
         if (oq_batch_ends_epoch(&batches) || step + 1 == schedule.steps)
             OQ_TRY(oq_judge(t, schedule.mode, err));

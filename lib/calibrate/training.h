@@ -4,6 +4,7 @@
 
 #include "lib/calibrate/batches.h"
 #include "lib/calibrate/experts.h"
+#include "lib/calibrate/trouble.h"
 
 typedef struct {
     double rtn_loss, loss; /* on the held-out windows */
@@ -11,6 +12,7 @@ typedef struct {
     double drift;
     size_t steps, skipped_steps;
     oq_expert_use experts;
+    oq_trouble trouble;
 } oq_block_result;
 
 typedef struct {
@@ -29,7 +31,7 @@ oq_status oq_judge(oq_tuning *t, oq_weight_mode mode, oq_error *err);
 typedef struct {
     oq_weight_mode mode;
     size_t steps;
-    double rates[2];  /* as for oq_trainer_step; they fall linearly to 0 */
+    double rates[2];  /* as for oq_trainer_update; they fall linearly to 0 */
     const char *name; /* for a note */
 } oq_schedule;
 

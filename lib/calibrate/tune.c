@@ -1,6 +1,7 @@
 #include "lib/calibrate/tune.h"
 
 #include "lib/calibrate/omniquant.h"
+#include "lib/calibrate/saved_block.h"
 #include "lib/calibrate/second_order.h"
 #include "lib/calibrate/start.h"
 #include "lib/calibrate/targets.h"
@@ -65,11 +66,34 @@ static oq_status advance_quantized_stream(oq_tuning *t, oq_error *err) {
     return oq_advance_stream(bench, &bench->quantized, first, bench->samples->windows.count, err);
 }
 
-oq_status oq_tune_block(oq_workbench *bench, oq_block_result *result, oq_error *err) {
+/* What is the same whatever the block's weights turn out to be. */
+static oq_status begin(oq_tuning *t, oq_shared_targets *shared, oq_error *err) {
+    oq_target_facts facts;
+    OQ_TRY(oq_compute_targets(t->bench, shared, &facts, err));
+    *t->result = (oq_block_result){.loss = INFINITY, .experts = facts.experts, .trouble = oq_find_trouble(t->bench)};
+    t->target_rms = facts.rms;
+    OQ_TRY(oq_runner_prefetch(&t->bench->runner, err));
+    return judge_rtn(t, err);
+}
+
+oq_status oq_replay_block(oq_workbench *bench, oq_shared_targets *shared, oq_error *err) {
+    oq_block_result result;
+    oq_tuning t = {.bench = bench, .block = &bench->runner.block, .device = bench->runner.device, .result = &result};
+    double done = bench->work_done;
+    OQ_TRY(begin(&t, shared, err));
+    OQ_TRY(oq_load_saved_record(bench->directory, bench->runner.index, t.device, t.block->record, t.block->record_bytes,
+                                err));
+    OQ_TRY(advance_quantized_stream(&t, err));
+    bench->work.calibration -= bench->work.block - (bench->work_done - done);
+    return OQ_OK;
+}
+
+oq_status oq_tune_block(oq_workbench *bench, oq_shared_targets *shared, oq_block_result *result, oq_error *err) {
     oq_tuning t = {.bench = bench, .block = &bench->runner.block, .device = bench->runner.device, .result = result};
-    *result = (oq_block_result){.loss = INFINITY};
-    OQ_TRY(oq_compute_targets(bench, &result->experts, &t.target_rms, err));
-    OQ_TRY(judge_rtn(&t, err));
+    /* The gaps between a record's parts are saved too, and must not change its checksum. */
+    t.device->ops->clear(t.device, t.block->record, t.block->record_bytes);
+    t.device->ops->clear(t.device, bench->kept_record, t.block->record_bytes);
+    OQ_TRY(begin(&t, shared, err));
     OQ_TRY(oq_learn_lwc_and_let(&t, err));
     result->lwc = t.best.clip;
     result->let = t.best.transform;
@@ -78,5 +102,7 @@ oq_status oq_tune_block(oq_workbench *bench, oq_block_result *result, oq_error *
         OQ_TRY(try_second_order(&t, err));
     if (bench->settings->rounding_steps)
         OQ_TRY(learn_rounding(&t, err));
+    /* Ranks on different processors may have drifted apart in the last place. */
+    OQ_TRY(oq_team_copy_from(bench->team, t.device, 0, t.block->record, t.block->record_bytes, err));
     return advance_quantized_stream(&t, err);
 }

@@ -9,9 +9,10 @@ static double block_work(const oq_settings *s, double training, double held_out)
            (s->second_order ? OQ_SECOND_ORDER_PASSES * training : 0);
 }
 
-oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model, size_t training_windows) {
+oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model, size_t training_windows,
+                      size_t held_out_windows) {
     double length = (double)settings->length, blocks = (double)model->n_blocks;
-    double held_out = (double)(settings->windows - training_windows);
+    double held_out = (double)held_out_windows;
     double polished = (double)(settings->polish_steps * settings->batch);
     double attention = 2 * length * (double)(model->heads.heads * model->heads.head_size);
     oq_work work = {.block = block_work(settings, (double)training_windows, held_out),

@@ -19,6 +19,7 @@ typedef struct {
     double flops; /* of one unit */
 } oq_work;
 
-oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model, size_t training_windows);
+oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model, size_t training_windows,
+                      size_t held_out_windows);
 
 #endif

@@ -52,29 +52,50 @@ static oq_status measure_linear(void *sizes, const oq_node *node, const oq_layer
     return OQ_OK;
 }
 
-oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
-                            const oq_settings *settings, const oq_samples *samples, oq_error *err) {
-    *bench = (oq_workbench){.settings = settings, .samples = samples};
-    oq_block_shape shape = {settings->batch, settings->length, true, settings->rounding_steps > 0};
-    OQ_TRY(oq_runner_plan(&bench->runner, device, checkpoint, shape, err));
-    OQ_TRY(oq_model_each_layer(&checkpoint->model, measure_linear, &bench->second_order.sizes, err));
-    oq_store_plan(&bench->store, &bench->runner, settings->polish_steps > 0);
-    bench->work = oq_count_work(settings, &checkpoint->model.architecture, samples->n_training);
-    bench->need = bench->runner.need;
-    bench->need.device += lay_out(bench);
-    bench->need.host += (bench->runner.n_parameters + statistics_floats(bench)) * sizeof(float);
-
+static void place_streams(oq_workbench *bench, size_t host_room) {
+    const oq_settings *settings = bench->settings;
+    oq_device *device = bench->runner.device;
     size_t for_training = settings->aug_loss + (settings->second_order ? OQ_INNER_STREAMS : 0);
-    size_t windows = 2 * samples->windows.count + for_training * samples->n_training + oq_held_out(bench);
-    size_t streams = windows * bench->runner.window_bytes, available = device->ops->available_bytes(device);
-    bool fit = device->is_host || bench->need.device + streams <= available - available / 16;
-    bench->stream_memory = fit ? OQ_DEVICE_MEMORY : OQ_PINNED_MEMORY;
-    *(fit ? &bench->need.device : &bench->need.host) += streams;
+    size_t windows = 2 * bench->samples->windows.count + for_training * bench->samples->n_training + oq_held_out(bench);
+    size_t bytes = bench->stream_bytes = windows * bench->runner.window_bytes;
+    size_t available = device->is_host ? 0 : device->ops->available_bytes(device);
+    if (bench->need.device + bytes <= available - available / 16) {
+        bench->stream_home = OQ_STREAMS_ON_DEVICE;
+        bench->need.device += bytes;
+    } else if (oq_host_bytes(device, bench->need) + bytes <= host_room - host_room / 16) {
+        bench->stream_home = OQ_STREAMS_ON_HOST;
+        bench->need.host += bytes;
+    } else {
+        bench->stream_home = OQ_STREAMS_ON_DISK;
+    }
+}
+
+oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
+                            const oq_settings *settings, const oq_samples *samples, size_t host_room, oq_error *err) {
+    oq_runner *runner = &bench->runner;
+    *bench = (oq_workbench){.settings = settings, .samples = samples, .stage = "calibrating"};
+    oq_block_shape shape = {settings->batch, settings->length, true, settings->rounding_steps > 0};
+    OQ_TRY(oq_runner_plan(runner, device, checkpoint, shape, err));
+    OQ_TRY(oq_model_each_layer(&checkpoint->model, measure_linear, &bench->second_order.sizes, err));
+    if (settings->polish_steps)
+        oq_store_plan(&bench->store, runner);
+    bench->work = oq_count_work(settings, &checkpoint->model.architecture, samples->n_training, oq_held_out(bench));
+    bench->need = runner->need;
+    bench->need.device += lay_out(bench);
+    bench->need.host += (runner->n_parameters + statistics_floats(bench)) * sizeof(float);
+    bench->need.host +=
+        larger(runner->slab_bytes / 2, runner->record_bytes); /* a layer's mapped pages, or a record on its way out */
+    place_streams(bench, host_room);
     return OQ_OK;
 }
 
 static oq_status open_stream(oq_workbench *bench, oq_stream *stream, size_t windows, oq_error *err) {
-    return oq_stream_open(stream, bench->runner.device, bench->stream_memory, windows, bench->runner.window_bytes, err);
+    const oq_runner *runner = &bench->runner;
+    if (bench->stream_home == OQ_STREAMS_ON_DISK)
+        return oq_stream_open_on_disk(stream, runner->device, bench->directory, windows, runner->window_bytes, err);
+    return oq_stream_open(stream, runner->device,
+                          bench->stream_home == OQ_STREAMS_ON_DEVICE ? OQ_DEVICE_MEMORY : OQ_PINNED_MEMORY,
+                          larger(windows, 1), runner->window_bytes, err);
 }
 
 static oq_status open_streams(oq_workbench *bench, oq_error *err) {
@@ -92,9 +113,12 @@ static oq_status open_streams(oq_workbench *bench, oq_error *err) {
     return oq_embed(&bench->runner, oq_windows_slice(windows, training, oq_held_out(bench)), &bench->plain, err);
 }
 
-oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err) {
+oq_status oq_workbench_open(oq_workbench *bench, oq_team *team, const char *directory, const oq_progress *progress,
+                            oq_error *err) {
     oq_runner *runner = &bench->runner;
     oq_device *device = runner->device;
+    bench->team = team;
+    bench->directory = directory;
     bench->progress = progress;
     bench->host_parameters = calloc(runner->n_parameters, sizeof(float));
     bench->host_statistics = calloc(statistics_floats(bench), sizeof(float));
@@ -107,6 +131,8 @@ oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq
     if (!bench->second_order.solver.host || !bench->host_parameters || !bench->host_statistics ||
         !bench->host_vectors || !bench->host_words || !bench->order || !bench->starved)
         return OQ_NO_MEMORY(err);
+    if (bench->store.bytes)
+        OQ_TRY(oq_shelf_open(&bench->store.shelf, device, directory, bench->store.bytes, err));
     OQ_TRY(oq_runner_open(runner, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(bench), &bench->memory, err));
     lay_out(bench);
@@ -127,7 +153,7 @@ void oq_workbench_leave_blocks(oq_workbench *bench) {
 void oq_workbench_close(oq_workbench *bench) {
     oq_device *device = bench->runner.device;
     oq_runner_close(&bench->runner);
-    oq_store_close(&bench->store);
+    oq_shelf_close(&bench->store.shelf);
     oq_stream_close(&bench->original);
     oq_stream_close(&bench->quantized);
     oq_stream_close(&bench->plain);
@@ -157,7 +183,7 @@ const oq_stream *oq_original_stream(const oq_workbench *bench, oq_value node) {
 
 oq_status oq_workbench_advance(oq_workbench *bench, double work, oq_error *err) {
     bench->work_done += work;
-    return oq_advance(bench->progress, "calibrating", fmin(bench->work_done / bench->work.calibration, 1), err);
+    return oq_advance(bench->progress, bench->stage, fmin(bench->work_done / bench->work.calibration, 1), err);
 }
 
 oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, double *loss, oq_error *err) {
@@ -169,6 +195,8 @@ oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, doubl
         OQ_TRY(oq_trainer_add_loss(&bench->trainer, count, &sum, err));
         bench->work_done += (double)count;
     }
-    *loss = sum / (double)((end - first) * bench->settings->length);
+    double totals[] = {sum, (double)((end - first) * bench->settings->length)};
+    OQ_TRY(oq_team_sum(bench->team, totals, OQ_COUNT(totals), err));
+    *loss = totals[0] / totals[1];
     return OQ_OK;
 }

@@ -10,6 +10,8 @@
 #include "lib/calibrate/work.h"
 #include "lib/run/embedding.h"
 
+typedef enum { OQ_STREAMS_ON_DEVICE, OQ_STREAMS_ON_HOST, OQ_STREAMS_ON_DISK } oq_stream_home;
+
 /* The block's input, and the stream between its two halves. */
 #define OQ_INNER_STREAMS 2
 
@@ -25,14 +27,18 @@ typedef struct {
     const oq_settings *settings;
     const oq_samples *samples;
     const oq_progress *progress;
+    oq_team *team;
+    const char *directory; /* with the finished blocks, and for scratch files */
     oq_runner runner;
     oq_trainer trainer;
     oq_store store;
     oq_footprint need;
     oq_work work;
     double work_done;
+    const char *stage;
 
-    oq_memory_kind stream_memory;
+    oq_stream_home stream_home;
+    size_t stream_bytes;
     oq_stream original;                /* what the original blocks give: this block's target, once it has been run */
     oq_stream inner[OQ_INNER_STREAMS]; /* the same within this block, for the second-order stage */
     oq_stream quantized;               /* what the finished quantized blocks give: this block's input */
@@ -56,13 +62,13 @@ typedef struct {
     bool *starved; /* [blocks, experts] */
 } oq_workbench;
 
-/* Works out the memory, and whether the streams fit on the device. Allocates nothing. */
+/* Works out the memory, and where the streams fit. Allocates nothing. */
 oq_status oq_workbench_plan(oq_workbench *bench, oq_device *device, const oq_checkpoint *checkpoint,
-                            const oq_settings *settings, const oq_samples *samples, oq_error *err);
+                            const oq_settings *settings, const oq_samples *samples, size_t host_room, oq_error *err);
 
-/* Allocates, selects block 0 and fills the streams with its input. The store is left to the caller to open. Close the
- * workbench after a failure too. */
-oq_status oq_workbench_open(oq_workbench *bench, const oq_progress *progress, oq_error *err);
+/* Allocates, selects block 0 and fills the streams with its input. Close the workbench after a failure too. */
+oq_status oq_workbench_open(oq_workbench *bench, oq_team *team, const char *directory, const oq_progress *progress,
+                            oq_error *err);
 void oq_workbench_close(oq_workbench *bench);
 
 static inline size_t oq_held_out(const oq_workbench *bench) {
@@ -81,7 +87,7 @@ size_t oq_statistics_offset(const oq_workbench *bench, size_t site, bool of_weig
 /* Reports that `work` more is done. */
 oq_status oq_workbench_advance(oq_workbench *bench, double work, oq_error *err);
 
-/* The mean loss over windows `first` to `end` of the quantized stream, with the weights last built. */
+/* The mean loss over windows `first` to `end` of each rank's quantized stream, with the weights last built. */
 oq_status oq_workbench_loss(oq_workbench *bench, size_t first, size_t end, double *loss, oq_error *err);
 
 #endif

@@ -5,8 +5,6 @@
 #include "lib/hub/locate.h"
 #include "lib/notify.h"
 
-#define USUAL_LENGTH 2048
-
 typedef struct {
     const oq_eval_options *options;
     const oq_progress *progress;
@@ -45,33 +43,6 @@ static oq_status open_reference(evaluation *e, oq_error *err) {
     return OQ_OK;
 }
 
-/* As published perplexities are taken: one BOS at the very start, windows that do not overlap, and the rest dropped. */
-static oq_status cut_windows(evaluation *e, oq_error *err) {
-    const oq_corpus *corpus = &e->corpus;
-    size_t has_bos = corpus->bos >= 0, tokens = corpus->count + has_bos, length;
-    size_t usual = tokens < 2 ? 2 : tokens < USUAL_LENGTH ? tokens : USUAL_LENGTH;
-    OQ_TRY(oq_choose_length(corpus, &e->model.model, e->options->seqlen, usual, &length, err));
-    if (e->job.reference)
-        OQ_TRY(oq_model_check_length(&e->reference.model, length, err));
-    size_t count = tokens / length;
-    if (!count)
-        return OQ_FAIL(
-            err, OQ_ERR_INPUT,
-            "too little text: --text has %zu token%s, and one window needs %zu; give more, or a smaller --seqlen",
-            tokens, tokens == 1 ? "" : "s", length);
-    if (e->options->windows != OQ_AUTO && (size_t)e->options->windows > count)
-        oq_note(e->progress, "the text has only %zu windows of %zu tokens, so those are scored", count, length);
-    else if (e->options->windows != OQ_AUTO)
-        count = (size_t)e->options->windows;
-    int32_t *ids = calloc(count * length, sizeof *ids);
-    if (!ids)
-        return OQ_NO_MEMORY(err);
-    ids[0] = corpus->bos;
-    memcpy(ids + has_bos, corpus->ids, (count * length - has_bos) * sizeof *ids);
-    e->job.windows = (oq_windows){.ids = ids, .count = count, .length = length};
-    return OQ_OK;
-}
-
 static oq_status evaluate(evaluation *e, oq_error *err) {
     const oq_eval_options *options = e->options;
     if (!options->model || !options->n_text)
@@ -79,17 +50,21 @@ static oq_status evaluate(evaluation *e, oq_error *err) {
                        options->model ? "give the text to score with --text FILE" : "name the MODEL to score");
     OQ_TRY(oq_check_range("--seqlen", options->seqlen, 2, 1 << 20, err));
     OQ_TRY(oq_check_range("--windows", options->windows, 1, INT32_MAX, err));
-    OQ_TRY(oq_open_device(&options->device, e->progress, &e->job.device, err));
+    OQ_TRY(oq_open_device(&options->device, NULL, e->progress, &e->job.device, err));
     OQ_TRY(open_model(e, options->model, options->revision, &e->model, err));
     e->job.model = &e->model;
     if (options->reference)
         OQ_TRY(open_reference(e, err));
     oq_text_options reading = {options->text_field, e->progress};
     OQ_TRY(oq_read_corpus_files(options->text, options->n_text, reading, &e->model.model, &e->corpus, err));
-    OQ_TRY(cut_windows(e, err));
+    OQ_TRY(oq_cut_scored_windows(&e->corpus, &e->model.model, options->seqlen, "--seqlen", options->windows,
+                                 e->progress, &e->job.windows, err));
+    if (options->reference)
+        OQ_TRY(oq_model_check_length(&e->reference.model, e->job.windows.length, err));
     oq_footprint need;
     OQ_TRY(oq_score_footprint(&e->job, &need, err));
-    OQ_TRY(oq_check_fit(e->job.device, need, "use a smaller --seqlen, or another --device", err));
+    OQ_TRY(oq_check_fit(e->job.device, need, oq_host_room(NULL, OQ_AUTO), "use a smaller --seqlen, or another --device",
+                        err));
     OQ_TRY(oq_checkpoint_check_values(&e->model, e->progress, NULL, err));
     if (options->reference)
         OQ_TRY(oq_checkpoint_check_values(&e->reference, e->progress, NULL, err));

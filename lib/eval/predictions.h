@@ -6,7 +6,7 @@
 #include "lib/run/windows.h"
 
 typedef struct {
-    size_t positions, predicted; /* a window's last position predicts nothing */
+    double positions, predicted; /* a window's last position predicts nothing */
     double surprise, reference_surprise, kl, agreements;
 } oq_score_sums;
 

@@ -2,6 +2,7 @@
  * time and the streams stay small however long the text is. */
 #include "lib/eval/score.h"
 
+#include "kernels/sizes.h"
 #include "lib/eval/predictions.h"
 #include "lib/notify.h"
 
@@ -20,7 +21,7 @@ typedef struct {
 } scoring;
 
 static size_t clamp_count(size_t wanted, size_t most) {
-    return wanted < 1 ? 1 : wanted > most ? most : wanted;
+    return larger(smaller(wanted, most), 1);
 }
 
 static double block_work(const oq_checkpoint *checkpoint) {
@@ -76,10 +77,6 @@ static oq_status advance(scoring *s, double work, oq_error *err) {
 static oq_status run_blocks(scoring *s, oq_scored_model *model, oq_windows windows, oq_error *err) {
     oq_runner *runner = &s->runner;
     OQ_TRY(plan_runner(s, model->checkpoint, err));
-    /* Each window is read once a block, so a stream gains little from being on a GPU. */
-    if (!model->stream.data)
-        OQ_TRY(oq_stream_open(&model->stream, runner->device, OQ_PINNED_MEMORY, s->round_windows, runner->window_bytes,
-                              err));
     OQ_TRY(oq_runner_open(runner, err));
     OQ_TRY(oq_embed(runner, windows, &model->stream, err));
     for (size_t index = 0; index < model->checkpoint->model.architecture.n_blocks; index++) {
@@ -102,29 +99,50 @@ static oq_status window_scored(void *context, oq_error *err) {
     return advance(context, head_work(context), err);
 }
 
+static oq_status run_model(scoring *s, oq_scored_model *model, oq_windows round, size_t first, oq_error *err) {
+    oq_reference_outputs *kept = model == s->models ? NULL : s->job->kept;
+    const oq_architecture *architecture = &model->checkpoint->model.architecture;
+    size_t window_bytes = round.length * architecture->width * sizeof(float), bytes = round.count * window_bytes;
+    /* Each window is read once a block, so a stream gains little from being on a GPU. */
+    if (!model->stream.data)
+        OQ_TRY(oq_stream_open(&model->stream, s->job->device, OQ_PINNED_MEMORY, s->round_windows, window_bytes, err));
+    if (kept && first + round.count <= kept->windows) {
+        s->work_done += block_work(model->checkpoint) * (double)(architecture->n_blocks * round.count);
+        return oq_read_at(kept->shelf.fd, model->stream.data, bytes, first * window_bytes, kept->shelf.name.text, err);
+    }
+    oq_status status = run_blocks(s, model, round, err);
+    oq_runner_close(&s->runner);
+    if (status != OQ_OK || !kept)
+        return status;
+    OQ_TRY(oq_write_at(kept->shelf.fd, model->stream.data, bytes, first * window_bytes, kept->shelf.name.text, err));
+    kept->windows = first + round.count;
+    return OQ_OK;
+}
+
 static oq_status run_rounds(scoring *s, oq_error *err) {
     oq_windows all = s->job->windows;
     for (size_t first = 0; first < all.count; first += s->round_windows) {
         oq_windows round = oq_windows_slice(all, first, clamp_count(s->round_windows, all.count - first));
-        for (size_t i = 0; i < s->n_models; i++) {
-            oq_status status = run_blocks(s, &s->models[i], round, err);
-            oq_runner_close(&s->runner);
-            OQ_TRY(status);
-        }
+        for (size_t i = 0; i < s->n_models; i++)
+            OQ_TRY(run_model(s, &s->models[i], round, first, err));
         OQ_TRY(oq_score_predictions(s->job->device, s->models, s->n_models, round, &s->sums, window_scored, s, err));
     }
+    double *sums[] = {&s->sums.positions,          &s->sums.predicted, &s->sums.surprise,
+                      &s->sums.reference_surprise, &s->sums.kl,        &s->sums.agreements};
+    for (size_t i = 0; i < OQ_COUNT(sums); i++)
+        OQ_TRY(oq_team_sum(s->job->team, sums[i], 1, err));
     return OQ_OK;
 }
 
 static oq_status summarise(const scoring *s, json_t **result, oq_error *err) {
-    double predicted = (double)s->sums.predicted, positions = (double)s->sums.positions;
+    double predicted = s->sums.predicted, positions = s->sums.positions;
     double perplexity = exp(s->sums.surprise / predicted), reference = exp(s->sums.reference_surprise / predicted);
     if (!isfinite(perplexity) || !isfinite(reference) || !isfinite(s->sums.kl))
         return OQ_FAIL(err, OQ_ERR_NUMERIC, "the predictions of %s overflow, so they have no score%s",
                        (isfinite(reference) ? s->job->model : s->job->reference)->model.directory.text,
                        s->job->device->compute_type == OQ_F16 ? "; try --compute-type f32" : "");
     *result = json_pack("{s:I, s:I, s:I, s:f}", "tokens", (json_int_t)s->sums.predicted, "windows",
-                        (json_int_t)s->job->windows.count, "seqlen", (json_int_t)s->job->windows.length, "perplexity",
+                        (json_int_t)(positions - predicted), "seqlen", (json_int_t)s->job->windows.length, "perplexity",
                         perplexity);
     if (s->job->reference &&
         json_object_update_new(*result, json_pack("{s:f, s:f, s:f}", "reference_perplexity", reference, "kl",

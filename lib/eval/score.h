@@ -3,11 +3,20 @@
 #define OQ_EVAL_SCORE_H
 
 #include "lib/run/embedding.h"
+#include "lib/run/shelf.h"
+
+/* The outputs of a reference's last block, for the jobs that follow on the same windows. */
+typedef struct {
+    oq_shelf shelf; /* for the caller to open, with a float for each token and channel */
+    size_t windows; /* that it holds so far */
+} oq_reference_outputs;
 
 typedef struct {
     oq_device *device;
     const oq_checkpoint *model, *reference; /* the reference may be NULL */
     oq_windows windows;
+    oq_team *team;              /* optional; `windows` are then this rank's, of which there may be none */
+    oq_reference_outputs *kept; /* optional */
 } oq_score_job;
 
 oq_status oq_score_footprint(const oq_score_job *job, oq_footprint *need, oq_error *err);

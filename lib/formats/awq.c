@@ -195,6 +195,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_awq = {
     .name = "awq",
+    .joins_stacks = true,
     .supports_model = supports_model,
     .supports = supports,
     .declare = declare,

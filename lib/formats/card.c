@@ -27,18 +27,33 @@ static json_t *count_types(const oq_scheme *scheme) {
     return NULL;
 }
 
+static oq_status list_width(void *widths, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node;
+    return json_object_set_new(widths, layer->name, json_integer(layer->grid.bits)) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+static json_t *list_widths(const oq_scheme *scheme) {
+    json_t *widths = json_object();
+    oq_error no_memory;
+    if (!oq_is_mixed(scheme) || oq_each_quantized(scheme, list_width, widths, &no_memory) == OQ_OK)
+        return widths;
+    json_decref(widths);
+    return NULL;
+}
+
 json_t *oq_describe_export(const oq_export *export) {
     const oq_scheme *scheme = export->scheme;
     const oq_grid *grid = &scheme->grid;
     double bits = 8 * (double)export->linear_bytes / (double)export->linear_weights;
-    return json_pack(
-        "{s:s, s:o, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format", export->format->name,
-        "gguf_layers", count_types(scheme), "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits",
-        grid->bits, "abits", oq_abits(scheme->activations), "group_size",
-        grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"), "symmetric",
-        grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts", scheme->symmetric_experts,
-        "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED), "bits_per_weight", round(bits * 1e4) / 1e4,
-        "bytes", (json_int_t) export->weight_file_bytes, "linear_bytes", (json_int_t) export->linear_bytes);
+    return json_pack("{s:s, s:o, s:o, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format",
+                     export->format->name, "layer_bits", list_widths(scheme), "gguf_layers", count_types(scheme),
+                     "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits", grid->bits, "abits",
+                     oq_abits(scheme->activations), "group_size",
+                     grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
+                     "symmetric", grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts",
+                     scheme->symmetric_experts, "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED),
+                     "bits_per_weight", round(bits * 1e4) / 1e4, "bytes", (json_int_t) export->weight_file_bytes,
+                     "linear_bytes", (json_int_t) export->linear_bytes);
 }
 
 /* Copies the lines of the source card's front matter that name its licence, and says whether there were any. */
@@ -99,11 +114,13 @@ static void print_settings(FILE *card, const oq_export *export, const json_t *re
     if (scheme->recipe) {
         json_object_foreach(json_object_get(report, "gguf_layers"), type, count)
             fprintf(card, "| Layers in %s | %.0f |\n", type, json_number_value(count));
-    } else if (scheme->grid.group_size) {
-        fprintf(card, "| Weights | %d bits, %s, groups of %zu |\n", scheme->grid.bits, symmetry,
-                scheme->grid.group_size);
     } else {
-        fprintf(card, "| Weights | %d bits, %s, whole rows |\n", scheme->grid.bits, symmetry);
+        fprintf(card, "| Weights | %s bits, %s, ",
+                oq_is_mixed(scheme) ? "mixed" : (char[]){(char)('0' + scheme->grid.bits), 0}, symmetry);
+        if (scheme->grid.group_size)
+            fprintf(card, "groups of %zu |\n", scheme->grid.group_size);
+        else
+            fprintf(card, "whole rows |\n");
     }
     if (scheme->activations.bits)
         fprintf(card, "| Activations | %d bits |\n", scheme->activations.bits);

@@ -110,7 +110,7 @@ static oq_status open_outer(oq_checkpoint *checkpoint, oq_outer which, const oq_
     if (which == OQ_FINAL_NORM || !oq_is_packed(checkpoint, layer))
         return require_floats(checkpoint, layer, ".weight", which == OQ_FINAL_NORM, view, err);
     OQ_TRY(require_packed(checkpoint, layer, err));
-    OQ_TRY(oq_map_scratch(layer->rows * layer->columns * sizeof(float), decoded, err));
+    OQ_TRY(oq_map_scratch(NULL, layer->rows * layer->columns * sizeof(float), decoded, err));
     *view = (oq_tensor){layer->role,   "F32",         OQ_MATRIX(layer->rows, layer->columns),
                         decoded->data, decoded->size, checkpoint->model.directory.text};
     OQ_TRY(oq_read_weights(checkpoint, layer, OQ_F32, (void *)decoded->data, err));

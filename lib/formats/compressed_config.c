@@ -1,23 +1,25 @@
 #include "lib/formats/compressed_config.h"
 
+#include <stdio.h>
+
+#include "lib/formats/engines.h"
 #include "lib/models/patterns.h"
 
 static const char *layout_name(const oq_scheme *scheme) {
     return oq_is_w8a8(scheme) ? "int-quantized" : "pack-quantized";
 }
 
-static json_t *describe_group(const oq_scheme *scheme, const char *target, bool symmetric) {
-    const oq_grid *grid = &scheme->grid;
+static json_t *describe_group(const oq_scheme *scheme, const oq_grid *grid, json_t *targets) {
     oq_activation_grid tokens = scheme->activations;
     json_t *weights =
-        json_pack("{s:i, s:s, s:b, s:s, s:o, s:b}", "num_bits", grid->bits, "type", "int", "symmetric", symmetric,
+        json_pack("{s:i, s:s, s:b, s:s, s:o, s:b}", "num_bits", grid->bits, "type", "int", "symmetric", grid->symmetric,
                   "strategy", grid->group_size ? "group" : "channel", "group_size",
                   grid->group_size ? json_integer((json_int_t)grid->group_size) : json_null(), "dynamic", false);
     json_t *inputs = tokens.bits ? json_pack("{s:i, s:s, s:b, s:s, s:b}", "num_bits", tokens.bits, "type", "int",
                                              "symmetric", tokens.symmetric, "strategy", "token", "dynamic", true)
                                  : json_null();
-    return json_pack("{s:[s], s:s, s:o, s:o, s:n}", "targets", target, "format", layout_name(scheme), "weights",
-                     weights, "input_activations", inputs, "output_activations");
+    return json_pack("{s:o, s:s, s:o, s:o, s:n}", "targets", targets, "format", layout_name(scheme), "weights", weights,
+                     "input_activations", inputs, "output_activations");
 }
 
 /* Engines nest the parts of a model with a vision tower in different ways, so only the end of a name can be relied on.
@@ -38,10 +40,13 @@ static int add_layers(json_t *list, const oq_model *model, oq_treatment treatmen
     return failed;
 }
 
-static json_t *list_float_linears(const oq_model *model) {
+static json_t *list_float_linears(const oq_scheme *scheme) {
+    const oq_model *model = scheme->model;
     const oq_family *family = model->family;
-    json_t *list = json_pack("[o]", family->other_linears ? json_sprintf("re:%s", family->other_linears)
-                                                          : json_string(family->head));
+    json_t *list = oq_scheme_outer(scheme, OQ_HEAD).grid.bits
+                       ? json_array()
+                       : json_pack("[o]", family->other_linears ? json_sprintf("re:%s", family->other_linears)
+                                                                : json_string(family->head));
     int failed = add_layers(list, model, OQ_ROUTER) | add_layers(list, model, OQ_IGNORED);
     if (model->architecture.embedding_width != model->architecture.width)
         failed |= json_array_append_new(list, json_string(family->projection_in)) |
@@ -52,18 +57,62 @@ static json_t *list_float_linears(const oq_model *model) {
     return NULL;
 }
 
+#define EXPERTS "re:.*[.]experts[.].*"
+
+typedef struct {
+    const oq_scheme *scheme;
+    json_t *targets[9]; /* by width; the experts' are at 0 */
+    oq_grid grids[9];
+} sorting;
+
+static oq_status sort_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    sorting *s = context;
+    int slot = layer->is_expert ? 0 : layer->grid.bits;
+    if (!s->targets[slot])
+        s->targets[slot] = layer->is_expert ? json_pack("[s]", EXPERTS) : json_array();
+    s->grids[slot] = layer->grid;
+    json_t *name = layer->is_expert ? NULL
+                   : node           ? name_for_engines(s->scheme->model->family, layer->name)
+                                    : json_sprintf("re:(.*[.])?%s$",
+                                         strrchr(layer->name, '.') ? strrchr(layer->name, '.') + 1 : layer->name);
+    return layer->is_expert || json_array_append_new(s->targets[slot], name) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+}
+
+/* Every layer is named, since vLLM would take a group for all Linear modules first for those that it joins. */
+static json_t *describe_mixed_groups(const oq_scheme *scheme) {
+    sorting s = {.scheme = scheme};
+    oq_error no_memory;
+    json_t *groups = json_object();
+    int failed = oq_each_quantized(scheme, sort_layer, &s, &no_memory) != OQ_OK;
+    for (size_t slot = OQ_COUNT(s.targets); slot--;) {
+        char name[32];
+        snprintf(name, sizeof name, "group_%zu", json_object_size(groups));
+        if (s.targets[slot])
+            failed |= json_object_set_new(groups, name, describe_group(scheme, &s.grids[slot], s.targets[slot]));
+    }
+    if (!failed)
+        return groups;
+    json_decref(groups);
+    return NULL;
+}
+
+static json_t *describe_groups(const oq_scheme *scheme) {
+    if (oq_is_mixed(scheme))
+        return describe_mixed_groups(scheme);
+    oq_grid symmetric = scheme->grid;
+    symmetric.symmetric = true;
+    return json_pack("{s:o, s:o*}", "group_0", describe_group(scheme, &scheme->grid, json_pack("[s]", "Linear")),
+                     "group_1",
+                     scheme->symmetric_experts ? describe_group(scheme, &symmetric, json_pack("[s]", EXPERTS)) : NULL);
+}
+
 bool oq_compressed_describe(const oq_scheme *scheme, json_t *config) {
-    const oq_model *model = scheme->model;
-    json_t *usual = describe_group(scheme, "Linear", scheme->grid.symmetric);
-    json_t *groups = scheme->symmetric_experts ? json_pack("{s:o, s:o}", "group_0", usual, "group_1",
-                                                           describe_group(scheme, "re:.*[.]experts[.].*", true))
-                                               : json_pack("{s:o}", "group_0", usual);
-    /* transformers' initialiser for Falcon trips over packed layers, unless they are decoded while loading. That would
-     * also switch quantized activations off. */
-    json_t *dequantize = model->family == &oq_family_falcon && !scheme->activations.bits ? json_true() : NULL;
-    json_t *all = json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*}", "quant_method", "compressed-tensors", "format",
-                            layout_name(scheme), "quantization_status", "compressed", "ignore",
-                            list_float_linears(model), "config_groups", groups, "dequantize", dequantize);
+    /* transformers' initialiser for Falcon trips over packed layers, unless they are decoded while loading. */
+    json_t *dequantize = scheme->model->family == &oq_family_falcon && !oq_trips_falcon(scheme) ? json_true() : NULL;
+    json_t *all =
+        json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*}", "quant_method", "compressed-tensors", "format",
+                  layout_name(scheme), "quantization_status", "compressed", "ignore", list_float_linears(scheme),
+                  "config_groups", describe_groups(scheme), "dequantize", dequantize);
     return json_object_set_new(config, "quantization_config", all) == 0;
 }
 

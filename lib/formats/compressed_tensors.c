@@ -87,11 +87,11 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
 
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     const oq_model *model = scheme->model;
-    int bits = scheme->grid.bits;
-    if (bits != 4 && bits != 8)
+    int bits = oq_unusual_bits(scheme);
+    if (bits)
         oq_note(progress, "note: transformers loads %d-bit compressed-tensors, but vLLM and SGLang want 4 or 8 bits",
                 bits);
-    else if (bits == 8 && !scheme->grid.symmetric)
+    else if (scheme->grid.bits == 8 && !scheme->grid.symmetric)
         oq_note(progress, "note: vLLM's fast kernel takes 8 bits only with --symmetric");
     else
         oq_warn_of_slow_groups(scheme, progress);
@@ -101,7 +101,7 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
                 "simulates it. "
                 "vLLM runs --wbits 8 --abits 8 with whole rows",
                 scheme->grid.bits, scheme->activations.bits);
-    if (scheme->activations.bits && !oq_is_w8a8(scheme) && model->family == &oq_family_falcon)
+    if (oq_trips_falcon(scheme) && !oq_is_w8a8(scheme))
         oq_note(progress, "note: transformers trips over this Falcon while loading it, unless you first run "
                           "`del transformers.FalconPreTrainedModel._init_weights`");
     oq_warn_of_missed_layers(&oq_format_compressed_tensors, scheme, progress);
@@ -160,6 +160,8 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 const oq_format oq_format_compressed_tensors = {
     .name = "compressed-tensors",
     .symmetric_experts = true,
+    .joins_stacks = true,
+    .packs_head = true,
     .supports = supports,
     .declare = declare,
     .write = write_layer,

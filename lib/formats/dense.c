@@ -83,6 +83,8 @@ static oq_status read_activations(oq_model *model, oq_error *err) {
 const oq_format oq_format_dense = {
     .name = "dense",
     .all_float32 = true,
+    .packs_head = true,
+    .packs_embedding = true,
     .supports = supports,
     .declare = declare,
     .write = write_layer,

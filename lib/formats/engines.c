@@ -53,6 +53,24 @@ size_t oq_sliding_period(const oq_model *model) {
     return model->family == &oq_family_gemma2 && period != 2 ? 0 : period;
 }
 
+static oq_status find_unusual_bits(void *bits, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node, (void)err;
+    if (layer->grid.bits != 4 && layer->grid.bits != 8)
+        *(int *)bits = layer->grid.bits;
+    return OQ_OK;
+}
+
+int oq_unusual_bits(const oq_scheme *scheme) {
+    int bits = 0;
+    oq_error unused;
+    oq_each_quantized(scheme, find_unusual_bits, &bits, &unused);
+    return bits;
+}
+
+bool oq_trips_falcon(const oq_scheme *scheme) {
+    return scheme->model->family == &oq_family_falcon && (scheme->activations.bits || oq_is_mixed(scheme));
+}
+
 void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress) {
     size_t size = scheme->grid.group_size;
     if (size && size != 32 && size != 64 && size != 128)
@@ -61,11 +79,11 @@ void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress
 
 static oq_status refuse_split_stack(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     (void)context;
-    if (layer->treatment == node->layers[0].treatment)
+    bool treated_alike = layer->treatment == node->layers[0].treatment;
+    if (treated_alike && layer->grid.bits == node->layers[0].grid.bits)
         return OQ_OK;
-    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                   "vLLM and SGLang join %s and %s, and will not load them with only one ignored",
-                   oq_node_layer(node, 0).name, layer->name);
+    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "vLLM and SGLang join %s and %s, and will not load them with %s",
+                   oq_node_layer(node, 0).name, layer->name, treated_alike ? "different widths" : "only one ignored");
 }
 
 oq_status oq_require_whole_stacks(const oq_model *model, oq_error *err) {
@@ -89,6 +107,8 @@ static const char *missed_by_transformers(const oq_format *format, const oq_sche
         return experts[OQ_IGNORED]                           ? "ignored experts"
                : experts[OQ_QUANTIZED] && oq_is_w8a8(scheme) ? "W8A8 experts"
                                                              : NULL;
+    if (format == &oq_format_gptq && oq_is_mixed(scheme))
+        return "mixed widths";
     if (format == &oq_format_gptq && model->family == &oq_family_falcon)
         return "a Falcon's layers";
     if (format == &oq_format_gptq && model->family->other_linears && json_object_size(model->ignored))
@@ -101,6 +121,8 @@ void oq_warn_of_missed_layers(const oq_format *format, const oq_scheme *scheme, 
     if (missed && format == &oq_format_compressed_tensors)
         oq_note(progress, "note: transformers 5 cannot load %s from compressed-tensors; it does load --format dense",
                 missed);
+    else if (format == &oq_format_gptq && oq_is_mixed(scheme))
+        oq_note(progress, "note: transformers cannot load mixed widths from gptq; GPTQModel can");
     else if (missed)
         oq_note(progress,
                 "warning: transformers 5 does not find %s in %s, and runs on random weights instead; for it, use "
@@ -141,7 +163,7 @@ json_t *oq_shell_word(const char *text) {
 }
 
 static bool vllm_loads(const oq_format *format, const oq_scheme *scheme) {
-    bool usual_bits = scheme->grid.bits == 4 || scheme->grid.bits == 8;
+    bool usual_bits = !oq_unusual_bits(scheme);
     oq_error split;
     if (format == &oq_format_dense)
         return true;
@@ -156,9 +178,8 @@ static json_t *command_for_transformers(const oq_format *format, const oq_scheme
     const oq_family *family = scheme->model->family;
     bool packed = format != &oq_format_dense;
     const char *first = packed && family == &oq_family_gpt2 ? "t.GPT2PreTrainedModel._init_weights = lambda *_: None; "
-                        : packed && family == &oq_family_falcon && scheme->activations.bits
-                            ? "del t.FalconPreTrainedModel._init_weights; "
-                            : "";
+                        : packed && oq_trips_falcon(scheme) ? "del t.FalconPreTrainedModel._init_weights; "
+                                                            : "";
     if (missed_by_transformers(format, scheme))
         return NULL;
     return json_sprintf(
@@ -172,8 +193,13 @@ static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, co
                          json_sprintf("llama-completion -m %s%s -p Hello -n 64", word, is_file ? "" : "/model.gguf"));
     if (format == &oq_format_mlx)
         return json_pack("{s:o}", "mlx-lm", json_sprintf("mlx_lm.generate --model %s --prompt Hello", word));
-    return json_pack("{s:o*, s:o*}", "transformers", command_for_transformers(format, scheme, word), "vLLM",
-                     vllm_loads(format, scheme) ? json_sprintf("vllm serve %s", word) : NULL);
+    json_t *for_mixes =
+        format == &oq_format_gptq && oq_is_mixed(scheme)
+            ? json_sprintf(
+                  "python -c 'import sys, gptqmodel as g; g.GPTQModel.load(sys.argv[1], backend=\"torch\")' %s", word)
+            : NULL;
+    return json_pack("{s:o*, s:o*, s:o*}", "transformers", command_for_transformers(format, scheme, word), "GPTQModel",
+                     for_mixes, "vLLM", vllm_loads(format, scheme) ? json_sprintf("vllm serve %s", word) : NULL);
 }
 
 json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output) {

@@ -14,6 +14,13 @@ void oq_warn_of_window(const oq_model *model, const char *engine, const oq_progr
 /* Every period-th block sees everything and the others slide, or else this is 0. */
 size_t oq_sliding_period(const oq_model *model);
 
+/* A width in the scheme other than the 4 and 8 bits that vLLM and SGLang take, or 0. */
+int oq_unusual_bits(const oq_scheme *scheme);
+
+/* A Falcon that transformers cannot decode while loading, which would switch quantized activations off and takes one
+ * width for all layers. */
+bool oq_trips_falcon(const oq_scheme *scheme);
+
 /* Notes a grid that vLLM's fast kernel does not take. */
 void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress);
 

@@ -53,7 +53,7 @@ static oq_status declare_layer(void *context, const oq_node *node, const oq_laye
 
 /* NULL if the output does without it. */
 static const oq_tensor *outer_tensor(const oq_export *export, oq_outer which) {
-    return which == OQ_HEAD && export->source->model.architecture.tied ? NULL : export->source->outer[which];
+    return which == OQ_HEAD && oq_scheme_ties(export->scheme) ? NULL : export->source->outer[which];
 }
 
 /* A tensor that omniq knows nothing of, such as a vision tower's, is carried over as it is. */
@@ -140,12 +140,11 @@ oq_status oq_export_json(oq_export *export, const char *directory, const char *n
 
 /* Everything else in the config stays as the source spelled it. */
 static bool adjust_config(const oq_export *export, json_t *config) {
-    const oq_checkpoint *source = export->source;
     int failed = 0;
     json_object_del(config, "auto_map"); /* it names code that is not copied */
     json_object_del(config, "quantization_config");
     json_object_del(config, "quantization");
-    if (!source->model.architecture.tied)
+    if (!oq_scheme_ties(export->scheme))
         failed |= json_object_set_new(config, "tie_word_embeddings", json_false());
     if (export->format->all_float32 && json_object_get(config, "torch_dtype"))
         failed |= json_object_set_new(config, "torch_dtype", json_string("float32"));

@@ -1,6 +1,7 @@
 #include "lib/formats/format.h"
 
 #include "lib/formats/engines.h"
+#include "lib/models/widths.h"
 #include "lib/notify.h"
 #include "lib/output/staging.h"
 
@@ -36,20 +37,51 @@ oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const o
     return stored;
 }
 
+oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme, const oq_layer *layer, int bits,
+                                oq_error *err) {
+    oq_scheme with_bits = *scheme;
+    oq_layer own = *layer;
+    with_bits.grid.bits = bits ? bits : scheme->grid.bits;
+    own.grid.bits = bits;
+    return format->supports(&with_bits, &own, err);
+}
+
 typedef struct {
     const oq_format *format;
     const oq_scheme *scheme;
+    int expert_bits;
 } trial;
 
 static oq_status try_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const trial *t = context;
-    return oq_is_quantized(node, layer) ? t->format->supports(t->scheme, layer, err) : OQ_OK;
+    trial *t = context;
+    if (!oq_is_quantized(node, layer))
+        return OQ_OK;
+    int own = oq_own_bits(t->scheme->model, oq_width_key(node, layer)), bits = own ? own : t->scheme->grid.bits;
+    if (layer->is_expert && t->format->symmetric_experts && t->expert_bits && t->expert_bits != bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take one width for all experts, and %s has another",
+                       layer->name);
+    t->expert_bits = layer->is_expert ? bits : t->expert_bits;
+    return oq_format_holds_layer(t->format, t->scheme, layer, own, err);
+}
+
+static oq_status try_table(const oq_format *format, const oq_scheme *scheme, oq_outer which, oq_error *err) {
+    oq_layer table = oq_model_outer(scheme->model, which);
+    int bits = oq_own_bits(scheme->model, table.name);
+    if (!bits || bits == OQ_FLOAT_BITS)
+        return OQ_OK;
+    if (!(which == OQ_HEAD ? format->packs_head : format->packs_embedding))
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take no packed %s", table.role);
+    if (scheme->activations.bits && format != &oq_format_dense)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes no packed %s together with --abits", table.role);
+    return oq_format_holds_layer(format, scheme, &table, bits, err);
 }
 
 oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
     if (format->supports_model)
         OQ_TRY(format->supports_model(scheme, err));
-    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme}, err);
+    OQ_TRY(try_table(format, scheme, OQ_EMBEDDING, err));
+    OQ_TRY(try_table(format, scheme, OQ_HEAD, err));
+    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme, 0}, err);
 }
 
 static const oq_format *usual_format(const oq_scheme *scheme) {
@@ -76,6 +108,12 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
                        (*format)->name, err->message, able.message);
     }
+    const oq_model *model = scheme->model;
+    int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
+    scheme->unties = model->architecture.tied && head && head != OQ_FLOAT_BITS && !(*format)->packs_embedding;
+    if (oq_scheme_ties(scheme) && head && embedding && head != embedding)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--layer-bits gives the head and the embedding different widths, but they are tied");
     if ((*format)->settle)
         (*format)->settle(scheme);
     if (!(*format)->symmetric_experts || scheme->grid.symmetric)
@@ -85,8 +123,12 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
 
 void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
     oq_error split;
-    bool for_servers = format == &oq_format_compressed_tensors || format == &oq_format_gptq || format == &oq_format_awq;
-    if (for_servers && oq_require_whole_stacks(scheme->model, &split) != OQ_OK)
+    if (scheme->unties)
+        oq_note(progress,
+                "note: the head is tied to the embedding, which %s cannot pack, so it gets a tensor of its own and the "
+                "file grows; gguf and mlx pack both as one",
+                format->name);
+    if (format->joins_stacks && oq_require_whole_stacks(scheme->model, &split) != OQ_OK)
         oq_note(progress, "note: %s", split.message);
     if (scheme->symmetric_experts)
         oq_note(progress, "note: the experts get a symmetric grid, since engines load no other for them");

@@ -12,7 +12,7 @@ typedef struct {
     const uint8_t *codes;       /* [rows, columns] */
     const oq_group_grid *grids; /* [rows, groups] */
     const oq_units *units;      /* if its grid has them */
-    size_t first_row;           /* the embedding and the head come in parts, and `layer` then has a part's rows */
+    size_t first_row; /* in GGUF the embedding and the head come in parts, and `layer` then has a part's rows */
 } oq_quantized;
 
 /* A packed layer in a checkpoint. */
@@ -27,13 +27,15 @@ typedef struct {
 typedef struct {
     const char *name;
     bool all_float32;       /* tensors that are not quantized are widened too */
-    bool symmetric_experts; /* its engines take no others */
+    bool symmetric_experts; /* its engines take no others, and one width for all of them */
+    bool joins_stacks;      /* its engines join the layers that read one input, and need them alike */
+    bool packs_head, packs_embedding;
 
     /* Optional. Changes a layer's name and layout from the family's to the format's. */
     void (*as_stored)(const oq_model *, oq_layer *);
 
     /* These see only shapes, so a run can be refused before it starts. A message gives the reason alone. The first is
-     * optional. */
+     * optional. The second gets a scheme with the layer's bits, which the layer has too if they are its own. */
     oq_status (*supports_model)(const oq_scheme *, oq_error *);
     oq_status (*supports)(const oq_scheme *, const oq_layer *, oq_error *);
     /* Optional. Makes a plain grid the one that the format really stores. */
@@ -74,6 +76,10 @@ oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const o
 
 /* If not, the message gives the reason alone. */
 oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err);
+
+/* The same for one layer with a width of its own. */
+oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme, const oq_layer *layer, int bits,
+                                oq_error *err);
 
 /* Replaces a NULL `format` by the usual one for the model. Refuses a scheme that it cannot hold, naming the formats
  * that can, and otherwise fits the scheme to it. */

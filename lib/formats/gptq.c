@@ -78,7 +78,8 @@ static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_qu
 
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
                              oq_error *err) {
-    const oq_grid *grid = &scheme->grid;
+    (void)scheme;
+    const oq_grid *grid = &quantized->layer->grid;
     packed out = {
         .codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof(uint32_t)),
         .zeros = calloc(oq_shape_count(zeros_shape(quantized->layer)), sizeof(uint32_t)),
@@ -94,13 +95,29 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
+static oq_status describe_exception(void *config, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node;
+    if (layer->grid.bits == json_integer_value(json_object_get(config, "bits")))
+        return OQ_OK;
+    char pattern[2 * sizeof layer->name + sizeof "+:^$"], *end = stpcpy(pattern, "+:^");
+    for (const char *c = layer->name; *c; c++)
+        end = stpcpy(end, *c == '.' ? "\\." : (char[]){*c, 0});
+    stpcpy(end, "$");
+    json_t *exception = json_pack("{s:{s:{s:i}}}", "dynamic", pattern, "bits", layer->grid.bits);
+    int failed = json_object_update_recursive(config, exception);
+    json_decref(exception);
+    return failed ? OQ_NO_MEMORY(err) : OQ_OK;
+}
+
 static bool describe(const oq_scheme *scheme, json_t *config) {
+    oq_error no_memory;
     const oq_model *model = scheme->model;
     const oq_grid *grid = &scheme->grid;
     json_t *own = json_pack("{s:s, s:i, s:I, s:b, s:b, s:s}", "quant_method", "gptq", "bits", grid->bits, "group_size",
                             grid->group_size ? (json_int_t)grid->group_size : -1, "sym", grid->symmetric, "desc_act",
                             false, "checkpoint_format", grid->symmetric ? "gptq" : "gptq_v2");
     return json_object_set_new(config, "quantization_config", own) == 0 &&
+           oq_each_quantized(scheme, describe_exception, own, &no_memory) == OQ_OK &&
            (!json_object_size(model->ignored) ||
             json_object_set_new(own, "modules_in_block_to_quantize",
                                 json_pack("[o]", oq_list_layers(model, OQ_QUANTIZED))) == 0);
@@ -108,11 +125,11 @@ static bool describe(const oq_scheme *scheme, json_t *config) {
 
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     const oq_model *model = scheme->model;
-    if (!scheme->grid.symmetric || scheme->grid.bits < 4)
+    if (!scheme->grid.symmetric || oq_unusual_bits(scheme))
         oq_note(progress, "note: vLLM loads GPTQ only with --symmetric and 4 or 8 bits");
     else
         oq_warn_of_slow_groups(scheme, progress);
-    if (model->family == &oq_family_gpt2)
+    if (model->family == &oq_family_gpt2 && !oq_is_mixed(scheme))
         oq_note(
             progress,
             "note: transformers 5.15 and later trip over any packed GPT-2 while loading it, unless you first run "
@@ -195,6 +212,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_gptq = {
     .name = "gptq",
+    .joins_stacks = true,
     .supports = supports,
     .declare = declare,
     .write = write_layer,

@@ -44,8 +44,7 @@ static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
     size_t size = scheme->grid.group_size;
     if (scheme->grid.kind != OQ_OFFSET_GRID || scheme->grid.most_units)
         OQ_TRY(oq_require_plain_weights(scheme, err));
-    if (scheme->grid.bits == 7)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes --wbits 2 to 6 or 8, not 7");
+
     if (size != 32 && size != 64 && size != 128)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes a --group-size of 32, 64 or 128");
     if (model->family == &oq_family_opt || model->family == &oq_family_falcon)
@@ -57,6 +56,8 @@ static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
 }
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
+    if (scheme->grid.bits == 7)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes --wbits 2 to 6 or 8, not 7");
     return oq_require_whole_groups(layer, scheme->grid.group_size, err);
 }
 
@@ -138,11 +139,31 @@ static bool spell_out(const oq_model *model, json_t *config) {
            0;
 }
 
+static json_t *describe_grid(oq_grid grid) {
+    return json_pack("{s:i, s:i, s:s}", "group_size", (int)grid.group_size, "bits", grid.bits, "mode", "affine");
+}
+
+typedef struct {
+    const oq_scheme *scheme;
+    json_t *config;
+} description;
+
+static oq_status describe_exception(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node;
+    const description *d = context;
+    oq_layer stored = oq_stored_layer(&oq_format_mlx, d->scheme->model, layer);
+    return layer->grid.bits == d->scheme->grid.bits ||
+                   json_object_set_new(d->config, stored.name, describe_grid(layer->grid)) == 0
+               ? OQ_OK
+               : OQ_NO_MEMORY(err);
+}
+
 static bool describe(const oq_scheme *scheme, json_t *config) {
     const char *inner = scheme->model->family->text_config;
-    json_t *own = json_pack("{s:i, s:i, s:s}", "group_size", (int)scheme->grid.group_size, "bits", scheme->grid.bits,
-                            "mode", "affine");
+    json_t *own = describe_grid(scheme->grid);
+    oq_error no_memory;
     return json_object_set_new(config, "quantization", own) == 0 &&
+           oq_each_quantized(scheme, describe_exception, &(description){scheme, own}, &no_memory) == OQ_OK &&
            spell_out(scheme->model, inner ? json_object_get(config, inner) : config);
 }
 
@@ -182,6 +203,8 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_mlx = {
     .name = "mlx",
+    .packs_head = true,
+    .packs_embedding = true,
     .as_stored = as_stored,
     .supports_model = supports_model,
     .supports = supports,

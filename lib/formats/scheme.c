@@ -1,23 +1,61 @@
 #include "lib/formats/scheme.h"
 
 #include "lib/formats/gguf/recipes.h"
+#include "lib/models/widths.h"
+
+oq_grid oq_grid_with_bits(const oq_scheme *scheme, const oq_layer *layer, int bits) {
+    if (scheme->recipe)
+        return bits ? oq_gguf_grid_with_bits(scheme->recipe, layer, bits)
+                    : oq_gguf_layer_grid(scheme->recipe, scheme->model, layer);
+    oq_grid grid = scheme->grid;
+    grid.bits = bits ? bits : grid.bits;
+    grid.symmetric |= scheme->symmetric_experts && layer->is_expert;
+    return grid;
+}
 
 static oq_grid choose_grid(const void *context, const oq_layer *layer) {
     const oq_scheme *scheme = context;
-    oq_grid grid = scheme->grid;
-    grid.symmetric |= scheme->symmetric_experts && layer->is_expert;
-    return scheme->recipe ? oq_gguf_layer_grid(scheme->recipe, scheme->model, layer) : grid;
+    return oq_grid_with_bits(scheme, layer, oq_own_bits(scheme->model, layer->name));
 }
 
 oq_grid_rule oq_scheme_rule(const oq_scheme *scheme) {
     return (oq_grid_rule){choose_grid, scheme};
 }
 
+int oq_table_bits(const oq_scheme *scheme, oq_outer which) {
+    const oq_model *model = scheme->model;
+    int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
+    if (oq_scheme_ties(scheme))
+        return head ? head : embedding;
+    return which == OQ_HEAD ? head : embedding;
+}
+
 oq_layer oq_scheme_outer(const oq_scheme *scheme, oq_outer which) {
     oq_layer layer = oq_model_outer(scheme->model, which);
-    if (scheme->quantizes_tables && (which == OQ_EMBEDDING || which == OQ_HEAD))
-        layer.grid = choose_grid(scheme, &layer);
+    int bits = oq_table_bits(scheme, which);
+    if ((which == OQ_EMBEDDING || which == OQ_HEAD) && (bits || scheme->quantizes_tables) && bits != OQ_FLOAT_BITS)
+        layer.grid = oq_grid_with_bits(scheme, &layer, bits);
     return layer;
+}
+
+typedef struct {
+    oq_layer_visitor *visit;
+    void *context;
+} filter;
+
+static oq_status visit_if_quantized(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    const filter *f = context;
+    return oq_is_quantized(node, layer) ? f->visit(f->context, node, layer, err) : OQ_OK;
+}
+
+oq_status oq_each_quantized(const oq_scheme *scheme, oq_layer_visitor *visit, void *context, oq_error *err) {
+    OQ_TRY(oq_model_each_layer(scheme->model, visit_if_quantized, &(filter){visit, context}, err));
+    for (oq_outer which = OQ_EMBEDDING; which <= (oq_scheme_ties(scheme) ? OQ_EMBEDDING : OQ_HEAD); which++) {
+        oq_layer table = oq_scheme_outer(scheme, which);
+        if (table.grid.bits)
+            OQ_TRY(visit(context, NULL, &table, err));
+    }
+    return OQ_OK;
 }
 
 typedef struct {

@@ -14,21 +14,41 @@ typedef struct {
     bool symmetric_experts;       /* whatever `grid` says */
     const oq_gguf_recipe *recipe; /* for GGUF, where it gives each layer's grid */
     bool quantizes_tables;        /* the embedding and the head, by the recipe */
+    bool unties;                  /* a tied head gets a tensor of its own, since the format cannot pack an embedding */
 } oq_scheme;
+
+/* Whether any layer may have a width of its own. */
+static inline bool oq_is_mixed(const oq_scheme *scheme) {
+    return json_object_size(scheme->model->widths) > 0;
+}
 
 /* The one scheme with quantized activations that engines compute in integers. */
 static inline bool oq_is_w8a8(const oq_scheme *scheme) {
     return scheme->grid.bits == 8 && scheme->grid.symmetric && !scheme->grid.group_size &&
-           scheme->activations.bits == 8;
+           scheme->activations.bits == 8 && !oq_is_mixed(scheme);
 }
+
+/* The grid that a layer would have with this width, or with 0 its usual one. It has 0 bits if GGUF has no such type. */
+oq_grid oq_grid_with_bits(const oq_scheme *scheme, const oq_layer *layer, int bits);
 
 /* For the model's `grid_rule`. The scheme must stay where it is. */
 oq_grid_rule oq_scheme_rule(const oq_scheme *scheme);
+
+/* Whether the output stores the embedding and the head as one. */
+static inline bool oq_scheme_ties(const oq_scheme *scheme) {
+    return scheme->model->architecture.tied && !scheme->unties;
+}
+
+/* The width that was asked for the embedding or the head, or 0. */
+int oq_table_bits(const oq_scheme *scheme, oq_outer which);
 
 /* With its grid, which has 0 bits unless it is to be quantized. */
 oq_layer oq_scheme_outer(const oq_scheme *scheme, oq_outer which);
 
 /* The names of the linear layers that are treated so, or NULL when memory runs out. */
 json_t *oq_list_layers(const oq_model *model, oq_treatment treatment);
+
+/* As oq_model_each_layer, for all that is quantized. A table has no node. The model must have the scheme's rule. */
+oq_status oq_each_quantized(const oq_scheme *scheme, oq_layer_visitor *visit, void *context, oq_error *err);
 
 #endif

@@ -97,26 +97,35 @@ static const char *temporary_directory(void) {
     return chosen && *chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }
 
-oq_status oq_map_scratch(size_t bytes, oq_mapped_file *file, oq_error *err) {
+oq_status oq_open_scratch(const char *directory, uint64_t bytes, int *fd, oq_error *err) {
+    const char *place = directory ? directory : temporary_directory();
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, place, "omniq-XXXXXX", err));
+    *fd = mkostemp(path.text, O_CLOEXEC);
+    int reason = *fd >= 0 && unlink(path.text) == 0 ? EINTR : errno;
+    while (reason == EINTR) /* without the reservation, a full disk would be a SIGBUS in a mapping */
+        reason = bytes ? posix_fallocate(*fd, 0, (off_t)bytes) : 0;
+    if (!reason)
+        return OQ_OK;
+    if (*fd >= 0)
+        close(*fd);
+    return OQ_FAIL(err, OQ_ERR_IO, "cannot make a temporary file of %.1f MB in %s: %s%s", (double)bytes / 1e6, place,
+                   strerror(reason), directory ? "" : "; TMPDIR chooses the place");
+}
+
+oq_status oq_map_scratch(const char *directory, size_t bytes, oq_mapped_file *file, oq_error *err) {
+    int fd;
     *file = (oq_mapped_file){0};
     if (!bytes)
         return OQ_OK;
-    const char *directory = temporary_directory();
-    oq_path path;
-    OQ_TRY(oq_path_join(&path, directory, "omniq-XXXXXX", err));
-    int fd = mkostemp(path.text, O_CLOEXEC);
-    int reason = fd >= 0 && unlink(path.text) == 0 ? EINTR : errno;
-    while (reason == EINTR) /* without the reservation, a full disk would be a SIGBUS */
-        reason = posix_fallocate(fd, 0, (off_t)bytes);
-    void *data = reason ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    OQ_TRY(oq_open_scratch(directory, bytes, &fd, err));
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int reason = errno;
+    close(fd);
     if (data == MAP_FAILED)
-        oq_set_message(err, "cannot make a temporary file of %zu bytes in %s: %s; TMPDIR chooses the place", bytes,
-                       directory, strerror(reason ? reason : errno));
-    else
-        *file = (oq_mapped_file){data, bytes};
-    if (fd >= 0)
-        close(fd);
-    return data == MAP_FAILED ? OQ_ERR_IO : OQ_OK;
+        return OQ_FAIL(err, OQ_ERR_IO, "cannot map a temporary file: %s", strerror(reason));
+    *file = (oq_mapped_file){data, bytes};
+    return OQ_OK;
 }
 
 void oq_unmap_file(oq_mapped_file *file) {
@@ -141,6 +150,16 @@ oq_status oq_write_at(int fd, const void *data, size_t size, uint64_t offset, co
     return OQ_OK;
 }
 
+oq_status oq_read_at(int fd, void *data, size_t size, uint64_t offset, const char *path, oq_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return OQ_FAIL(err, OQ_ERR_IO, "cannot read %s: %s", path, count ? strerror(errno) : "it ends early");
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return OQ_OK;
+}
+
 oq_status oq_close_written(int fd, const char *path, oq_error *err) {
     int reason = fsync(fd) == 0 ? 0 : errno;
     if (close(fd) != 0 && !reason)
@@ -156,6 +175,27 @@ oq_status oq_write_file(const char *path, const void *data, size_t size, oq_erro
     if (status == OQ_OK)
         return oq_close_written(fd, path, err);
     close(fd);
+    return status;
+}
+
+void oq_flush_directory(const char *path) {
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+}
+
+oq_status oq_replace_file(const char *directory, const char *name, const void *data, size_t size, oq_error *err) {
+    oq_path draft, path;
+    OQ_TRY(oq_path_format(&draft, err, "%s/.%s.draft", directory, name));
+    OQ_TRY(oq_path_join(&path, directory, name, err));
+    oq_status status = oq_write_file(draft.text, data, size, err);
+    if (status == OQ_OK && rename(draft.text, path.text) != 0)
+        status = OQ_FAIL(err, OQ_ERR_IO, "cannot write %s: %s", path.text, strerror(errno));
+    if (status != OQ_OK)
+        unlink(draft.text);
+    oq_flush_directory(directory);
     return status;
 }
 

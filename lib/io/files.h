@@ -34,9 +34,12 @@ oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err);
 /* The descriptor may be closed afterwards. `file` is left alone if there is nothing to map. */
 oq_status oq_map_descriptor(int fd, const char *path, oq_mapped_file *file, oq_error *err);
 
-/* A nameless temporary file of zeros, with its space reserved. Unlike other mappings it may be written, and keeps what
- * was written through oq_release_pages. */
-oq_status oq_map_scratch(size_t bytes, oq_mapped_file *file, oq_error *err);
+/* A file of zeros that has no name, so nothing is left of it however the run ends. Its space is reserved. A NULL
+ * directory means TMPDIR. */
+oq_status oq_open_scratch(const char *directory, uint64_t bytes, int *fd, oq_error *err);
+
+/* Such a file, mapped. Unlike other mappings it may be written, and keeps what was written through oq_release_pages. */
+oq_status oq_map_scratch(const char *directory, size_t bytes, oq_mapped_file *file, oq_error *err);
 
 void oq_unmap_file(oq_mapped_file *file);
 
@@ -52,10 +55,19 @@ static inline size_t oq_align_offset(size_t offset, size_t alignment) {
 /* Writes all of `data` at `offset`. `path` is for the message. */
 oq_status oq_write_at(int fd, const void *data, size_t size, uint64_t offset, const char *path, oq_error *err);
 
+/* Fails if the file ends early. */
+oq_status oq_read_at(int fd, void *data, size_t size, uint64_t offset, const char *path, oq_error *err);
+
 /* Flushes to the disk and closes, also on failure. */
 oq_status oq_close_written(int fd, const char *path, oq_error *err);
 
 oq_status oq_write_file(const char *path, const void *data, size_t size, oq_error *err);
+
+/* Makes renames last through a power cut, where the filesystem offers that. */
+void oq_flush_directory(const char *path);
+
+/* The old file stays until the new one is whole and on the disk. */
+oq_status oq_replace_file(const char *directory, const char *name, const void *data, size_t size, oq_error *err);
 
 /* Copies contents, never a link. */
 oq_status oq_copy_file(const char *from, const char *to, oq_error *err);

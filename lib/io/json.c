@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "lib/io/files.h"
 #include "lib/io/unicode.h"
@@ -233,4 +234,22 @@ json_t *oq_json_text(const char *bytes) {
     json_t *value = json_stringn(text, (size_t)(end - text));
     free(text);
     return value;
+}
+
+oq_status oq_json_replace(const char *directory, const char *name, const json_t *value, oq_error *err) {
+    char *text = value ? oq_json_format(value) : NULL;
+    oq_status status = text ? oq_replace_file(directory, name, text, strlen(text), err) : OQ_NO_MEMORY(err);
+    free(text);
+    return status;
+}
+
+static int add_to_crc32(const char *text, size_t size, void *crc) {
+    *(uint32_t *)crc = (uint32_t)crc32_z(*(uint32_t *)crc, (const Bytef *)text, size);
+    return 0;
+}
+
+uint32_t oq_json_crc32(const json_t *value) {
+    uint32_t crc = 0;
+    json_dump_callback(value, add_to_crc32, &crc, JSON_SORT_KEYS | JSON_COMPACT | JSON_ENCODE_ANY);
+    return crc;
 }

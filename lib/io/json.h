@@ -3,6 +3,7 @@
 #define OQ_IO_JSON_H
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "lib/status.h"
 
@@ -25,6 +26,12 @@ size_t oq_json_unescape_key(const char *key, char *bytes);
 /* Indented text with a final newline, in which each real has the fewest digits that keep its value. Free it. */
 char *oq_json_format(const json_t *value);
 oq_status oq_json_write(const char *path, const json_t *value, oq_error *err);
+
+/* As oq_replace_file. A NULL value means that memory ran out. */
+oq_status oq_json_replace(const char *directory, const char *name, const json_t *value, oq_error *err);
+
+/* Of its text, with the keys sorted. */
+uint32_t oq_json_crc32(const json_t *value);
 
 /* A JSON string from bytes that may not be UTF-8, such as a path; invalid bytes become U+FFFD. */
 json_t *oq_json_text(const char *bytes);

@@ -66,7 +66,7 @@ oq_status oq_make_row_major(oq_tensor *tensors, const oq_strides *strides, size_
             bytes = SIZE_MAX; /* which no disk has room for */
     if (!bytes)
         return OQ_OK;
-    oq_status status = oq_map_scratch(bytes, copies, err);
+    oq_status status = oq_map_scratch(NULL, bytes, copies, err);
     if (status != OQ_OK) {
         oq_add_context(err, "copying the non-contiguous tensors of %s", tensors->file);
         return status;

@@ -79,6 +79,7 @@ oq_status oq_model_read_config(oq_model *model, const char *directory, oq_error 
 void oq_model_free(oq_model *model) {
     json_decref(model->config);
     json_decref(model->ignored);
+    json_decref(model->widths);
     oq_tensor_set_free(&model->tensors);
     *model = (oq_model){0};
 }

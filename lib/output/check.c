@@ -1,12 +1,13 @@
 /* The refusals that come before any work. Nothing here writes. */
 #include <dirent.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "lib/output/contents.h"
 #include "lib/output/staging.h"
 
-static oq_status check_apart(const oq_target *target, const char *output, const char *model, oq_error *err) {
+oq_status oq_check_apart(const oq_target *target, const char *output, const char *model, oq_error *err) {
     bool inside = oq_lies_within(target->existing.text, model),
          around = !target->is_file && oq_lies_within(model, target->path.text);
     if (!inside && !around)
@@ -63,7 +64,7 @@ oq_status oq_output_check(const char *output, const char *model_directory, const
     oq_target target;
     OQ_TRY(oq_target_resolve(output, &target, err));
     if (model_directory)
-        OQ_TRY(check_apart(&target, output, model_directory, err));
+        OQ_TRY(oq_check_apart(&target, output, model_directory, err));
     oq_contents contents;
     oq_status status = oq_examine_target(&target, output, overwrite, &contents, err);
     if (status == OQ_OK && model_directory)
@@ -74,13 +75,30 @@ oq_status oq_output_check(const char *output, const char *model_directory, const
     return status;
 }
 
+static uint64_t bytes_left_in(const char *workspace) {
+    oq_contents left = {0};
+    oq_error absent;
+    uint64_t bytes = 0;
+    oq_list_files(workspace, &left, &absent);
+    for (size_t i = 0; i < json_array_size(left.ours); i++) {
+        oq_path path;
+        struct stat info;
+        if (oq_path_join(&path, workspace, json_string_value(json_array_get(left.ours, i)), &absent) == OQ_OK &&
+            lstat(path.text, &info) == 0)
+            bytes += (uint64_t)info.st_blocks * 512;
+    }
+    json_decref(left.ours);
+    return bytes;
+}
+
 oq_status oq_output_check_space(const char *output, uint64_t bytes, oq_error *err) {
     oq_target target;
     OQ_TRY(oq_target_resolve(output, &target, err));
     struct statvfs disk;
     if (statvfs(target.existing.text, &disk) != 0 || disk.f_blocks == 0)
         return OQ_OK; /* some network filesystems do not say */
-    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    uint64_t available =
+        (uint64_t)disk.f_bavail * disk.f_frsize + bytes_left_in(target.beside.text) + bytes_left_in(target.inside.text);
     if (available >= bytes)
         return OQ_OK;
     bool large = bytes >= 1000000000;

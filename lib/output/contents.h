@@ -11,6 +11,9 @@ typedef struct {
     bool has_others; /* there is more, which must stay where it is */
 } oq_contents;
 
+/* Refuses an output that is the model directory, contains it or lies inside it. */
+oq_status oq_check_apart(const oq_target *target, const char *output, const char *model, oq_error *err);
+
 /* Refuses an output that may not be written. `contents->ours` is to be released even then, and is empty
  * for an output that is a file. */
 oq_status oq_examine_target(const oq_target *target, const char *output, bool overwrite, oq_contents *contents,

@@ -1,6 +1,5 @@
 #include "lib/output/staging.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +26,8 @@ static oq_status take_workspace(oq_output *o, oq_error *err) {
         return OQ_OK;
     oq_workspace rival;
     oq_status status = oq_workspace_take(&rival, other, o->name.text, err);
+    if (status == OQ_OK)
+        rename(rival.progress.text, o->workspace.progress.text);
     oq_workspace_remove(&rival);
     return status;
 }
@@ -67,13 +68,8 @@ const char *oq_output_staging(const oq_output *output) {
     return output->staging.text;
 }
 
-/* Makes renames last through a power cut, where the filesystem offers that. */
-static void flush_directory(const char *path) {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
+const char *oq_output_progress(const oq_output *output) {
+    return output->workspace.progress.text;
 }
 
 /* The work may have taken hours, so a file in its way must not cost it. */
@@ -95,17 +91,17 @@ static oq_status put_in_place(const oq_output *o, const oq_contents *old, const 
     oq_path_up(&parent);
     if (o->target.is_file) {
         OQ_TRY(oq_swap_single_file(o->staging.text, &o->target, o->workspace.path.text, err));
-        flush_directory(parent.text);
+        oq_flush_directory(parent.text);
         return OQ_OK;
     }
     OQ_TRY(oq_check_no_clash(target, old->ours, fresh->ours, err));
-    flush_directory(o->staging.text);
+    oq_flush_directory(o->staging.text);
     if (o->beside && !old->has_others && oq_swap_whole(o->staging.text, target)) {
-        flush_directory(parent.text);
+        oq_flush_directory(parent.text);
         return OQ_OK;
     }
     OQ_TRY(oq_swap_files(o->staging.text, target, o->workspace.path.text, old->ours, fresh->ours, err));
-    flush_directory(target);
+    oq_flush_directory(target);
     return OQ_OK;
 }
 
@@ -130,7 +126,7 @@ oq_status oq_output_commit(oq_output *output, oq_error *err) {
 void oq_output_close(oq_output *output) {
     if (!output)
         return;
-    oq_workspace_remove(&output->workspace);
+    oq_workspace_leave(&output->workspace);
     oq_path parent = output->target.path; /* rmdir spares any that hold something, such as a committed output */
     while (oq_path_up(&parent) && strlen(parent.text) > strlen(output->target.existing.text))
         rmdir(parent.text);

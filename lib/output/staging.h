@@ -26,21 +26,25 @@ oq_status oq_output_check(const char *output, const char *model_directory, const
                           bool overwrite, oq_error *err);
 
 /* Refuses, with OQ_ERR_INPUT, if fewer than `bytes` are free. An old output stays until the new one is whole, so its
- * size does not count as free. */
+ * size does not count as free; an earlier run's progress does. */
 oq_status oq_output_check_space(const char *output, uint64_t bytes, oq_error *err);
 
 /* Creates missing parents and an empty staging directory. Refuses, with OQ_ERR_INPUT, while another run is writing
- * the same output, and clears what a killed one left. */
+ * the same output, and clears what a killed one left, but for its progress. */
 oq_status oq_output_begin(const char *output, bool overwrite, oq_output **result, oq_error *err);
 
 /* The directory to fill. */
 const char *oq_output_staging(const oq_output *output);
 
+/* A directory, which need not exist yet, whose files outlast any run that does not commit. */
+const char *oq_output_progress(const oq_output *output);
+
 /* The staging directory must hold the report. If something that omniq did not write is now in the way, this is
  * OQ_ERR_INPUT, and the finished files are kept under a new name that the message gives. */
 oq_status oq_output_commit(oq_output *output, oq_error *err);
 
-/* Frees. Without a commit, removes the staging directory and the parents that begin created. NULL is fine. */
+/* Frees. Without a commit, removes the staging directory and, unless there is progress, the parents that begin created.
+ * NULL is fine. */
 void oq_output_close(oq_output *output);
 
 #endif

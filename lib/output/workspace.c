@@ -1,9 +1,11 @@
 #include "lib/output/workspace.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -11,17 +13,38 @@
 
 /* A file, because NFS gives an exclusive lock only on something open for writing. */
 #define LOCK_NAME "lock"
+#define PROGRESS_NAME "progress"
 
 enum { MOST_TRIES = 8 };
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *position) {
-    (void)info, (void)kind;
-    bool keep = position->level == 0 || (position->level == 1 && strcmp(path + position->base, LOCK_NAME) == 0);
-    return keep ? 0 : remove(path);
+    (void)info, (void)kind, (void)position;
+    return remove(path);
 }
 
-static bool clear(const char *path) {
-    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0;
+bool oq_remove_tree(const char *path) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
+}
+
+static int is_disposable(const struct dirent *entry) {
+    const char *name = entry->d_name;
+    return strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, LOCK_NAME) != 0 &&
+           (strcmp(name, PROGRESS_NAME) != 0 || entry->d_type == DT_LNK || entry->d_type == DT_REG);
+}
+
+static bool clear(const char *directory) {
+    struct dirent **entries;
+    int count = scandir(directory, &entries, is_disposable, NULL);
+    bool cleared = count >= 0;
+    for (int i = 0; i < count; i++) {
+        oq_path path;
+        oq_error too_long;
+        cleared &= oq_path_join(&path, directory, entries[i]->d_name, &too_long) == OQ_OK && oq_remove_tree(path.text);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return cleared;
 }
 
 /* Returns 0 or an errno value. ENOENT means that the last holder removed the workspace meanwhile. */
@@ -51,6 +74,7 @@ oq_status oq_workspace_take(oq_workspace *workspace, const char *path, const cha
     workspace->held = false;
     OQ_TRY(oq_path_format(&workspace->path, err, "%s", path));
     OQ_TRY(oq_path_join(&lock_path, path, LOCK_NAME, err));
+    OQ_TRY(oq_path_join(&workspace->progress, path, PROGRESS_NAME, err));
     int reason = ENOENT;
     for (int tries = 0; tries < MOST_TRIES && reason == ENOENT; tries++)
         reason = try_lock(workspace, lock_path.text);
@@ -67,11 +91,18 @@ oq_status oq_workspace_take(oq_workspace *workspace, const char *path, const cha
 }
 
 void oq_workspace_remove(oq_workspace *workspace) {
+    if (workspace->held)
+        oq_remove_tree(workspace->progress.text);
+    oq_workspace_leave(workspace);
+}
+
+void oq_workspace_leave(oq_workspace *workspace) {
     if (!workspace->held)
         return;
     oq_path lock_path;
     oq_error ignored;
     clear(workspace->path.text);
+    rmdir(workspace->progress.text);
     if (oq_path_join(&lock_path, workspace->path.text, LOCK_NAME, &ignored) == OQ_OK)
         unlink(lock_path.text);
     close(workspace->lock);

@@ -5,15 +5,21 @@
 #include "lib/io/files.h"
 
 typedef struct {
-    oq_path path;
+    oq_path path, progress; /* the second is a directory in it that the next holder inherits */
     int lock;
     bool held;
 } oq_workspace;
 
-/* Creates the directory, or empties one that nobody holds. `output` is for the message. */
+/* Creates the directory, or empties one that nobody holds, but for its progress. `output` is for the message. */
 oq_status oq_workspace_take(oq_workspace *workspace, const char *path, const char *output, oq_error *err);
 
 /* Removes it with all that it holds. Does nothing unless it was taken. */
 void oq_workspace_remove(oq_workspace *workspace);
+
+/* The same, but if there is any progress, that stays. */
+void oq_workspace_leave(oq_workspace *workspace);
+
+/* Like rm -rf. */
+bool oq_remove_tree(const char *path);
 
 #endif

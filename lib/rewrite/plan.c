@@ -4,9 +4,10 @@
 
 #include "lib/formats/engines.h"
 #include "lib/formats/gguf/recipes.h"
+#include "lib/models/widths.h"
 
 typedef struct {
-    const oq_checkpoint *source;
+    oq_checkpoint *source;
     oq_scheme *scheme;
     bool asymmetric_experts;
 } survey;
@@ -46,8 +47,13 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
     }
     if (s->source->format == &oq_format_gguf)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "GGUF's grids are its own");
-    if (own.bits != common->bits || own.group_size != common->group_size || packed.group_index ||
-        layer->treatment == OQ_ROUTER)
+    const char *key = oq_width_key(node, layer);
+    if (own.bits != common->bits && !layer->expert &&
+        json_object_set_new(s->source->model.widths, key, json_integer(own.bits)) != 0)
+        return OQ_NO_MEMORY(err);
+    int expected = oq_own_bits(&s->source->model, key);
+    if (own.bits != (expected ? expected : common->bits) || own.group_size != common->group_size ||
+        packed.group_index || layer->treatment == OQ_ROUTER)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s has a width, groups or an order of its own", layer->name);
     common->symmetric &= own.symmetric;
     common->kind = own.kind == OQ_PLAIN_GRID ? common->kind : own.kind;
@@ -55,11 +61,14 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
     return OQ_OK;
 }
 
-static oq_status fit_scheme(const oq_checkpoint *source, const oq_format *format, oq_scheme *scheme, oq_error *err) {
+static oq_status fit_scheme(oq_checkpoint *source, const oq_format *format, oq_scheme *scheme, oq_error *err) {
     survey found = {source, scheme, false};
+    OQ_TRY(oq_model_set_widths(&source->model, NULL, 0, err));
     OQ_TRY(oq_model_each_layer(&source->model, survey_layer, &found, err));
     if (!scheme->grid.bits)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has floats, and no codes");
+    if (format == &oq_format_gguf && oq_is_mixed(scheme))
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has mixed widths");
     bool in_f16 = format == &oq_format_gptq || format == &oq_format_awq;
     scheme->grid.step_type = format->all_float32 ? OQ_F32 : in_f16 ? OQ_F16 : scheme->model_type;
     scheme->recipe = format == &oq_format_gguf ? oq_gguf_recipe_holding(scheme->grid) : NULL;
@@ -118,6 +127,7 @@ oq_status oq_plan_rewrite(oq_checkpoint *source, const oq_format *format, const 
     if (status == OQ_OK)
         source->model.grid_rule = oq_scheme_rule(scheme);
     if (status == OQ_ERR_UNSUPPORTED) {
+        json_object_clear(source->model.widths);
         oq_add_context(err, "the %s format cannot take the codes of %s", format->name, source->model.directory.text);
         suggest(format, scheme, report, output, err);
     }

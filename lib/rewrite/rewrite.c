@@ -41,7 +41,7 @@ static oq_status prepare(rewriting *r, oq_error *err) {
     if (!format)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the --format: compressed-tensors, gptq, awq, gguf, mlx or dense");
     OQ_TRY(oq_check_range("--max-shard-size", options->max_shard_size, 1, INT64_MAX, err));
-    OQ_TRY(oq_open_device(&options->device, NULL, &r->device, err));
+    OQ_TRY(oq_open_device(&options->device, NULL, NULL, &r->device, err));
     OQ_TRY(oq_locate_model(options->checkpoint, &(oq_locate_options){.progress = r->progress, .accept_gguf = true},
                            &path, err));
     OQ_TRY(oq_output_check(options->output, path.text, NULL, 0, options->overwrite, err));
@@ -82,6 +82,7 @@ static oq_status rewrite_layer(void *context, const oq_node *node, const oq_laye
 }
 
 static bool update_report(const rewriting *r) {
+    json_object_del(r->report, "fingerprint"); /* a calibration with those settings would give other files */
     json_t *own = json_pack("{s:i, s:s, s:s, s:f}", "format_version", OQ_REPORT_VERSION, "omniq_version", oq_version(),
                             "exported_from", r->source.format->name, "largest_rounding",
                             r->largest_rounding + json_number_value(json_object_get(r->report, "largest_rounding")));

@@ -1,7 +1,10 @@
 #include "lib/run/setup.h"
 
 #include <inttypes.h>
+#include <omp.h>
+#include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
 #include "lib/notify.h"
@@ -13,12 +16,28 @@ oq_status oq_check_range(const char *flag, int64_t value, int64_t lowest, int64_
     return OQ_OK;
 }
 
-oq_status oq_open_device(const oq_device_options *options, const oq_progress *progress, oq_device **device,
-                         oq_error *err) {
+/* A scheduler may show each rank a single card. */
+static int own_card(oq_place place) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && !strchr(visible, ',') ? 0 : place.rank_on_node;
+}
+
+/* A launcher that has bound the ranks to processors has shared those out already. */
+static int own_threads(oq_place place) {
+    int processors = omp_get_num_procs();
+    if (place.ranks_on_node == 1 || getenv("OMP_NUM_THREADS") || processors < sysconf(_SC_NPROCESSORS_ONLN))
+        return 0;
+    return processors > place.ranks_on_node ? processors / place.ranks_on_node : 1;
+}
+
+oq_status oq_open_device(const oq_device_options *options, const oq_team *team, const oq_progress *progress,
+                         oq_device **device, oq_error *err) {
     OQ_TRY(oq_check_range("--threads", options->threads, 1, 1024, err));
     oq_device_request request = {.name = options->device,
                                  .compute_type = options->compute_type,
-                                 .threads = options->threads == OQ_AUTO ? 0 : (int)options->threads};
+                                 .threads = options->threads == OQ_AUTO ? own_threads(oq_place_in(team))
+                                                                        : (int)options->threads,
+                                 .own_card = own_card(oq_place_in(team))};
     OQ_TRY(oq_device_open(&request, device, err));
     if ((*device)->note[0])
         oq_note(progress, "using the CPU: %s", (*device)->note);
@@ -32,11 +51,15 @@ static oq_status check_one(const char *where, size_t need, size_t available, con
     return OQ_OK;
 }
 
-oq_status oq_check_fit(oq_device *device, oq_footprint need, const char *advice, oq_error *err) {
+size_t oq_host_room(const oq_team *team, int64_t limit) {
+    size_t room = oq_host_available_bytes() / (size_t)oq_place_in(team).ranks_on_node;
+    return limit != OQ_AUTO && (size_t)limit < room ? (size_t)limit : room;
+}
+
+oq_status oq_check_fit(oq_device *device, oq_footprint need, size_t host_room, const char *advice, oq_error *err) {
     if (!device->is_host)
         OQ_TRY(check_one(device->name, need.device, device->ops->available_bytes(device), advice, err));
-    return check_one("the host", need.host + (device->is_host ? need.device : 0), oq_host_available_bytes(), advice,
-                     err);
+    return check_one("the host", oq_host_bytes(device, need), host_room, advice, err);
 }
 
 double oq_now(void) {

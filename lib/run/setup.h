@@ -4,20 +4,32 @@
 
 #include "kernels/device.h"
 #include "lib/omniq.h"
+#include "lib/team/team.h"
 
 /* Bytes needed at once. Pinned memory counts as the host's. */
 typedef struct {
     size_t device, host;
 } oq_footprint;
 
+/* What a program takes before it has allocated anything: its code, its libraries and their buffers. */
+#define OQ_PROGRAM_BYTES ((size_t)32 << 20)
+
+static inline size_t oq_host_bytes(const oq_device *device, oq_footprint need) {
+    return OQ_PROGRAM_BYTES + need.host + (device->is_host ? need.device : 0);
+}
+
+/* This rank's share of the free memory, or `limit` if that is less and not OQ_AUTO. */
+size_t oq_host_room(const oq_team *team, int64_t limit);
+
 /* Accepts OQ_AUTO or a value within the limits. */
 oq_status oq_check_range(const char *flag, int64_t value, int64_t lowest, int64_t highest, oq_error *err);
 
-oq_status oq_open_device(const oq_device_options *options, const oq_progress *progress, oq_device **device,
-                         oq_error *err);
+/* The ranks on a node each take a GPU of their own, and a share of its processors. */
+oq_status oq_open_device(const oq_device_options *options, const oq_team *team, const oq_progress *progress,
+                         oq_device **device, oq_error *err);
 
 /* Refuses work that cannot fit, adding `advice` on the flags that would help. */
-oq_status oq_check_fit(oq_device *device, oq_footprint need, const char *advice, oq_error *err);
+oq_status oq_check_fit(oq_device *device, oq_footprint need, size_t host_room, const char *advice, oq_error *err);
 
 /* Seconds on a clock that only goes forward. */
 double oq_now(void);

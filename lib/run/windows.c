@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 
+#include "lib/notify.h"
 #include "lib/omniq.h"
+
+#define USUAL_SCORED_LENGTH 2048
 
 oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text_options options, const oq_model *model,
                                oq_corpus *corpus, oq_error *err) {
@@ -17,16 +20,40 @@ oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text
     return status;
 }
 
-oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, int64_t asked, size_t usual, size_t *length,
-                           oq_error *err) {
+oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, const char *flag, int64_t asked,
+                           size_t usual, size_t *length, oq_error *err) {
     size_t fixed = corpus->window_length, reach = model->architecture.max_positions;
     if (fixed && asked != OQ_AUTO && (size_t)asked != fixed)
         return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--seqlen is %zu, but the windows in the .npy file have %zu tokens and are never cut or "
-                       "joined; leave --seqlen out",
-                       (size_t)asked, fixed);
+                       "%s is %zu, but the windows in the .npy file have %zu tokens and are never cut or "
+                       "joined; leave %s out",
+                       flag, (size_t)asked, fixed, flag);
     *length = fixed ? fixed : asked != OQ_AUTO ? (size_t)asked : usual < reach ? usual : reach;
     if (*length < 2)
         return OQ_FAIL(err, OQ_ERR_INPUT, "a window needs at least 2 tokens, and these have %zu", *length);
     return oq_model_check_length(model, *length, err);
+}
+
+oq_status oq_cut_scored_windows(const oq_corpus *corpus, const oq_model *model, int64_t length, const char *length_flag,
+                                int64_t most, const oq_progress *progress, oq_windows *windows, oq_error *err) {
+    size_t has_bos = corpus->bos >= 0, tokens = corpus->count + has_bos;
+    size_t usual = tokens < 2 ? 2 : tokens < USUAL_SCORED_LENGTH ? tokens : USUAL_SCORED_LENGTH;
+    *windows = (oq_windows){0};
+    OQ_TRY(oq_choose_length(corpus, model, length_flag, length, usual, &windows->length, err));
+    windows->count = tokens / windows->length;
+    if (!windows->count)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "too little text: --text has %zu token%s, and one window needs %zu; give more, or a smaller %s",
+                       tokens, tokens == 1 ? "" : "s", windows->length, length_flag);
+    if (most != OQ_AUTO && (size_t)most > windows->count)
+        oq_note(progress, "the text has only %zu windows of %zu tokens, so those are scored", windows->count,
+                windows->length);
+    else if (most != OQ_AUTO)
+        windows->count = (size_t)most;
+    windows->ids = calloc(windows->count * windows->length, sizeof *windows->ids);
+    if (!windows->ids)
+        return OQ_NO_MEMORY(err);
+    windows->ids[0] = corpus->bos;
+    memcpy(windows->ids + has_bos, corpus->ids, (windows->count * windows->length - has_bos) * sizeof *windows->ids);
+    return OQ_OK;
 }

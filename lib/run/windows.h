@@ -19,7 +19,12 @@ oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text
                                oq_corpus *corpus, oq_error *err);
 
 /* The length that a .npy file has, or else the one asked for, or else `usual` as far as the model reaches. */
-oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, int64_t asked, size_t usual, size_t *length,
-                           oq_error *err);
+oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, const char *flag, int64_t asked,
+                           size_t usual, size_t *length, oq_error *err);
+
+/* As published perplexities are taken: one BOS at the very start, windows that do not overlap, and the rest dropped.
+ * `length` and `most` may be OQ_AUTO, and `length_flag` is for a message. Free the ids. */
+oq_status oq_cut_scored_windows(const oq_corpus *corpus, const oq_model *model, int64_t length, const char *length_flag,
+                                int64_t most, const oq_progress *progress, oq_windows *windows, oq_error *err);
 
 #endif

@@ -91,7 +91,7 @@ static void originals_are_byte_identical_after_calibration(void **state) {
     rig_open(&r, options);
     const oq_runner *runner = &r.job.bench.runner;
     unsigned long on_device = crc32_z(0, runner->slab, runner->slab_bytes);
-    assert_ok(oq_tune_block(&r.job.bench, &result, &err));
+    assert_ok(oq_tune_block(&r.job.bench, NULL, &result, &err));
     require(result.let && result.steps > 0);
     assert_int_equal(crc32_z(0, runner->slab, runner->slab_bytes), on_device);
     rig_close(&r);
@@ -241,7 +241,7 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
         counting.sync = NULL;
         r.job.device->ops = &counting;
         waits = 0;
-        assert_ok(oq_tune_block(&r.job.bench, &result, &err));
+        assert_ok(oq_tune_block(&r.job.bench, NULL, &result, &err));
         r.job.device->ops = real_ops;
         waits_with[i] = waits;
         steps_with[i] = result.steps;

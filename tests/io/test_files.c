@@ -81,13 +81,13 @@ static void scratch_memory_outlasts_the_release_of_its_pages(void **state) {
     (void)state;
     oq_error err;
     oq_mapped_file file;
-    assert_ok(oq_map_scratch(10000, &file, &err));
+    assert_ok(oq_map_scratch(NULL, 10000, &file, &err));
     require(file.size == 10000 && file.data[0] == 0);
     ((uint8_t *)file.data)[9999] = 7;
     oq_release_pages(file.data, file.size);
     assert_int_equal(file.data[9999], 7);
     oq_unmap_file(&file);
-    assert_refused(oq_map_scratch(SIZE_MAX, &file, &err), "TMPDIR");
+    assert_refused(oq_map_scratch(NULL, SIZE_MAX, &file, &err), "TMPDIR");
 }
 
 int main(void) {

@@ -144,7 +144,7 @@ def test_windows_longer_than_learned_positions(omniq, tmp_path, refused):
 
 def test_compressed_tensors_cannot_hold_gpt2(omniq, tmp_path, refused):
     model = omniq.tiny_model(tmp_path / "gpt2", "gpt2")
-    refused("Conv1D", "gptq or dense", model=model, flags=["--format", "compressed-tensors"])
+    refused("Conv1D", "--format gptq or", "or dense", model=model, flags=["--format", "compressed-tensors"])
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_compressed_tensors_cannot_hold_gpt2(omniq, tmp_path, refused):
         ("--group-size 64", ["--group-size 64", "o_proj", "--format dense"]),
         ("--group-size 8 --format gptq", ["--group-size", "compressed-tensors or dense"]),
         ("--group-size 0", ["--group-size"]),
-        ("--wbits 5 --format gptq", ["--wbits", "compressed-tensors or dense"]),
+        ("--wbits 5 --format gptq", ["--wbits", "compressed-tensors or mlx or dense"]),
         ("--wbits 9", ["--wbits", "2 to 8"]),
         ("--wbits four", ["--wbits", "four"]),
         ("--wbits", ["--wbits", "needs a value"]),

@@ -28,7 +28,8 @@ RTN = ("--method", "rtn", "--group-size", 32)
 
 
 def written(output):
-    return {path.name: path.read_bytes() for path in output.iterdir() if path.name != "omniq-report.json"}
+    """Without the report and the card, which name the source."""
+    return {p.name: p.read_bytes() for p in output.iterdir() if p.name not in ("omniq-report.json", "README.md")}
 
 
 class Original:

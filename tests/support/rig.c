@@ -24,22 +24,17 @@ void rig_open(rig *r, oq_calibrate_options options) {
     oq_error err;
     *r = (rig){.options = options};
     oq_job *job = &r->job;
-    assert_ok(oq_open_device(&options.device, NULL, &job->device, &err));
-    assert_ok(oq_checkpoint_open(&job->source, options.model, &err));
-    assert_ok(oq_choose_settings(&options, &job->source.model, job->device, &job->settings, &err));
-    assert_ok(oq_read_samples(&options, &job->source.model, NULL, &job->settings, &job->samples, &err));
-    oq_choose_schedule(&options, job->samples.n_training, &job->settings);
-    assert_ok(oq_workbench_plan(&job->bench, job->device, &job->source, &job->settings, &job->samples, &err));
-    assert_ok(oq_workbench_open(&job->bench, NULL, &err));
+    *job = (oq_job){.options = &r->options, .shared = &r->shared};
+    r->options.output = NULL;
+    r->options.dry_run = true;
+    assert_ok(oq_job_prepare(job, &err));
+    assert_ok(oq_workbench_open(&job->bench, NULL, NULL, NULL, &err));
     r->block = &job->bench.runner.block;
 }
 
 void rig_close(rig *r) {
-    oq_workbench_close(&r->job.bench);
-    oq_export_free(&r->job.export);
-    oq_samples_free(&r->job.samples);
-    oq_checkpoint_free(&r->job.source);
-    oq_device_close(r->job.device);
+    oq_job_free(&r->job);
+    oq_shared_work_free(&r->shared);
 }
 
 void rig_randomize(rig *r, uint64_t seed) {

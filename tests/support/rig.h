@@ -7,6 +7,7 @@
 
 typedef struct {
     oq_calibrate_options options;
+    oq_shared_work shared;
     oq_job job;
     oq_block *block;
 } rig;

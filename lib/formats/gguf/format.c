@@ -17,7 +17,9 @@ static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
 }
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {
-    (void)scheme;
+    if (layer->grid.bits && !oq_gguf_grid_with_bits(scheme->recipe, layer, layer->grid.bits).bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "none of its types with %d bits fits the %zu inputs of %s",
+                       layer->grid.bits, layer->columns, layer->name);
     return oq_require_whole_groups(layer, oq_block_grid(OQ_Q4_0).group_size, err);
 }
 
@@ -76,6 +78,8 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_gguf = {
     .name = "gguf",
+    .packs_head = true,
+    .packs_embedding = true,
     .as_stored = oq_gguf_as_stored,
     .supports_model = supports_model,
     .supports = supports,

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "lib/formats/gguf/names.h"
+#include "lib/models/widths.h"
 #include "lib/notify.h"
 
 #define SMALLEST_BLOCK 32
@@ -169,6 +170,20 @@ oq_grid oq_gguf_layer_grid(const oq_gguf_recipe *recipe, const oq_model *model, 
                                            : oq_block_grid(fits(type, layer->columns) ? type : instead[type]);
 }
 
+oq_grid oq_gguf_grid_with_bits(const oq_gguf_recipe *recipe, const oq_layer *layer, int bits) {
+    oq_grid usual = oq_block_grid(recipe->type), best = {0};
+    int best_likeness = -1;
+    for (oq_block_type type = 0; type < OQ_BLOCK_TYPES; type++) {
+        oq_grid grid = oq_block_grid(type);
+        int likeness = 2 * (!grid.most_units == !usual.most_units) + (grid.symmetric == usual.symmetric);
+        if (grid.bits == bits && fits(type, layer->columns) && likeness > best_likeness) {
+            best = grid;
+            best_likeness = likeness;
+        }
+    }
+    return best;
+}
+
 static oq_status list_misfit(void *misfits, const oq_node *node, const oq_layer *layer, oq_error *err) {
     bool misfit = oq_is_quantized(node, layer) && layer->columns % SMALLEST_BLOCK;
     return misfit && json_object_set_new(misfits, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
@@ -188,7 +203,8 @@ static oq_status note_fallback(void *context, const oq_node *node, const oq_laye
     const noting *n = context;
     const oq_model *model = n->scheme->model;
     bool misfit = layer->treatment == OQ_IGNORED && layer->columns % SMALLEST_BLOCK;
-    if ((node && !oq_is_quantized(node, layer) && !misfit) || json_object_get(n->noted, layer->role))
+    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(n->scheme, OQ_EMBEDDING);
+    if (asked || (node && !oq_is_quantized(node, layer) && !misfit) || json_object_get(n->noted, layer->role))
         return OQ_OK;
     oq_block_type wanted = wanted_type(n->scheme->recipe, model, layer);
     if (fits(wanted, layer->columns))

@@ -31,6 +31,9 @@ const oq_gguf_recipe *oq_gguf_recipe_holding(oq_grid grid);
 /* It has 0 bits where no type's blocks fit the layer's rows. */
 oq_grid oq_gguf_layer_grid(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer);
 
+/* Of the type with these bits that is most like the recipe's. It has 0 bits if none fits the layer's rows. */
+oq_grid oq_gguf_grid_with_bits(const oq_gguf_recipe *recipe, const oq_layer *layer, int bits);
+
 /* Leaves those layers in float. */
 oq_status oq_gguf_ignore_misfits(oq_model *model, oq_error *err);
 

@@ -1,0 +1,108 @@
+#include "lib/calibrate/identity.h"
+
+#include <stdlib.h>
+
+#include "lib/formats/gguf/recipes.h"
+
+static json_t *checksum(uint32_t crc32) {
+    return json_sprintf("checksum %08x", crc32);
+}
+
+static json_t *count(size_t value) {
+    return json_integer((json_int_t)value);
+}
+
+static json_t *real_or_null(double value) {
+    return value == OQ_AUTO ? json_null() : json_real(value);
+}
+
+static json_t *words(const char *const *list, size_t length) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < length; i++)
+        json_array_append_new(array, oq_json_text(list[i]));
+    return array;
+}
+
+json_t *oq_job_identity(const oq_job *job) {
+    const oq_calibrate_options *options = job->options;
+    const oq_settings *s = &job->settings;
+    const oq_scheme *scheme = &s->scheme;
+    const struct {
+        const char *name;
+        json_t *value;
+    } parts[] = {
+        {"model", checksum(job->shared->weights_crc32)},
+        {"config.json", checksum(oq_json_crc32(job->source.model.config))},
+        {"calibration text", checksum(job->samples.crc32)},
+        {"BOS token", json_integer(job->samples.bos)},
+        {"number of ranks", count(s->ranks)},
+        {"--compute-type", json_string(oq_compute_type_name(job->device))},
+        {"--method", json_string(s->method)},
+        {"--effort", json_string(s->effort)},
+        {"--seed", count(s->seed)},
+        {"--seqlen", count(s->length)},
+        {"--nsamples", count(s->windows)},
+        {"--format", json_string(s->format->name)},
+        {"--target-bits", real_or_null(options->target_bits)},
+        {"--wbits", json_integer(scheme->grid.bits)},
+        {"--abits", json_integer(oq_abits(scheme->activations))},
+        {"--gguf-type", scheme->recipe ? json_string(scheme->recipe->name) : json_null()},
+        {"--group-size", scheme->grid.group_size ? count(scheme->grid.group_size) : json_string("channel")},
+        {"--symmetric", json_boolean(scheme->grid.symmetric)},
+        {"--quantize-qkv", json_boolean(scheme->activations.qkv)},
+        {"--ignore", words(options->ignore, options->n_ignore)},
+        {"--layer-bits", words(options->layer_bits, options->n_layer_bits)},
+        {"--lwc", json_boolean(s->lwc)},
+        {"--let", json_string(s->let_required ? "everywhere"
+                              : s->let        ? "where it helps"
+                                              : "nowhere")},
+        {"--no-second-order", json_boolean(!s->second_order)},
+        {"--aug-loss", json_boolean(s->aug_loss)},
+        {"--alpha", real_or_null(s->alpha)},
+        {"--batch-size", count(s->batch)},
+        {"--epochs", json_sprintf("%zu in %zu steps", s->epochs, s->first_steps)},
+        {"--rounding-steps", count(s->rounding_steps)},
+        {"--polish-steps", count(s->polish_steps)},
+        {"--lwc-lr", real_or_null(options->lwc_lr)},
+        {"--let-lr", real_or_null(options->let_lr)},
+        {"--rounding-lr", real_or_null(options->rounding_lr)},
+    };
+    json_t *identity = json_object();
+    int failed = 0;
+    for (size_t i = 0; i < OQ_COUNT(parts); i++)
+        failed |= json_object_set_new(identity, parts[i].name, parts[i].value);
+    if (!failed)
+        return identity;
+    json_decref(identity);
+    return NULL;
+}
+
+static char *for_people(const json_t *value) {
+    if (!value || json_is_null(value))
+        return strdup("none");
+    return json_is_string(value) ? strdup(json_string_value(value))
+                                 : json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+}
+
+bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(now, name, value) {
+        if (json_equal(json_object_get(earlier, name), value))
+            continue;
+        char *was = for_people(json_object_get(earlier, name)), *is = for_people(value);
+        oq_set_message(difference, "another %s (%.200s, against %.200s here)", name, was ? was : "?", is ? is : "?");
+        free(was);
+        free(is);
+        return true;
+    }
+    return false;
+}
+
+uint32_t oq_job_fingerprint(const oq_job *job) {
+    json_t *all = json_pack("[O, I, I]", job->identity, (json_int_t)job->options->max_shard_size,
+                            (json_int_t)job->export.side_file_bytes);
+    uint32_t crc32 = oq_json_crc32(all);
+    json_decref(all);
+    return crc32;
+}

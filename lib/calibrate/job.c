@@ -1,0 +1,192 @@
+/* All that comes before the work. */
+#include "lib/calibrate/job.h"
+
+#include "kernels/sizes.h"
+#include "lib/calibrate/budget.h"
+#include "lib/calibrate/identity.h"
+#include "lib/calibrate/options.h"
+#include "lib/hub/locate.h"
+#include "lib/notify.h"
+
+/* Room for the config and the report. */
+#define SMALL_FILES_BYTES ((uint64_t)1 << 20)
+
+static oq_status check_config(const char *directory, void *context, oq_error *err) {
+    (void)context;
+    oq_model model = {0};
+    oq_status status = oq_model_read_config(&model, directory, err);
+    if (oq_model_quantization(&model))
+        status = OQ_FAIL(err, OQ_ERR_INPUT,
+                         "%s is already quantized (its config.json has a quantization_config or the like); "
+                         "give the original model, in F32, F16 or BF16",
+                         directory);
+    else if (oq_directory_has(directory, OQ_REPORT_NAME))
+        status = OQ_FAIL(err, OQ_ERR_INPUT,
+                         "%s is already quantized (it has an " OQ_REPORT_NAME "); give the original model", directory);
+    oq_model_free(&model);
+    return status;
+}
+
+static oq_status check_output(const oq_job *job, const char *model_directory, oq_error *err) {
+    const oq_calibrate_options *options = job->options;
+    if (!options->output || !oq_team_leads(options->team))
+        return OQ_OK;
+    return oq_output_check(options->output, model_directory, options->calib, options->n_calib, options->overwrite, err);
+}
+
+/* Rank 0 goes first, so that a model is downloaded once. */
+static oq_status locate(oq_job *job, oq_path *directory, oq_error *err) {
+    const oq_calibrate_options *options = job->options;
+    oq_locate_options how = {.revision = options->revision, .check_config = check_config, .progress = &job->progress};
+    if (oq_team_leads(options->team))
+        OQ_TRY(oq_locate_model(options->model, &how, directory, err));
+    OQ_TRY(oq_team_agree(options->team, OQ_OK, err));
+    return oq_team_leads(options->team) ? OQ_OK : oq_locate_model(options->model, &how, directory, err);
+}
+
+static oq_status open_source(oq_job *job, oq_error *err) {
+    const char *model = job->options->model;
+    oq_path *directory = &job->shared->model_directory;
+    OQ_TRY(check_output(job, oq_is_directory(model) ? model : NULL, err)); /* before any download */
+    if (!*directory->text)
+        OQ_TRY(locate(job, directory, err));
+    OQ_TRY(check_output(job, directory->text, err));
+    return oq_checkpoint_open(&job->source, directory->text, err);
+}
+
+oq_score_job oq_job_scoring(const oq_job *job, const oq_checkpoint *written) {
+    const oq_samples *samples = &job->samples;
+    return (oq_score_job){.device = job->device,
+                          .model = written,
+                          .reference = &job->source,
+                          .windows = oq_windows_slice(samples->windows, samples->n_training,
+                                                      samples->windows.count - samples->n_training),
+                          .team = job->options->team};
+}
+
+/* The peak is that of the block loop or of the scoring that follows it. The source stands in for the output, whose
+ * blocks are decoded to float and so take up to twice the room. */
+static oq_status plan_memory(oq_job *job, oq_error *err) {
+    oq_score_job scoring = oq_job_scoring(job, &job->source);
+    oq_footprint after;
+    OQ_TRY(
+        oq_workbench_plan(&job->bench, job->device, &job->source, &job->settings, &job->samples, job->host_room, err));
+    OQ_TRY(oq_score_footprint(&scoring, &after, err));
+    size_t slab = job->bench.runner.slab_bytes;
+    after.host += slab;
+    after.device += job->device->is_host ? 0 : 2 * slab;
+    oq_footprint during = job->bench.need;
+    if (job->device->is_host)
+        job->peak = during.host + during.device > after.host + after.device ? during : after;
+    else
+        job->peak = (oq_footprint){larger(during.device, after.device), larger(during.host, after.host)};
+    return oq_check_fit(job->device, job->peak, job->host_room,
+                        job->options->max_memory == (int64_t)job->host_room
+                            ? "raise --max-memory, or use a smaller --batch-size or --seqlen"
+                            : "use a smaller --batch-size, --seqlen or --nsamples, or another --device",
+                        err);
+}
+
+oq_status oq_job_plan(oq_job *job, oq_error *err) {
+    oq_export_free(&job->export);
+    OQ_TRY(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme,
+                          oq_layout_for(job->options->output, job->options->max_shard_size), err));
+    return plan_memory(job, err);
+}
+
+uint64_t oq_job_scratch_bytes(const oq_job *job) {
+    const oq_workbench *bench = &job->bench;
+    uint64_t on_each_rank = bench->store.bytes + (bench->stream_home == OQ_STREAMS_ON_DISK ? bench->stream_bytes : 0);
+    return SMALL_FILES_BYTES + bench->runner.record_bytes * job->source.model.architecture.n_blocks +
+           on_each_rank * job->settings.ranks;
+}
+
+static oq_status choose_work(oq_job *job, oq_error *err) {
+    const oq_calibrate_options *options = job->options;
+    oq_model *model = &job->source.model;
+    oq_corpus *corpus = &job->shared->corpus;
+    OQ_TRY(oq_choose_settings(options, model, job->device, &job->settings, err));
+    if (options->target_bits != OQ_AUTO)
+        OQ_TRY(oq_fit_budget(options, model, &job->settings, NULL, err));
+    if (!corpus->ids)
+        OQ_TRY(oq_read_calibration_text(options, model, &job->progress, corpus, err));
+    OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));
+    oq_choose_schedule(options, job->samples.all_training, &job->settings);
+    return oq_check_schedule(options, &job->settings, job->samples.all_training, err);
+}
+
+static oq_status identify(oq_job *job, oq_error *err) {
+    oq_shared_work *shared = job->shared;
+    if (!shared->weights_checked)
+        OQ_TRY(oq_checkpoint_check_values(&job->source, &job->progress, &shared->weights_crc32, err));
+    shared->weights_checked = true;
+    job->identity = oq_job_identity(job);
+    if (!job->identity)
+        return OQ_NO_MEMORY(err);
+    json_t *leaders = json_incref(job->identity);
+    oq_error difference;
+    oq_status status = oq_team_broadcast_json(job->options->team, 0, &leaders, err);
+    if (status == OQ_OK && oq_name_difference(leaders, job->identity, &difference))
+        status = OQ_FAIL(err, OQ_ERR_INPUT, "rank 0 has %s; give all ranks the same files, flags and kind of device",
+                         difference.message);
+    json_decref(leaders);
+    return status;
+}
+
+static bool pass_advance_on(void *context, const char *stage, double fraction) {
+    oq_error stopped;
+    return oq_advance(((oq_job *)context)->caller, stage, fraction, &stopped) == OQ_OK;
+}
+
+static void collect_note(void *context, const char *line) {
+    const oq_job *job = context;
+    if (oq_is_remark(line))
+        json_array_append_new(job->notes, oq_json_text(line));
+    oq_note(job->caller, "%s", line);
+}
+
+oq_status oq_job_prepare(oq_job *job, oq_error *err) {
+    const oq_calibrate_options *options = job->options;
+    const oq_model *model = &job->source.model;
+    job->started = oq_now();
+    job->progress = (oq_progress){pass_advance_on, collect_note, job};
+    job->notes = json_array();
+    job->host_room = oq_host_room(options->team, options->max_memory);
+    OQ_TRY(oq_check_options(options, err));
+    if (!job->shared->device)
+        OQ_TRY(oq_open_device(&options->device, options->team, &job->progress, &job->shared->device, err));
+    job->device = job->shared->device;
+    OQ_TRY(open_source(job, err));
+    OQ_TRY(choose_work(job, err));
+    OQ_TRY(oq_job_plan(job, err));
+    if (options->output && oq_team_leads(options->team))
+        OQ_TRY(oq_output_check_space(
+            options->output, job->export.weight_file_bytes + job->export.side_file_bytes + oq_job_scratch_bytes(job),
+            err));
+    OQ_TRY(identify(job, err));
+    if (json_object_get(model->config, "auto_map"))
+        oq_note(&job->progress,
+                "note: config.json names custom code (auto_map), which omniq neither runs nor copies; the output is a "
+                "plain %s model",
+                model->family->model_type);
+    oq_format_warn(job->settings.format, &job->settings.scheme, &job->progress);
+    return OQ_OK;
+}
+
+void oq_job_free(oq_job *job) {
+    json_t *values[] = {job->report, job->scores, job->blocks, job->identity, job->notes};
+    for (size_t i = 0; i < OQ_COUNT(values); i++)
+        json_decref(values[i]);
+    oq_workbench_close(&job->bench);
+    oq_export_free(&job->export);
+    oq_resume_close(&job->resume);
+    oq_output_close(job->output);
+    oq_samples_free(&job->samples);
+    oq_checkpoint_free(&job->source);
+}
+
+void oq_shared_work_free(oq_shared_work *shared) {
+    oq_shelf_close(&shared->targets.shelf);
+    oq_corpus_free(&shared->corpus);
+    oq_device_close(shared->device);
+}

@@ -1,0 +1,36 @@
+/* What the original blocks give, kept on disk by one calibration for others on the same windows. */
+#ifndef OQ_CALIBRATE_SHARED_TARGETS_H
+#define OQ_CALIBRATE_SHARED_TARGETS_H
+
+#include "lib/calibrate/experts.h"
+
+/* What running the original block shows, beyond its streams and statistics. */
+typedef struct {
+    oq_expert_use experts;
+    double rms; /* the typical size of its output */
+} oq_target_facts;
+
+/* Start from {0}. */
+typedef struct {
+    oq_shelf shelf;
+    uint32_t key; /* of all that the contents depend on */
+    uint64_t block_bytes;
+    size_t blocks; /* that it holds so far */
+} oq_shared_targets;
+
+/* Jobs with the same key can share. It is 0 for one with nothing worth sharing. */
+uint32_t oq_targets_key(const oq_workbench *bench);
+
+/* What oq_shared_targets_open would take of the disk. */
+uint64_t oq_shared_targets_bytes(const oq_workbench *bench);
+
+/* Starts an empty one for jobs like this. */
+oq_status oq_shared_targets_open(oq_shared_targets *shared, const oq_workbench *bench, const char *directory,
+                                 oq_error *err);
+
+/* The selected block's streams, statistics and facts. */
+oq_status oq_keep_targets(oq_shared_targets *shared, oq_workbench *bench, oq_target_facts *facts, oq_error *err);
+oq_status oq_recall_targets(const oq_shared_targets *shared, oq_workbench *bench, oq_target_facts *facts,
+                            oq_error *err);
+
+#endif

@@ -1,0 +1,35 @@
+/* The calibrations that a sweep consists of. */
+#ifndef OQ_SWEEP_POINTS_H
+#define OQ_SWEEP_POINTS_H
+
+#include "lib/io/json.h"
+#include "lib/omniq.h"
+
+typedef struct {
+    oq_calibrate_options options; /* without an output */
+    bool is_baseline;             /* plain rounding that was not asked for: it is scored, and not kept */
+
+    /* Known once it has been checked. */
+    char name[64];
+    uint32_t fingerprint, targets_key;
+    double work;
+    uint64_t output_bytes, scratch_bytes;
+    json_t *entry; /* in the results */
+
+    bool is_finished;
+    size_t rank;
+} oq_point;
+
+typedef struct {
+    oq_point *items;
+    size_t count;
+} oq_points;
+
+/* Every combination of the lists, and then the baselines. Free them after a failure too. */
+oq_status oq_list_points(const oq_sweep_options *options, oq_points *points, oq_error *err);
+void oq_points_free(oq_points *points);
+
+/* The flags that tell a point from the others, for a message. */
+oq_error oq_describe_point(const oq_point *point);
+
+#endif

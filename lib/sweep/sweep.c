@@ -1,0 +1,216 @@
+/* oq_sweep: calibrates and scores the points that are missing, and writes the results. */
+#include "lib/sweep/sweep.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/notify.h"
+
+static bool advance(void *context, const char *stage, double fraction) {
+    const oq_sweep_job *sweep = context;
+    oq_error text, stopped;
+    oq_set_message(&text, "%s%s", sweep->doing, stage);
+    return oq_advance(sweep->caller, text.message, fraction, &stopped) == OQ_OK;
+}
+
+/* A line for each block of each point would bury the rest. */
+static void note(void *context, const char *line) {
+    const oq_sweep_job *sweep = context;
+    if (json_object_get(sweep->remarks, line) ||
+        (*sweep->doing && !oq_is_remark(line) && !strstr(line, "interrupted run")))
+        return;
+    if (oq_is_remark(line) || !*sweep->doing)
+        json_object_set_new_nocheck(sweep->remarks, line, json_true());
+    oq_note(sweep->caller, "%s%s", sweep->doing, line);
+}
+
+static bool is_own(const oq_sweep_job *sweep, const oq_point *point) {
+    return !point->is_finished && point->rank == oq_rank(sweep->options->common->team);
+}
+
+/* Only what another point will read is kept, and only on a disk with room to spare. */
+static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_workbench *bench) {
+    size_t users = 0;
+    uint64_t outputs = 0;
+    oq_error no_room;
+    for (const oq_point *other = sweep->points.items; other < sweep->points.items + sweep->points.count; other++) {
+        users += is_own(sweep, other) && other->work > 0 && other->targets_key == point->targets_key;
+        outputs += other->is_finished ? 0 : other->output_bytes;
+    }
+    uint64_t bytes =
+        outputs + oq_ranks(sweep->options->common->team) * (point->scratch_bytes + 2 * oq_shared_targets_bytes(bench));
+    if (point->targets_key && point->targets_key != sweep->shared.targets.key && users > 1 &&
+        oq_output_check_space(sweep->directory.path, bytes, &no_room) == OQ_OK)
+        oq_shared_targets_open(&sweep->shared.targets, bench, sweep->directory.records.text, &no_room);
+}
+
+static oq_status calibrate(oq_sweep_job *sweep, const oq_point *point, const char *path, json_t **report,
+                           oq_error *err) {
+    oq_calibrate_options options = oq_point_options(sweep, point, path);
+    oq_job job = {.options = &options, .caller = &sweep->progress, .shared = &sweep->shared};
+    oq_status status = oq_job_prepare(&job, err);
+    if (status == OQ_OK) {
+        share_targets(sweep, point, &job.bench);
+        status = oq_job_run(&job, err);
+    }
+    *report = status == OQ_OK ? json_incref(job.report) : NULL;
+    oq_job_free(&job);
+    return status;
+}
+
+static oq_status score(oq_sweep_job *sweep, const char *path, json_t **scores, oq_error *err) {
+    oq_checkpoint written = {0};
+    oq_score_job job = {.device = sweep->shared.device,
+                        .model = &written,
+                        .reference = &sweep->reference,
+                        .windows = sweep->scored,
+                        .kept = &sweep->reference_outputs};
+    oq_error no_room;
+    uint64_t bytes = job.windows.count * job.windows.length * sweep->reference.model.architecture.width * sizeof(float);
+    if (!job.kept->shelf.device &&
+        oq_shelf_open(&job.kept->shelf, job.device, sweep->directory.records.text, bytes, &no_room) != OQ_OK)
+        job.kept = NULL;
+    oq_status status = oq_checkpoint_open(&written, path, err);
+    if (status == OQ_OK)
+        status = oq_score(&job, &sweep->progress, scores, err);
+    oq_checkpoint_free(&written);
+    return status;
+}
+
+static oq_status compute(oq_sweep_job *sweep, oq_point *point, oq_point_record *record, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_point_path(&sweep->directory, point, &path, err));
+    if (point->work == 0)
+        *record = oq_recall_point(&sweep->directory, point, sweep->scoring);
+    if (!record->report) {
+        OQ_TRY(calibrate(sweep, point, path.text, &record->report, err));
+        if (sweep->scored.count) /* in case the scoring is interrupted */
+            OQ_TRY(oq_remember_point(&sweep->directory, point, sweep->scoring, *record, err));
+    }
+    if (sweep->scored.count)
+        OQ_TRY(score(sweep, path.text, &record->scores, err));
+    else
+        record->scores = json_incref(json_object_get(record->report, "eval"));
+    OQ_TRY(oq_remember_point(&sweep->directory, point, sweep->scoring, *record, err));
+    if (point->is_baseline)
+        oq_remove_tree(path.text);
+    return oq_enter_result(point, *record, false, err);
+}
+
+/* Fails only if the whole sweep must end. */
+static oq_status run_point(oq_sweep_job *sweep, oq_point *point, oq_error *err) {
+    oq_point_record record = {0};
+    oq_error problem;
+    oq_status status = compute(sweep, point, &record, &problem);
+    if (status == OQ_OK)
+        oq_note(sweep->caller, "%sKL %.4g at %.1f MB", sweep->doing,
+                json_number_value(json_object_get(record.scores, "kl")),
+                json_number_value(json_object_get(record.report, "bytes")) / 1e6);
+    oq_point_record_free(&record);
+    if (status == OQ_OK)
+        return OQ_OK;
+    if (status == OQ_ERR_CANCELLED)
+        return OQ_FAIL(err, status,
+                       "stopped at %s. The finished points and blocks are kept, and the same command resumes",
+                       point->name);
+    oq_note(sweep->caller, "%sfailed: %s", sweep->doing, problem.message);
+    return oq_enter_failure(point, problem.message, err);
+}
+
+static json_t *collect(const oq_sweep_job *sweep) {
+    return oq_collect_results(sweep->options, &sweep->points, sweep->original_bytes, oq_now() - sweep->started);
+}
+
+static oq_status write_results(const oq_sweep_job *sweep, oq_error *err) {
+    json_t *results = collect(sweep);
+    oq_status status = oq_write_results(sweep->directory.path, results, err);
+    json_decref(results);
+    return status;
+}
+
+/* Points that can use the targets at hand come first. */
+static oq_point *next_point(const oq_sweep_job *sweep) {
+    oq_point *first = NULL;
+    for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
+        if (is_own(sweep, point) && (!point->targets_key || point->targets_key == sweep->shared.targets.key))
+            return first && !sweep->shared.targets.key ? first : point;
+        first = !first && is_own(sweep, point) ? point : first;
+    }
+    return first;
+}
+
+static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
+    oq_team *team = sweep->options->common->team;
+    size_t own = 0, missing = 0, done = 0;
+    for (size_t i = 0; i < sweep->points.count; i++) {
+        own += is_own(sweep, &sweep->points.items[i]);
+        missing += !sweep->points.items[i].is_finished;
+    }
+    if (oq_team_leads(team))
+        OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
+    OQ_TRY(oq_team_agree(team, OQ_OK, err));
+    if (!oq_is_directory(sweep->directory.records.text))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put it on a disk that all nodes share",
+                       sweep->directory.path);
+    OQ_TRY(oq_team_agree(team, OQ_OK, err));
+    oq_note(sweep->caller, "%zu of %zu points to compute on %s (%s)%s", missing, sweep->points.count,
+            sweep->shared.device->name, sweep->shared.device->description,
+            team ? "; the progress shown is rank 0's" : "");
+    for (oq_point *point = next_point(sweep); point; point = next_point(sweep)) {
+        snprintf(sweep->doing, sizeof sweep->doing, "[%zu/%zu] %s: ", ++done, own, point->name);
+        OQ_TRY(run_point(sweep, point, err));
+        if (oq_team_leads(team) && done < own)
+            OQ_TRY(write_results(sweep, err));
+    }
+    for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
+        OQ_TRY(oq_team_broadcast_json(team, point->rank, &point->entry, err));
+        point->is_finished = true;
+    }
+    return OQ_OK;
+}
+
+static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {
+    OQ_TRY(oq_plan_sweep(sweep, err));
+    const oq_calibrate_options *common = sweep->options->common;
+    if (!common->dry_run)
+        OQ_TRY(run_points(sweep, err));
+    *results = collect(sweep);
+    if (!*results)
+        return OQ_NO_MEMORY(err);
+    return common->dry_run || !oq_team_leads(common->team) ? OQ_OK
+                                                           : oq_write_results(sweep->directory.path, *results, err);
+}
+
+static oq_status sum_up_failures(const json_t *results, oq_error *err) {
+    const json_t *entries = json_object_get(results, "points"), *first = NULL;
+    size_t failures = 0;
+    for (size_t i = json_array_size(entries); i--;)
+        if (json_is_string(json_object_get(json_array_get(entries, i), "error"))) {
+            first = json_array_get(entries, i);
+            failures++;
+        }
+    return first ? OQ_FAIL(err, OQ_ERR_PARTIAL,
+                           "%zu of %zu points failed, and the same command tries them again. The first was %s: %s",
+                           failures, json_array_size(entries), json_string_value(json_object_get(first, "name")),
+                           json_string_value(json_object_get(first, "error")))
+                 : OQ_OK;
+}
+
+oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
+    oq_sweep_job sweep = {.options = options, .caller = progress, .remarks = json_object(), .started = oq_now()};
+    json_t *results = NULL;
+    sweep.progress = (oq_progress){advance, note, &sweep};
+    oq_status status = oq_team_finish(options->common ? options->common->team : NULL, run(&sweep, &results, err), err);
+    *json = status == OQ_OK ? oq_json_format(results) : NULL;
+    if (status == OQ_OK)
+        status = *json ? sum_up_failures(results, err) : OQ_NO_MEMORY(err);
+    json_decref(results);
+    json_decref(sweep.remarks);
+    free(sweep.scored.ids);
+    oq_shelf_close(&sweep.reference_outputs.shelf);
+    oq_checkpoint_free(&sweep.reference);
+    oq_shared_work_free(&sweep.shared);
+    oq_points_free(&sweep.points);
+    oq_sweep_directory_leave(&sweep.directory);
+    return status;
+}

@@ -1,0 +1,32 @@
+/* One sweep: first all its points are planned, and then those that are missing are computed. */
+#ifndef OQ_SWEEP_SWEEP_H
+#define OQ_SWEEP_SWEEP_H
+
+#include "lib/calibrate/job.h"
+#include "lib/sweep/results.h"
+
+typedef struct {
+    const oq_sweep_options *options;
+    const oq_progress *caller;
+    oq_progress progress; /* names the point in each stage, and passes each remark on once */
+    json_t *remarks;
+    char doing[96];
+    double started, original_bytes;
+
+    oq_sweep_directory directory;
+    oq_points points;
+    oq_shared_work shared;
+    oq_checkpoint reference;
+    oq_windows scored; /* none, without --text */
+    uint32_t scoring;  /* a checksum of those */
+    oq_reference_outputs reference_outputs;
+} oq_sweep_job;
+
+/* Checks every point and the text, finds what earlier sweeps have left, and deals the rest out to the ranks. Writes
+ * nothing. */
+oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err);
+
+/* A point's options as one process runs them. */
+oq_calibrate_options oq_point_options(const oq_sweep_job *sweep, const oq_point *point, const char *output);
+
+#endif

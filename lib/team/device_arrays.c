@@ -1,0 +1,41 @@
+/* Sums and copies of device memory across ranks, by way of the host. */
+#include "kernels/sizes.h"
+#include "lib/team/team.h"
+
+static void combine_pieces(oq_combination how, const float *pieces, size_t ranks, size_t piece,
+                           float *restrict result) {
+    memcpy(result, pieces, piece * sizeof *result);
+    for (const float *next = pieces + piece; next < pieces + ranks * piece; next += piece)
+        for (size_t i = 0; i < piece; i++)
+            result[i] = how == OQ_SUM ? result[i] + next[i] : result[i] > next[i] ? result[i] : next[i];
+}
+
+/* Each rank combines one piece of everybody's array, so each element is computed once, and all get the same bits. */
+oq_status oq_team_combine(oq_team *team, oq_device *device, oq_combination how, float *values, size_t count,
+                          oq_error *err) {
+    size_t ranks = oq_ranks(team), most = OQ_TEAM_BUFFER_BYTES / sizeof *values / ranks * ranks;
+    for (size_t done = 0, part; team && done < count; done += part) {
+        part = smaller(most, count - done);
+        size_t piece = (part + ranks - 1) / ranks;
+        float *own = team->sent;
+        memset(own + part, 0, (piece * ranks - part) * sizeof *own);
+        OQ_TRY(oq_team_agree(team, device->ops->download(device, own, values + done, part * sizeof *own, err), err));
+        team->mpi->trade_pieces(own, team->received, piece * sizeof *own);
+        combine_pieces(how, team->received, ranks, piece, own + oq_rank(team) * piece);
+        team->mpi->gather_everywhere(own, piece * sizeof *own);
+        device->ops->upload(device, values + done, own, part * sizeof *own);
+    }
+    return OQ_OK;
+}
+
+oq_status oq_team_copy_from(oq_team *team, oq_device *device, size_t from, void *data, size_t bytes, oq_error *err) {
+    for (size_t done = 0, part; team && done < bytes; done += part) {
+        part = smaller(OQ_TEAM_BUFFER_BYTES, bytes - done);
+        if (oq_rank(team) == from)
+            OQ_TRY(device->ops->download(device, team->sent, (char *)data + done, part, err));
+        OQ_TRY(oq_team_broadcast(team, from, team->sent, part, err));
+        if (oq_rank(team) != from)
+            device->ops->upload(device, (char *)data + done, team->sent, part);
+    }
+    return OQ_OK;
+}

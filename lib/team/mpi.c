@@ -1,0 +1,58 @@
+/* The MPI module. It only moves bytes: sums are ours, since MPI does not fix their order. */
+#include <dlfcn.h>
+#include <mpi.h>
+#include <stdbool.h>
+
+#include "lib/team/mpi_module.h"
+
+static bool started_here;
+
+/* Open MPI's plugins expect its symbols to be global, which those of a module's libraries are not. */
+static void publish_symbols(void) {
+    Dl_info library;
+    if (dladdr((void *)MPI_Init_thread, &library))
+        dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+}
+
+static oq_place join(void) {
+    int running, threading;
+    oq_place place;
+    MPI_Comm node;
+    publish_symbols();
+    MPI_Initialized(&running);
+    started_here = !running;
+    if (started_here)
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
+    MPI_Comm_rank(MPI_COMM_WORLD, &place.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &place.ranks);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &node);
+    MPI_Comm_rank(node, &place.rank_on_node);
+    MPI_Comm_size(node, &place.ranks_on_node);
+    MPI_Comm_free(&node);
+    return place;
+}
+
+static void leave(void) {
+    MPI_Barrier(MPI_COMM_WORLD); /* or a rank's exit status could end the job before rank 0 has printed */
+    if (started_here)
+        MPI_Finalize();
+}
+
+static int minimum(int value) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return value;
+}
+
+static void broadcast(void *data, size_t size, int from) {
+    MPI_Bcast(data, (int)size, MPI_BYTE, from, MPI_COMM_WORLD);
+}
+
+static void gather_everywhere(void *pieces, size_t piece_size) {
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, pieces, (int)piece_size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void trade_pieces(const void *sent, void *received, size_t piece_size) {
+    MPI_Alltoall(sent, (int)piece_size, MPI_BYTE, received, (int)piece_size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+const oq_mpi_module oq_mpi = {OQ_MPI_ABI_VERSION, join, leave, minimum, broadcast, gather_everywhere, trade_pieces};

@@ -1,0 +1,26 @@
+/* All that omniq asks of MPI. A failure in one of these ends the whole job, as MPI's default has it. */
+#ifndef OQ_TEAM_MPI_MODULE_H
+#define OQ_TEAM_MPI_MODULE_H
+
+#include <stddef.h>
+
+#define OQ_MPI_ABI_VERSION 1
+#define OQ_MPI_MODULE_SYMBOL "oq_mpi"
+
+typedef struct {
+    int rank, ranks;
+    int rank_on_node, ranks_on_node;
+} oq_place;
+
+/* Sizes are in bytes, and below 2 GiB. */
+typedef struct {
+    int abi_version;
+    oq_place (*join)(void);
+    void (*leave)(void);
+    int (*minimum)(int value);
+    void (*broadcast)(void *data, size_t size, int from);
+    void (*gather_everywhere)(void *pieces, size_t piece_size);                /* each rank has filled in its own */
+    void (*trade_pieces)(const void *sent, void *received, size_t piece_size); /* piece i goes to rank i */
+} oq_mpi_module;
+
+#endif

@@ -1,0 +1,61 @@
+/* The processes that share one job under MPI. NULL is a process on its own, for which nothing here costs anything.
+ *
+ * Every rank makes the same calls in the same order, and each starts by asking whether any rank has failed. So a rank
+ * that fails just returns, and its oq_team_finish meets whichever call the others make next. */
+#ifndef OQ_TEAM_TEAM_H
+#define OQ_TEAM_TEAM_H
+
+#include "kernels/backend.h"
+#include "lib/io/json.h"
+#include "lib/omniq.h"
+#include "lib/team/mpi_module.h"
+
+/* Arrays travel in parts of this size, which stay in the cache. */
+#define OQ_TEAM_BUFFER_BYTES ((size_t)1 << 20)
+
+struct oq_team {
+    const oq_mpi_module *mpi;
+    oq_place place;
+    void *sent, *received;
+    oq_status failure; /* that all ranks know of */
+    oq_error reason;
+};
+
+static inline oq_place oq_place_in(const oq_team *team) {
+    return team ? team->place : (oq_place){0, 1, 0, 1};
+}
+
+static inline size_t oq_rank(const oq_team *team) {
+    return (size_t)oq_place_in(team).rank;
+}
+
+static inline size_t oq_ranks(const oq_team *team) {
+    return (size_t)oq_place_in(team).ranks;
+}
+
+/* A rank's run of `count` things. The first ranks have one more, if they do not divide evenly. */
+typedef struct {
+    size_t first, count;
+} oq_share;
+oq_share oq_share_of(size_t count, size_t rank, size_t ranks);
+
+/* Gives every rank the status and the message of the first that has failed. */
+oq_status oq_team_agree(oq_team *team, oq_status own, oq_error *err);
+
+/* The same, at the end of a job. The team can then take another. */
+oq_status oq_team_finish(oq_team *team, oq_status own, oq_error *err);
+
+/* These take host memory. Sums add the ranks in order. */
+oq_status oq_team_sum(oq_team *team, double *values, size_t count, oq_error *err);
+oq_status oq_team_broadcast(oq_team *team, size_t from, void *data, size_t bytes, oq_error *err);
+
+/* Replaces the other ranks' value, which may be NULL, and so may the sender's. */
+oq_status oq_team_broadcast_json(oq_team *team, size_t from, json_t **value, oq_error *err);
+
+/* These take device memory. */
+typedef enum { OQ_SUM, OQ_LARGEST } oq_combination;
+oq_status oq_team_combine(oq_team *team, oq_device *device, oq_combination how, float *values, size_t count,
+                          oq_error *err);
+oq_status oq_team_copy_from(oq_team *team, oq_device *device, size_t from, void *data, size_t bytes, oq_error *err);
+
+#endif
