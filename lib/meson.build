@@ -2,6 +2,7 @@ subdir('io')
 subdir('hub')
 subdir('text')
 subdir('output')
+subdir('sweep/show')
 
 sources = files(
   'omniq.c',
@@ -27,7 +28,7 @@ sources = files(
    'calibrate/targets.c', 'calibrate/trainer.c',
   'calibrate/training.c', 'calibrate/tune.c', 'calibrate/work.c', 'calibrate/workbench.c')
 
-omniq_dependencies = [kernels, io, hub, text, output, builtin_text]
+omniq_dependencies = [kernels, io, hub, text, output, sweep_show, builtin_text]
 omniq = declare_dependency(
   link_with: static_library('omniq', sources, dependencies: omniq_dependencies),
   dependencies: omniq_dependencies)

@@ -1,0 +1,143 @@
+#include "lib/sweep/show.h"
+
+#include "lib/sweep/show/block_chart.h"
+#include "lib/sweep/show/size_chart.h"
+#include "lib/sweep/show/style.h"
+#include "lib/sweep/show/table.h"
+
+static void print_head(FILE *out, const json_t *results) {
+    fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\"/>\n"
+          "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
+          "<meta name=\"color-scheme\" content=\"light dark\"/>\n"
+          "<link rel=\"icon\" href=\"data:,\"/>\n" /* or browsers ask the server for one */
+          "<title>",
+          out);
+    oq_print_escaped(out, oq_text_in(results, "model"));
+    fputs(": quantization sweep</title>\n<style>\n", out);
+    oq_print_page_style(out);
+    fputs("</style>\n</head>\n", out);
+}
+
+static void print_scoring(FILE *out, const json_t *results) {
+    const json_t *eval = json_object_get(results, "eval"), *files = json_object_get(results, "text");
+    if (!json_is_object(eval)) {
+        fputs("<p>No point worked, so nothing was scored.</p>\n", out);
+        return;
+    }
+    double windows = oq_number_in(eval, "windows");
+    fprintf(out, "<p>Scored against the float model on %s tokens, in %s window%s of %s, ",
+            oq_count_figure(oq_number_in(eval, "tokens")).text, oq_count_figure(windows).text, windows == 1 ? "" : "s",
+            oq_count_figure(oq_number_in(eval, "seqlen")).text);
+    fputs(json_array_size(files) ? "from " : "held out from the calibration text", out);
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *file = json_array_get(files, i);
+        fputs(i ? ", <code>" : "<code>", out);
+        oq_print_escaped(out, (oq_span){json_string_value(file), json_string_length(file)});
+        fputs("</code>", out);
+    }
+    fputs(".</p>\n", out);
+}
+
+static void print_fact(FILE *out, const char *name, oq_figure value) {
+    fprintf(out, "<div><dt>%s</dt><dd>%s</dd></div>\n", name, value.text);
+}
+
+static void print_header(FILE *out, const json_t *results) {
+    const json_t *reference = json_object_get(results, "reference");
+    size_t count = oq_count_own_points(results), worked = 0;
+    for (size_t i = 0; i < count; i++)
+        worked += oq_point_worked(oq_point_at(results, i));
+    oq_figure points = oq_count_figure((double)count);
+    if (worked < count)
+        snprintf(points.text, sizeof points.text, "%zu of %zu", worked, count);
+    fputs("<header>\n<p>Quantization sweep</p>\n<h1>", out);
+    oq_print_escaped(out, oq_text_in(results, "model"));
+    fputs("</h1>\n", out);
+    print_scoring(out, results);
+    fputs("<dl class=\"facts\">\n", out);
+    print_fact(out, "Float size", oq_size_figure(oq_number_in(reference, "bytes")));
+    print_fact(out, "Float perplexity", oq_significant(oq_number_in(reference, "perplexity"), 4));
+    print_fact(out, worked < count ? "Points that worked" : "Points", points);
+    print_fact(out, "Time taken", oq_time_figure(oq_number_in(results, "seconds")));
+    fputs("</dl>\n</header>\n", out);
+}
+
+static void print_chart(FILE *out, const oq_series *series, oq_size_chart kind, const char *class, double width) {
+    oq_spot legend = {0, 384};
+    fprintf(out, "<svg class=\"%s\" viewBox=\"0 0 %.0f %.0f\" role=\"img\" aria-label=\"%s against file size\">\n",
+            class, width, legend.y + oq_print_legend(NULL, series, legend, width),
+            kind == OQ_KL_CHART ? "KL divergence" : "Perplexity");
+    oq_print_size_chart(out, series, kind, (oq_box){2, 0, width, legend.y - 4});
+    oq_print_legend(out, series, legend, width);
+    fputs("</svg>\n", out);
+}
+
+/* Shrunk to a phone, the wide chart's text would be too small, so the style sheet picks one of two. */
+static void print_figure(FILE *out, const oq_series *series, oq_size_chart kind) {
+    fputs("<figure class=\"card\">\n", out);
+    print_chart(out, series, kind, "wide", 526);
+    print_chart(out, series, kind, "narrow", 330);
+    fputs("</figure>\n", out);
+}
+
+static void print_charts(FILE *out, const oq_series *series) {
+    fputs("<h2>Quality against size</h2>\n"
+          "<p>KL divergence measures how far a model\u2019s predictions stray from the float model\u2019s. "
+          "The best trade-offs are the points that cannot be bettered in size or KL without losing in the other. RTN "
+          "is plain rounding to nearest, at the same settings.</p>\n<div class=\"charts\">\n",
+          out);
+    print_figure(out, series, OQ_KL_CHART);
+    print_figure(out, series, OQ_PERPLEXITY_CHART);
+    fputs("</div>\n", out);
+}
+
+static void print_points(FILE *out, const oq_series *series) {
+    fputs("<h2>Points</h2>\n<p>Size is that of the weight files; bits per weight are those of the quantized layers as "
+          "stored. Same top-1 is how often the likeliest token is also the float model\u2019s.</p>\n",
+          out);
+    oq_print_point_table(out, series);
+}
+
+static void print_blocks(FILE *out, const json_t *results) {
+    bool started = false;
+    for (size_t i = 0; i < oq_count_own_points(results); i++) {
+        const json_t *point = oq_point_at(results, i);
+        if (!json_array_size(json_object_get(point, "blocks")))
+            continue;
+        if (!started)
+            fputs("<h2>Error per block</h2>\n<p>The loss at each block\u2019s output on held-out calibration windows: "
+                  "solid for the calibrated block, dashed for RTN. Each chart has its own logarithmic scale, and gives "
+                  "the geometric mean of the ratio.</p>\n<div class=\"blocks\">\n",
+                  out);
+        started = true;
+        oq_print_block_chart(out, point);
+    }
+    fputs(started ? "</div>\n" : "", out);
+}
+
+static void print_commands(FILE *out, const json_t *results) {
+    fputs("<h2>Commands</h2>\n<p>Each makes one point on its own.</p>\n<dl class=\"commands\">\n", out);
+    for (size_t i = 0; i < oq_count_own_points(results); i++) {
+        fputs("<dt class=\"name\">", out);
+        oq_print_escaped(out, oq_text_in(oq_point_at(results, i), "name"));
+        fputs("</dt><dd><pre>", out);
+        oq_print_escaped(out, oq_text_in(oq_point_at(results, i), "command"));
+        fputs("</pre></dd>\n", out);
+    }
+    fputs("</dl>\n", out);
+}
+
+void oq_print_sweep_page(FILE *out, const json_t *results) {
+    oq_series series = oq_find_series(results);
+    print_head(out, results);
+    fputs("<body class=\"omniq\">\n<main>\n", out);
+    print_header(out, results);
+    if (series.count)
+        print_charts(out, &series);
+    print_points(out, &series);
+    print_blocks(out, results);
+    print_commands(out, results);
+    fputs("<footer>Made by omniq ", out);
+    oq_print_escaped(out, oq_text_in(results, "omniq_version"));
+    fputs(".</footer>\n</main>\n</body>\n</html>\n", out);
+}

@@ -1,0 +1,55 @@
+#include "lib/sweep/show/points.h"
+
+#include <math.h>
+
+#include "lib/status.h"
+
+double oq_number_in(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+bool oq_flag_in(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+oq_span oq_text_in(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_string(value) ? (oq_span){json_string_value(value), json_string_length(value)} : OQ_SPAN("");
+}
+
+size_t oq_count_own_points(const json_t *results) {
+    return json_array_size(json_object_get(results, "points"));
+}
+
+const json_t *oq_point_at(const json_t *results, size_t index) {
+    size_t own = oq_count_own_points(results);
+    return index < own ? json_array_get(json_object_get(results, "points"), index)
+                       : json_array_get(json_object_get(results, "baselines"), index - own);
+}
+
+bool oq_point_worked(const json_t *point) {
+    return !json_is_string(json_object_get(point, "error")) && oq_number_in(point, "bytes") > 0;
+}
+
+bool oq_point_is_rtn(const json_t *point) {
+    return oq_span_equal(oq_text_in(point, "method"), OQ_SPAN("rtn"));
+}
+
+static bool same_settings(const json_t *a, const json_t *b) {
+    static const char *const keys[] = {"wbits", "abits", "group_size", "gguf_type", "target_bits"};
+    for (size_t i = 0; i < OQ_COUNT(keys); i++) {
+        const json_t *first = json_object_get(a, keys[i]), *second = json_object_get(b, keys[i]);
+        if (first != second && !json_equal(first, second))
+            return false;
+    }
+    return true;
+}
+
+const json_t *oq_rtn_twin(const json_t *results, const json_t *point) {
+    const json_t *other;
+    for (size_t i = 0; (other = oq_point_at(results, i)); i++)
+        if (other != point && oq_point_is_rtn(other) && oq_point_worked(other) && same_settings(point, other))
+            return other;
+    return NULL;
+}

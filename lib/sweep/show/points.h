@@ -1,0 +1,23 @@
+/* Reads the results of a sweep. A key that is missing or null is NaN, false or empty. */
+#ifndef OQ_SWEEP_SHOW_POINTS_H
+#define OQ_SWEEP_SHOW_POINTS_H
+
+#include <jansson.h>
+
+#include "lib/text/span.h"
+
+double oq_number_in(const json_t *object, const char *key);
+bool oq_flag_in(const json_t *object, const char *key);
+oq_span oq_text_in(const json_t *object, const char *key);
+
+/* The sweep's own points come first, and then the baselines. NULL after the last. */
+const json_t *oq_point_at(const json_t *results, size_t index);
+size_t oq_count_own_points(const json_t *results);
+
+bool oq_point_worked(const json_t *point);
+bool oq_point_is_rtn(const json_t *point);
+
+/* Plain rounding at the same settings, or NULL. */
+const json_t *oq_rtn_twin(const json_t *results, const json_t *point);
+
+#endif
