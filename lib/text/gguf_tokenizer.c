@@ -1,6 +1,5 @@
 #include "lib/text/gguf_tokenizer.h"
 
-#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
@@ -28,11 +27,6 @@ typedef struct {
     oq_buffer scratch;
 } describer;
 
-static bool is_byte_token(oq_span text) {
-    return text.size == 6 && oq_span_starts_with(text, OQ_SPAN("<0x")) && isxdigit((uint8_t)text.data[3]) &&
-           isxdigit((uint8_t)text.data[4]) && text.data[5] == '>';
-}
-
 /* Added tokens that have no row, such as Gemma 3's for images, are left out. */
 static oq_status gather_texts(describer *d, oq_error *err) {
     oq_span *texts = calloc(d->count + 1, sizeof *texts);
@@ -40,7 +34,7 @@ static oq_status gather_texts(describer *d, oq_error *err) {
         return OQ_NO_MEMORY(err);
     size_t beyond = oq_vocabulary_list(&d->parts.vocabulary, texts, d->count);
     for (size_t id = 0; id < d->count; id++) {
-        bool is_byte = !d->splitting.byte_level && is_byte_token(texts[id]);
+        bool is_byte = !d->splitting.byte_level && oq_is_byte_token(texts[id]);
         d->tokens[id] = (token){texts[id], is_byte ? OQ_SP_BYTE : OQ_SP_NORMAL, NO_SCORE};
     }
     oq_vocabulary_list(&d->parts.added, texts, d->count);

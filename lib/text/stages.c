@@ -110,6 +110,13 @@ static unsigned character_for_byte(unsigned byte) {
     return byte == 173 ? 256 + 33 + 34 : byte;
 }
 
+int oq_byte_for_character(unsigned code) {
+    for (unsigned byte = 0; byte < 256; byte++)
+        if (character_for_byte(byte) == code)
+            return (int)byte;
+    return -1;
+}
+
 static oq_status spell_bytes(oq_span text, oq_buffer *out, oq_error *err) {
     OQ_TRY(oq_buffer_reserve(out, 2 * text.size, err));
     for (size_t i = 0; i < text.size; i++) {

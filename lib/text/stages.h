@@ -75,6 +75,9 @@ oq_status oq_stages_add_regex_split(oq_stages *stages, oq_span pattern, oq_split
 /* The stages of the `tokenizers` library's ByteLevel. */
 oq_status oq_stages_add_byte_level(oq_stages *stages, bool prefix_space, bool gpt2_split, oq_error *err);
 
+/* The byte that OQ_STAGE_SPELL_BYTES spells as this character, or -1. */
+int oq_byte_for_character(unsigned code);
+
 oq_status oq_stages_run(oq_stages *stages, oq_piece piece, oq_piece_sink *sink, void *context, oq_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "lib/io/gguf.h"
 #include "lib/io/unicode.h"
+#include "lib/text/decode.h"
 #include "lib/text/tokenizer_parts.h"
 
 #define USE_IDS "token ids in a .npy file, shaped [windows, length], work without a tokenizer"
@@ -129,4 +130,17 @@ oq_status oq_tokenizer_encode(oq_tokenizer *tokenizer, const char *text, size_t 
     *ids = (int32_t *)e.ids.data;
     *count = e.ids.size / sizeof **ids;
     return OQ_OK;
+}
+
+oq_status oq_tokenizer_decode(const oq_tokenizer *tokenizer, const int32_t *ids, size_t count, char **text,
+                              size_t *length, oq_error *err) {
+    oq_buffer decoded = {0};
+    oq_status status = oq_decode_ids(&tokenizer->parts, ids, count, &decoded, err);
+    *length = decoded.size;
+    if (status == OQ_OK)
+        status = oq_buffer_append(&decoded, "", 1, err);
+    if (status != OQ_OK)
+        oq_buffer_free(&decoded);
+    *text = decoded.data;
+    return status;
 }

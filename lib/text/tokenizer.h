@@ -1,4 +1,4 @@
-/* A model's own tokenizer: text in, the ids that the `tokenizers` library gives out. */
+/* A model's own tokenizer: text in, the ids that the `tokenizers` library gives out, and back. */
 #ifndef OQ_TEXT_TOKENIZER_H
 #define OQ_TEXT_TOKENIZER_H
 
@@ -22,5 +22,11 @@ int32_t oq_tokenizer_bos(const oq_tokenizer *tokenizer);
 /* Encodes UTF-8 text, adding no BOS or EOS. Special tokens spelled out in the text get their ids. Free `ids`. */
 oq_status oq_tokenizer_encode(oq_tokenizer *tokenizer, const char *text, size_t length, int32_t **ids, size_t *count,
                               oq_error *err);
+
+/* Decodes ids that go on from other text, so a leading space stays. Special tokens are spelled out, an id without a
+ * token gives nothing, and bytes that are not UTF-8 become U+FFFD. The text may hold NULs, and ends in one that
+ * `length` does not count; free it. */
+oq_status oq_tokenizer_decode(const oq_tokenizer *tokenizer, const int32_t *ids, size_t count, char **text,
+                              size_t *length, oq_error *err);
 
 #endif

@@ -31,6 +31,7 @@ static oq_status read_tokens(const json_t *metadata, const json_t *types, oq_tok
     if (!json_is_string(json_array_get(tokens, 0)))
         return refuse_field(OQ_GGML "tokens", "a list of strings", err);
     OQ_TRY(oq_vocabulary_init(&parts->vocabulary, json_array_size(tokens), err));
+    OQ_TRY(oq_vocabulary_init(&parts->added, json_array_size(tokens), err));
     for (size_t id = 0; id < json_array_size(tokens); id++) {
         oq_span text = span_of(json_array_get(tokens, id));
         OQ_TRY(oq_vocabulary_add(&parts->vocabulary, text, (int32_t)id, err));
@@ -39,6 +40,7 @@ static oq_status read_tokens(const json_t *metadata, const json_t *types, oq_tok
         if (is_cut_out && oq_valid_utf8_prefix(text.data, text.size) == text.size) { /* or it would cut characters */
             oq_added_token token = {.id = (int32_t)id, .rstrip = strips_space(metadata, text)};
             OQ_TRY(oq_added_tokens_add(&parts->raw_tokens, text, token, err));
+            OQ_TRY(oq_vocabulary_add(&parts->added, text, token.id, err));
         }
     }
     return OQ_OK;

@@ -1,5 +1,7 @@
 #include "lib/text/tokenizer_parts.h"
 
+#include <ctype.h>
+
 #include "lib/text/json_fields.h"
 
 void oq_tokenizer_parts_free(oq_tokenizer_parts *parts) {
@@ -15,6 +17,11 @@ void oq_tokenizer_parts_free(oq_tokenizer_parts *parts) {
 
 oq_status oq_record_token_type(oq_tokenizer_parts *parts, int32_t id, oq_sp_type type, oq_error *err) {
     return oq_buffer_append(&parts->types, &(oq_typed_token){id, type}, sizeof(oq_typed_token), err);
+}
+
+bool oq_is_byte_token(oq_span text) {
+    return text.size == 6 && oq_span_starts_with(text, OQ_SPAN("<0x")) && isxdigit((uint8_t)text.data[3]) &&
+           isxdigit((uint8_t)text.data[4]) && text.data[5] == '>';
 }
 
 static oq_status read_token(const char *key, const json_t *id, oq_buffer *scratch, oq_vocabulary *vocabulary,

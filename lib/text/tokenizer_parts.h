@@ -26,7 +26,7 @@ typedef struct {
     oq_bpe *bpe;
     int32_t bos;
 
-    /* Encoding needs neither of these. They are for describing the tokenizer. */
+    /* Encoding needs neither of these. They are for decoding, and for describing the tokenizer. */
     oq_vocabulary added; /* the added tokens, as the files spell them */
     oq_buffer types;     /* of oq_typed_token, for added and unused tokens; a later one overrides */
 } oq_tokenizer_parts;
@@ -54,6 +54,9 @@ static inline oq_status oq_blame_file(const char *path, oq_status status, oq_err
         oq_add_context(err, "%s", path);
     return status;
 }
+
+/* Whether it is spelled like <0x0A>. */
+bool oq_is_byte_token(oq_span text);
 
 /* From an object that maps tokens to ids, read by oq_json_read_escaping_keys. */
 oq_status oq_read_vocabulary(json_t *tokens, oq_vocabulary *vocabulary, oq_error *err);

@@ -1,6 +1,7 @@
 /* Prints token ids as JSON, for the tests that compare them with other libraries.
  *
  *   print_ids encode MODEL                      each string of a JSON list on stdin, on its own
+ *   print_ids decode MODEL                      the other way: the text of each list of ids in a JSON list on stdin
  *   print_ids corpus MODEL VOCABULARY FILE...   the files, as calibration reads them
  */
 #include <stdio.h>
@@ -33,14 +34,42 @@ static oq_status print_each(oq_tokenizer *tokenizer, const json_t *texts, oq_err
     return OQ_OK;
 }
 
-static oq_status print_encodings(const char *model, oq_error *err) {
+static oq_status print_text(const oq_tokenizer *tokenizer, const json_t *list, oq_error *err) {
+    size_t count = json_array_size(list), length;
+    int32_t *ids = calloc(count + 1, sizeof *ids);
+    if (!ids)
+        return OQ_NO_MEMORY(err);
+    for (size_t i = 0; i < count; i++)
+        ids[i] = (int32_t)json_integer_value(json_array_get(list, i));
+    char *text;
+    oq_status status = oq_tokenizer_decode(tokenizer, ids, count, &text, &length, err);
+    free(ids);
+    OQ_TRY(status);
+    json_t *string = json_stringn(text, length);
+    json_dumpf(string, stdout, JSON_ENCODE_ANY);
+    json_decref(string);
+    free(text);
+    return OQ_OK;
+}
+
+static oq_status print_texts(oq_tokenizer *tokenizer, const json_t *lists, oq_error *err) {
+    putchar('[');
+    for (size_t i = 0; i < json_array_size(lists); i++) {
+        fputs(i ? "," : "", stdout);
+        OQ_TRY(print_text(tokenizer, json_array_get(lists, i), err));
+    }
+    puts("]");
+    return OQ_OK;
+}
+
+static oq_status convert_stdin(const char *model, oq_status (*print)(oq_tokenizer *, const json_t *, oq_error *),
+                               oq_error *err) {
     oq_tokenizer *tokenizer;
     OQ_TRY(oq_tokenizer_open(model, &tokenizer, err));
     json_error_t problem;
-    json_t *texts = json_loadf(stdin, JSON_ALLOW_NUL, &problem);
-    oq_status status =
-        texts ? print_each(tokenizer, texts, err) : OQ_FAIL(err, OQ_ERR_INPUT, "stdin: %s", problem.text);
-    json_decref(texts);
+    json_t *items = json_loadf(stdin, JSON_ALLOW_NUL, &problem);
+    oq_status status = items ? print(tokenizer, items, err) : OQ_FAIL(err, OQ_ERR_INPUT, "stdin: %s", problem.text);
+    json_decref(items);
     oq_tokenizer_close(tokenizer);
     return status;
 }
@@ -64,10 +93,12 @@ static oq_status print_corpus(const char *model, size_t vocabulary, char **paths
 }
 
 int main(int argc, char **argv) {
-    oq_error err = {"usage: print_ids encode MODEL, or print_ids corpus MODEL VOCABULARY FILE..."};
+    oq_error err = {"usage: print_ids encode|decode MODEL, or print_ids corpus MODEL VOCABULARY FILE..."};
     oq_status status = OQ_ERR_INPUT;
     if (argc == 3 && strcmp(argv[1], "encode") == 0)
-        status = print_encodings(argv[2], &err);
+        status = convert_stdin(argv[2], print_each, &err);
+    else if (argc == 3 && strcmp(argv[1], "decode") == 0)
+        status = convert_stdin(argv[2], print_texts, &err);
     else if (argc >= 5 && strcmp(argv[1], "corpus") == 0)
         status = print_corpus(argv[2], strtoul(argv[3], NULL, 10), argv + 4, (size_t)argc - 4, &err);
     if (status != OQ_OK)
