@@ -20,6 +20,7 @@ sources = files(
   'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c',
   'run/embedding.c', 'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/stream.c', 'run/windows.c',
   'eval/eval.c', 'eval/predictions.c', 'eval/score.c',
+  'eval/continuation.c', 'eval/generator.c', 'eval/stop_tokens.c',
   'calibrate/bands.c', 'calibrate/batches.c', 'calibrate/calibrate.c', 'calibrate/divergence.c',
   'calibrate/estimate.c', 'calibrate/experts.c',
   'calibrate/feedback.c', 'calibrate/finish.c', 'calibrate/fold.c', 'calibrate/omniquant.c', 'calibrate/options.c',

@@ -26,7 +26,8 @@ oq_calibrate_options oq_calibrate_defaults(void) {
 }
 
 oq_eval_options oq_eval_defaults(void) {
-    return (oq_eval_options){.device = {.threads = OQ_AUTO}, .seqlen = OQ_AUTO, .windows = OQ_AUTO};
+    return (oq_eval_options){
+        .device = {.threads = OQ_AUTO}, .seqlen = OQ_AUTO, .windows = OQ_AUTO, .max_new_tokens = OQ_AUTO};
 }
 
 oq_export_options oq_export_defaults(void) {

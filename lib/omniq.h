@@ -63,6 +63,9 @@ typedef struct {
     size_t n_text;
     int64_t seqlen, windows;
     const char *text_field;
+
+    const char *prompt; /* to continue, in place of `text` to score */
+    int64_t max_new_tokens;
 } oq_eval_options;
 
 typedef struct {

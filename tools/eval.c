@@ -1,6 +1,7 @@
 /* omniq-eval */
 #include <stdlib.h>
 
+#include "tools/columns.h"
 #include "tools/command.h"
 
 typedef struct {
@@ -15,9 +16,24 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
     return oq_eval(&args->options, progress, json, err);
 }
 
+static void print_comparison(const json_t *result) {
+    size_t agreeing = (size_t)number_at(result, "agreeing_tokens");
+    print_side_by_side((passage){"reference", text_at(result, "reference_continuation")},
+                       (passage){"model", text_at(result, "continuation")});
+    if (json_equal(json_object_get(result, "tokens"), json_object_get(result, "reference_tokens")))
+        printf("\nAll tokens agree.\n");
+    else
+        printf("\nThey agree for %zu token%s.\n", agreeing, agreeing == 1 ? "" : "s");
+}
+
 static void print_table(void *context, const json_t *result) {
-    (void)context;
-    print_scores(result);
+    const arguments *args = context;
+    if (!args->options.prompt)
+        print_scores(result);
+    else if (args->options.reference)
+        print_comparison(result);
+    else
+        print_passage(text_at(result, "continuation"));
 }
 
 int main(int argc, char **argv) {
@@ -32,16 +48,23 @@ int main(int argc, char **argv) {
         {"--seqlen", FLAG_INTEGER, &o->seqlen, "N",
          "Tokens in a window (default: 2048, or what the model and text allow)."},
         {"--windows", FLAG_INTEGER, &o->windows, "N", "Score only the first N windows (default: all)."},
+        {"--prompt", FLAG_TEXT, &o->prompt, "TEXT",
+         "Print each model's greedy continuation of TEXT in place of scores."},
+        {"--max-new-tokens", FLAG_INTEGER, &o->max_new_tokens, "N",
+         "The most tokens to add to the prompt (default: 64)."},
         {"--revision", FLAG_TEXT, &o->revision, "NAME", "Branch, tag or commit of a MODEL on the hub (default: main)."},
         {"--model", FLAG_TEXT, &o->model, "MODEL", NULL},
     };
     const command eval = {
         .name = "omniq-eval",
-        .usage = "MODEL --text FILE [flags]\n\n"
-                 "Measures the perplexity of MODEL, float or quantized, and how far it strays from a reference.",
+        .usage = "MODEL --text FILE [flags]\n"
+                 "       omniq-eval MODEL --prompt TEXT [flags]\n\n"
+                 "Measures the perplexity of MODEL, float or quantized, and how far it strays from a reference;\n"
+                 "or shows how each continues a prompt.",
         .examples =
             "  omniq-eval ./llama --text wiki.test.txt\n"
-            "  omniq-eval llama-int4 --reference ./llama --text wiki.test.txt --seqlen 512 --windows 64 --json\n",
+            "  omniq-eval llama-int4 --reference ./llama --text wiki.test.txt --seqlen 512 --windows 64 --json\n"
+            "  omniq-eval llama-int4 --reference ./llama --prompt 'The capital of France is'\n",
         .flags = {flags, OQ_COUNT(flags)},
         .model = &o->model,
         .device = &o->device,

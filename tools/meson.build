@@ -3,5 +3,5 @@ command_line = declare_dependency(
   dependencies: omniq)
 
 executable('omniq-calibrate', 'calibrate.c', dependencies: command_line, install: true)
-executable('omniq-eval', 'eval.c', dependencies: command_line, install: true)
+executable('omniq-eval', 'eval.c', 'columns.c', dependencies: command_line, install: true)
 executable('omniq-export', 'export.c', dependencies: command_line, install: true)

@@ -1,11 +1,13 @@
-/* oq_eval: opens the models and the text, and scores them. */
+/* oq_eval: opens the models and the text, and scores them or continues a prompt. */
 #include <stdlib.h>
 
+#include "lib/eval/continuation.h"
 #include "lib/eval/score.h"
 #include "lib/hub/locate.h"
 #include "lib/notify.h"
 
 #define USUAL_LENGTH 2048
+#define USUAL_NEW_TOKENS 64
 
 typedef struct {
     const oq_eval_options *options;
@@ -72,18 +74,30 @@ static oq_status cut_windows(evaluation *e, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status evaluate(evaluation *e, oq_error *err) {
-    const oq_eval_options *options = e->options;
-    if (!options->model || !options->n_text)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s",
-                       options->model ? "give the text to score with --text FILE" : "name the MODEL to score");
+static oq_status check_options(const oq_eval_options *options, oq_error *err) {
+    const char *scoring_flag = options->n_text               ? "--text"
+                               : options->text_field         ? "--text-field"
+                               : options->seqlen != OQ_AUTO  ? "--seqlen"
+                               : options->windows != OQ_AUTO ? "--windows"
+                                                             : NULL;
+    if (!options->model)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "name the MODEL to score");
+    if (options->prompt && scoring_flag)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%s is for scoring, and would have no effect with --prompt; give one or the other",
+                       scoring_flag);
+    if (!options->prompt && options->max_new_tokens != OQ_AUTO)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--max-new-tokens would have no effect without --prompt; give that, or leave it out");
+    if (!options->prompt && !options->n_text)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "give the text to score with --text FILE, or a --prompt TEXT to continue");
+    OQ_TRY(oq_check_range("--max-new-tokens", options->max_new_tokens, 1, 1 << 20, err));
     OQ_TRY(oq_check_range("--seqlen", options->seqlen, 2, 1 << 20, err));
-    OQ_TRY(oq_check_range("--windows", options->windows, 1, INT32_MAX, err));
-    OQ_TRY(oq_open_device(&options->device, e->progress, &e->job.device, err));
-    OQ_TRY(open_model(e, options->model, options->revision, &e->model, err));
-    e->job.model = &e->model;
-    if (options->reference)
-        OQ_TRY(open_reference(e, err));
+    return oq_check_range("--windows", options->windows, 1, INT32_MAX, err);
+}
+
+static oq_status score_text(evaluation *e, oq_error *err) {
+    const oq_eval_options *options = e->options;
     oq_text_options reading = {options->text_field, e->progress};
     OQ_TRY(oq_read_corpus_files(options->text, options->n_text, reading, &e->model.model, &e->corpus, err));
     OQ_TRY(cut_windows(e, err));
@@ -93,7 +107,28 @@ static oq_status evaluate(evaluation *e, oq_error *err) {
     OQ_TRY(oq_checkpoint_check_values(&e->model, e->progress, NULL, err));
     if (options->reference)
         OQ_TRY(oq_checkpoint_check_values(&e->reference, e->progress, NULL, err));
-    OQ_TRY(oq_score(&e->job, e->progress, &e->result, err));
+    return oq_score(&e->job, e->progress, &e->result, err);
+}
+
+static oq_status continue_prompt(evaluation *e, oq_error *err) {
+    int64_t asked = e->options->max_new_tokens;
+    oq_prompt_job job = {.device = e->job.device,
+                         .model = e->job.model,
+                         .reference = e->job.reference,
+                         .prompt = e->options->prompt,
+                         .max_new_tokens = asked == OQ_AUTO ? USUAL_NEW_TOKENS : (size_t)asked};
+    return oq_continue_prompt(&job, e->progress, &e->result, err);
+}
+
+static oq_status evaluate(evaluation *e, oq_error *err) {
+    const oq_eval_options *options = e->options;
+    OQ_TRY(check_options(options, err));
+    OQ_TRY(oq_open_device(&options->device, e->progress, &e->job.device, err));
+    OQ_TRY(open_model(e, options->model, options->revision, &e->model, err));
+    e->job.model = &e->model;
+    if (options->reference)
+        OQ_TRY(open_reference(e, err));
+    OQ_TRY(options->prompt ? continue_prompt(e, err) : score_text(e, err));
     json_t *where = json_pack("{s:i, s:s, s:s}", "abits", oq_abits(e->model.model.activations), "device",
                               e->job.device->name, "compute_type", oq_compute_type_name(e->job.device));
     return json_object_update_new(e->result, where) == 0 ? OQ_OK : OQ_NO_MEMORY(err);

@@ -1,0 +1,168 @@
+#include "lib/eval/generator.h"
+
+#include <stdlib.h>
+
+#include "kernels/sizes.h"
+#include "lib/models/positions.h"
+#include "lib/notify.h"
+#include "lib/run/embedding.h"
+
+/* A kept block only holds weights; they run in the runner's buffers. */
+static const oq_block_shape weights_only = {.windows = 1, .length = 1};
+
+static size_t lay_out(oq_generator *g) {
+    oq_arena arena = {g->memory, 0};
+    oq_head_lay_out(&g->head, g->runner.device, g->runner.checkpoint, NULL, 1, &arena);
+    g->last_hidden = oq_take(&arena, g->head.width, sizeof(float));
+    return arena.used;
+}
+
+static size_t count_host_floats(const oq_generator *g) {
+    return g->head.vocabulary + oq_position_floats(&g->runner.checkpoint->model, g->runner.shape.length);
+}
+
+oq_status oq_generator_plan(oq_generator *generator, oq_device *device, const oq_checkpoint *checkpoint,
+                            size_t capacity, oq_error *err) {
+    oq_runner *runner = &generator->runner;
+    *generator = (oq_generator){0};
+    OQ_TRY(oq_runner_plan(runner, device, checkpoint, weights_only, err));
+    generator->kept_bytes = runner->block_bytes;
+    OQ_TRY(oq_runner_plan(runner, device, checkpoint, (oq_block_shape){.windows = 1, .length = capacity}, err));
+    generator->need.device = runner->need.device + runner->window_bytes + lay_out(generator);
+    generator->need.host = runner->need.host + count_host_floats(generator) * sizeof(float);
+    return OQ_OK;
+}
+
+/* A quarter of the spare memory is left for others. */
+static size_t count_blocks_to_keep(const oq_generator *g) {
+    oq_device *device = g->runner.device;
+    size_t available = device->ops->available_bytes(device);
+    size_t need = g->need.device + (device->is_host ? g->need.host : 0);
+    size_t spare = available > need ? available - need : 0;
+    return smaller(spare / 4 * 3 / g->kept_bytes, g->runner.checkpoint->model.architecture.n_blocks);
+}
+
+oq_status oq_generator_open(oq_generator *generator, const oq_progress *progress, oq_error *err) {
+    oq_generator *g = generator;
+    oq_device *device = g->runner.device;
+    size_t n_blocks = g->runner.checkpoint->model.architecture.n_blocks;
+    g->n_kept = count_blocks_to_keep(g);
+    if (g->n_kept < n_blocks)
+        oq_note(progress, "%zu of the %zu blocks do not fit in memory, and are read again for each token",
+                n_blocks - g->n_kept, n_blocks);
+    g->kept = calloc(g->n_kept + 1, sizeof *g->kept);
+    g->host_logits = calloc(count_host_floats(g), sizeof(float));
+    if (!g->kept || !g->host_logits)
+        return OQ_NO_MEMORY(err);
+    g->host_tables = g->host_logits + g->head.vocabulary;
+    OQ_TRY(oq_runner_open(&g->runner, err));
+    OQ_TRY(oq_stream_open(&g->stream, device, OQ_DEVICE_MEMORY, 1, g->runner.window_bytes, err));
+    OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(g), &g->memory, err));
+    if (g->n_kept)
+        OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, g->n_kept * g->kept_bytes, &g->kept_memory, err));
+    lay_out(g);
+    oq_head_load(&g->head);
+    return OQ_OK;
+}
+
+void oq_generator_close(oq_generator *generator) {
+    oq_device *device = generator->runner.device;
+    if (!device)
+        return;
+    oq_runner_close(&generator->runner);
+    oq_stream_close(&generator->stream);
+    device->ops->release(device, OQ_DEVICE_MEMORY, generator->memory);
+    device->ops->release(device, OQ_DEVICE_MEMORY, generator->kept_memory);
+    free(generator->kept);
+    free(generator->host_logits);
+    *generator = (oq_generator){0};
+}
+
+/* The buffers are laid out for the longest text, but only `length` tokens pass through them. The tables of positions
+ * depend on that length: ALiBi's in its layout, and some kinds of RoPE in their frequencies. */
+static oq_status set_length(oq_generator *g, size_t length, oq_error *err) {
+    oq_runner *runner = &g->runner;
+    const oq_model *model = &runner->checkpoint->model;
+    size_t floats = oq_position_floats(model, length);
+    runner->window_bytes = g->stream.window_bytes = length * model->architecture.width * sizeof(float);
+    OQ_TRY(oq_fill_position_tables(model, length, g->host_tables, err));
+    if (floats)
+        runner->device->ops->upload(runner->device, runner->position_tables, g->host_tables, floats * sizeof(float));
+    return OQ_OK;
+}
+
+static oq_weight_mode weight_mode(const oq_generator *g) {
+    return (oq_weight_mode){.activations = g->runner.checkpoint->quantizes_activations};
+}
+
+static oq_status build_kept_block(oq_generator *g, size_t index, oq_error *err) {
+    oq_runner *runner = &g->runner;
+    oq_block *kept = &g->kept[index];
+    oq_arena arena = {oq_offset(g->kept_memory, index * g->kept_bytes), 0};
+    OQ_TRY(oq_runner_select(runner, index, err));
+    oq_block_lay_out(kept, runner->device, &runner->block.graph, weights_only, &arena);
+    memcpy(kept->originals, runner->block.originals, sizeof kept->originals);
+    oq_block_build_weights(kept, weight_mode(g));
+    g->n_built = index + 1;
+    return OQ_OK;
+}
+
+static oq_status select_block(oq_generator *g, size_t index, oq_error *err) {
+    oq_block *block = &g->runner.block;
+    if (index >= g->n_kept) {
+        OQ_TRY(oq_runner_select(&g->runner, index, err));
+        oq_block_build_weights(block, weight_mode(g));
+        return OQ_OK;
+    }
+    if (index >= g->n_built)
+        OQ_TRY(build_kept_block(g, index, err));
+    OQ_TRY(oq_runner_select_shape(&g->runner, index, err));
+    const oq_block *kept = &g->kept[index];
+    block->mode = kept->mode;
+    for (size_t i = 0; i < block->graph.count; i++) {
+        block->nodes[i].temp_weight = kept->nodes[i].temp_weight;
+        block->nodes[i].temp_gain = kept->nodes[i].temp_gain;
+        block->nodes[i].temp_bias = kept->nodes[i].temp_bias;
+    }
+    return OQ_OK;
+}
+
+static oq_status run_block(oq_generator *g, size_t index, size_t length, oq_error *err) {
+    oq_runner *runner = &g->runner;
+    OQ_TRY(select_block(g, index, err));
+    runner->block.shape.length = length;
+    runner->block.position_table =
+        runner->position_tables + oq_position_table_start(&runner->checkpoint->model, length, &runner->block.graph);
+    oq_runner_forward(runner, &g->stream, 0, 1);
+    oq_stream_write(&g->stream, 0, 1, oq_block_output(&runner->block));
+    return index + 1 < g->n_built ? OQ_OK : oq_runner_prefetch(runner, err);
+}
+
+/* A cap on the logits would not change their order, so none is applied. */
+static oq_status pick_token(const oq_generator *g, size_t length, int32_t *token, oq_error *err) {
+    oq_device *device = g->runner.device;
+    size_t width = g->head.width, best = 0;
+    device->ops->copy(device, g->last_hidden, (float *)g->stream.data + (length - 1) * width, width * sizeof(float));
+    oq_head_forward(&g->head, g->last_hidden, 1);
+    OQ_TRY(device->ops->download(device, g->host_logits, g->head.logits, g->head.vocabulary * sizeof(float), err));
+    for (size_t id = 0; id < g->head.vocabulary; id++) {
+        if (!isfinite(g->host_logits[id]))
+            return OQ_FAIL(err, OQ_ERR_NUMERIC, "the predictions of %s overflow, so it has no next token%s",
+                           g->runner.checkpoint->model.directory.text,
+                           device->compute_type == OQ_F16 ? "; try --compute-type f32" : "");
+        best = g->host_logits[id] > g->host_logits[best] ? id : best;
+    }
+    *token = (int32_t)best;
+    return OQ_OK;
+}
+
+oq_status oq_generator_next(oq_generator *generator, oq_windows text, oq_block_tick *tick, void *context,
+                            int32_t *token, oq_error *err) {
+    OQ_TRY(set_length(generator, text.length, err));
+    OQ_TRY(oq_embed(&generator->runner, text, &generator->stream, err));
+    for (size_t index = 0; index < generator->runner.checkpoint->model.architecture.n_blocks; index++) {
+        OQ_TRY(run_block(generator, index, text.length, err));
+        OQ_TRY(tick(context, err));
+    }
+    return pick_token(generator, text.length, token, err);
+}
