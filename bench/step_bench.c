@@ -167,7 +167,7 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
     benchmark *b = context;
     OQ_TRY(oq_check_range("--tokens", b->tokens, 1, 1 << 20, err));
     OQ_TRY(oq_check_range("--steps", b->steps, 1, 1 << 20, err));
-    OQ_TRY(oq_open_device(&b->device_options, progress, &b->device, err));
+    OQ_TRY(oq_open_device(&b->device_options, NULL, progress, &b->device, err));
     oq_status status = measure(b, json, err);
     b->device->ops->release(b->device, OQ_DEVICE_MEMORY, b->memory);
     oq_device_close(b->device);

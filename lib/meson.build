@@ -3,6 +3,7 @@ subdir('hub')
 subdir('text')
 subdir('output')
 subdir('team')
+subdir('sweep/show')
 
 sources = files(
   'omniq.c',
@@ -21,7 +22,7 @@ sources = files(
   'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c',
   'run/embedding.c', 'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/shelf.c',
   'run/stream.c', 'run/windows.c',
-  'eval/eval.c', 'eval/predictions.c', 'eval/score.c',
+  'eval/continuation.c', 'eval/eval.c', 'eval/generator.c', 'eval/predictions.c', 'eval/score.c', 'eval/stop_tokens.c',
   'calibrate/bands.c', 'calibrate/batches.c', 'calibrate/budget.c', 'calibrate/calibrate.c', 'calibrate/divergence.c',
   'calibrate/estimate.c', 'calibrate/experts.c', 'calibrate/feedback.c', 'calibrate/finish.c', 'calibrate/fold.c',
   'calibrate/identity.c', 'calibrate/job.c', 'calibrate/omniquant.c', 'calibrate/options.c', 'calibrate/polish.c',
@@ -31,7 +32,14 @@ sources = files(
   'calibrate/training.c', 'calibrate/trouble.c', 'calibrate/tune.c', 'calibrate/work.c', 'calibrate/workbench.c',
   'sweep/command.c', 'sweep/directory.c', 'sweep/plan.c', 'sweep/points.c', 'sweep/results.c', 'sweep/sweep.c')
 
-omniq_dependencies = [kernels, io, hub, text, output, team, builtin_text]
-omniq = declare_dependency(
-  link_with: static_library('omniq', sources, dependencies: omniq_dependencies),
-  dependencies: omniq_dependencies)
+omniq_dependencies = [kernels, io, hub, text, output, team, sweep_show, builtin_text]
+omniq_archive = static_library('oq_omniq', sources, dependencies: omniq_dependencies)
+omniq = declare_dependency(link_with: omniq_archive, dependencies: omniq_dependencies)
+
+# Options are passed by value, so the version must rise whenever one of their structs grows.
+omniq_library = shared_library('omniq', link_whole: omniq_archive, dependencies: omniq_dependencies, soversion: '0',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'omniq.map', link_depends: 'omniq.map',
+  install: true)
+install_headers('omniq.h')
+import('pkgconfig').generate(name: 'omniq', description: 'Quantizes large language models',
+  libraries: ['-L${libdir}', '-lomniq'])

@@ -2,7 +2,7 @@
 #ifndef OQ_NOTIFY_H
 #define OQ_NOTIFY_H
 
-#include "lib/progress.h"
+#include "lib/omniq.h"
 #include "lib/status.h"
 
 oq_status oq_advance(const oq_progress *progress, const char *stage, double fraction, oq_error *err);

@@ -1,16 +1,45 @@
 /* omniq's C interface: calibrate a model at one setting or many, score one, and rewrite one in another format.
- * docs/commands.md describes each option, under the name of its flag, and the keys of the results. */
+ *
+ * Build with `pkg-config --cflags --libs omniq`. Each option is that of the commands' flag of the same name, and each
+ * result is what they print with --json; the manual pages describe both. The library never prints or exits. Make one
+ * call at a time: each uses all the threads that it is given. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
-
-#include "lib/progress.h"
-#include "lib/status.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+typedef enum {
+    OQ_OK,
+    OQ_ERR_INPUT,       /* a file, option or value is wrong */
+    OQ_ERR_UNSUPPORTED, /* valid, but not something omniq does */
+    OQ_ERR_IO,          /* a write or a transfer failed */
+    OQ_ERR_MEMORY,
+    OQ_ERR_NUMERIC,
+    OQ_ERR_DEVICE,
+    OQ_ERR_CANCELLED, /* the progress callback asked to stop */
+    OQ_ERR_PARTIAL,   /* some of a sweep's points failed; there is a result all the same */
+} oq_status;
+
+/* Owned by the caller. The message names what is at fault and says what to do about it. */
+typedef struct {
+    char message[2048];
+} oq_error;
+
+/* Either function may be NULL. Both are called from the calling thread. */
+typedef struct {
+    /* Called often. `fraction` runs from 0 to 1 within a stage, in proportion to time. Return false to stop the work,
+     * which then ends with OQ_ERR_CANCELLED and writes no output. The same call resumes a calibration or a sweep. */
+    bool (*advance)(void *context, const char *stage, double fraction);
+    /* One line worth showing: news of the work, a choice that was made for the user, or a warning. */
+    void (*note)(void *context, const char *line);
+    void *context;
+} oq_progress;
 
 /* For a number: let omniq choose. A NULL string means the same. */
 #define OQ_AUTO (-1)
@@ -23,22 +52,24 @@ typedef enum { OQ_DEFAULT, OQ_ON, OQ_OFF } oq_switch;
 typedef struct oq_team oq_team;
 
 typedef struct {
-    const char *device, *compute_type;
+    const char *device;       /* "cpu", "cuda" or "cuda:N" */
+    const char *compute_type; /* "f32", "bf16" or "f16" */
     int64_t threads;
 } oq_device_options;
 
 typedef struct {
-    const char *model, *revision, *output;
-
+    const char *model;    /* a directory, or a hub name such as owner/name */
+    const char *revision; /* of a model on the hub */
+    const char *output;   /* a directory, or a file that ends in .gguf; a dry run needs none */
     oq_device_options device;
 
     int64_t wbits, group_size;
+    const char *format; /* "compressed-tensors", "gptq", "awq", "gguf", "mlx" or "dense" */
 
-    const char *format;
-
-    const char *method, *effort;
+    const char *method; /* "best", "omniquant" or "rtn" */
+    const char *effort; /* "quick", "standard" or "thorough" */
     oq_switch lwc, let;
-    const char *const *calib;
+    const char *const *calib; /* paths; with none, the built-in text serves */
     size_t n_calib;
     int64_t nsamples, seqlen, epochs, batch_size, seed;
     double lwc_lr, let_lr, alpha;
@@ -52,13 +83,13 @@ typedef struct {
 
     int64_t abits; /* 16 leaves the activations in floating point */
     bool quantize_qkv;
-    const char *const *ignore;
+    const char *const *ignore; /* patterns of layers to leave in floating point */
     size_t n_ignore;
 
-    const char *gguf_type;
+    const char *gguf_type;  /* "q4_k_m" and so on */
     int64_t max_shard_size; /* in bytes */
 
-    double target_bits;
+    double target_bits;            /* in place of wbits: the most that a weight may take on average, with its scales */
     const char *const *layer_bits; /* each is PATTERN=N */
     size_t n_layer_bits;
     int64_t max_memory; /* in bytes */
@@ -66,12 +97,16 @@ typedef struct {
 } oq_calibrate_options;
 
 typedef struct {
-    const char *model, *revision, *reference;
+    const char *model, *revision;
+    const char *reference; /* optional: the original, to compare with */
     oq_device_options device;
-    const char *const *text;
+    const char *const *text; /* paths */
     size_t n_text;
     int64_t seqlen, windows;
     const char *text_field;
+
+    const char *prompt; /* to continue, in place of `text` to score */
+    int64_t max_new_tokens;
 } oq_eval_options;
 
 typedef struct {

@@ -2,28 +2,11 @@
 #ifndef OQ_STATUS_H
 #define OQ_STATUS_H
 
-#include <stddef.h>
+#include "lib/omniq.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum {
-    OQ_OK,
-    OQ_ERR_INPUT,       /* a file, flag or value is wrong */
-    OQ_ERR_UNSUPPORTED, /* valid, but not something omniq does */
-    OQ_ERR_IO,          /* a write or a transfer failed */
-    OQ_ERR_MEMORY,
-    OQ_ERR_NUMERIC,
-    OQ_ERR_DEVICE,
-    OQ_ERR_CANCELLED, /* the progress callback asked to stop */
-    OQ_ERR_PARTIAL,   /* some of a sweep's points failed; there is a result all the same */
-} oq_status;
-
-/* Owned by the caller. The message names what is at fault and says what to do about it. */
-typedef struct {
-    char message[2048];
-} oq_error;
 
 void oq_set_message(oq_error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

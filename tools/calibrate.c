@@ -70,6 +70,7 @@ int main(int argc, char **argv) {
     };
     const command calibrate = {
         .name = "omniq-calibrate",
+        .summary = "quantize a language model",
         .usage = "MODEL -o OUT [flags]\n\n"
                  "Quantizes MODEL, a Hugging Face model directory or hub name, and writes a packed model to OUT.\n"
                  "After an interruption the same command resumes. Under mpirun or srun, the ranks share the work.",

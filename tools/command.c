@@ -7,6 +7,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "tools/manual.h"
+
 double number_at(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
 }
@@ -120,15 +122,17 @@ static void limit_spinning(char **argv) {
 
 static int parse_and_run(const command *cmd, int argc, char **argv) {
     bool help = false, version = false, quiet = false, as_json = false;
+    const char *document = NULL;
     const flag common[] = {
         {"--device", FLAG_TEXT, &cmd->device->device, "NAME", "auto, cpu, cuda or cuda:N (default: auto)."},
         {"--compute-type", FLAG_TEXT, &cmd->device->compute_type, "T",
          "Of matrix products: auto, f32, bf16 or f16 (default: by device)."},
         {"--threads", FLAG_INTEGER, &cmd->device->threads, "N", "CPU threads (default: one for each processor)."},
-        {"--json", FLAG_SET, &as_json, NULL, "Print the result as one JSON object."},
-        {"--quiet", FLAG_SET, &quiet, NULL, "Show no progress."},
-        {"--version", FLAG_SET, &version, NULL, "Print the version."},
-        {"--help", FLAG_SET, &help, NULL, "Print this help."},
+        {"--json", FLAG_SET, &as_json, NULL, "Print the result as one JSON object; --quiet shows no progress."},
+        {"--quiet", FLAG_SET, &quiet, NULL, NULL},
+        {"--help", FLAG_SET, &help, NULL, "Print this; also --version, and --print man, bash, zsh or fish."},
+        {"--version", FLAG_SET, &version, NULL, NULL},
+        {"--print", FLAG_TEXT, &document, "KIND", NULL},
         {"-h", FLAG_SET, &help, NULL, NULL},
     };
     const flag_table tables[] = {cmd->flags, cmd->more_flags, {common, OQ_COUNT(common)}};
@@ -136,21 +140,18 @@ static int parse_and_run(const command *cmd, int argc, char **argv) {
     oq_status status = parse_flags(argc, argv, tables, OQ_COUNT(tables), cmd->model, &err);
     if (status != OQ_OK)
         return fail(cmd, status, &err);
-    if (!help && !version)
+    if (!help && !version && !document)
         return run(cmd, quiet, as_json);
+    manual m = {cmd, tables, OQ_COUNT(tables)};
     if (!oq_team_leads(team))
         return 0;
-    if (help) {
-        printf("Usage: %s %s\n\n", cmd->name, cmd->usage);
-        for (size_t i = 0; i < OQ_COUNT(tables); i++)
-            print_flags(stdout, tables[i]);
-        printf("\nExamples:\n%s\nExit status: 0 done, 1 the work failed, 2 the call or its input is wrong, 128+N "
-               "signal N.\n",
-               cmd->examples);
-    } else {
+    if (help)
+        print_help(m);
+    else if (version)
         printf("%s %s\n", cmd->name, oq_version());
-    }
-    return finish(cmd);
+    else
+        status = print_manual(m, document, &err);
+    return status == OQ_OK ? finish(cmd) : fail(cmd, status, &err);
 }
 
 int command_main(const command *cmd, int argc, char **argv) {

@@ -9,7 +9,9 @@
 #include "tools/flags.h"
 
 typedef struct {
-    const char *name, *usage, *examples;
+    const char *name, *summary;
+    const char *usage; /* the arguments, a blank line, and what it does */
+    const char *examples;
     flag_table flags, more_flags;
     const char **model; /* takes the one argument that is not a flag */
     oq_device_options *device;

@@ -28,6 +28,7 @@ int main(int argc, char **argv) {
     };
     const command export = {
         .name = "omniq-export",
+        .summary = "rewrite a quantized model in another format",
         .usage = "CHECKPOINT --format NAME -o OUT [flags]\n\n"
                  "Rewrites a packed output of omniq-calibrate in another format, with the same codes.",
         .examples = "  omniq-export llama-int4 --format awq -o llama-awq\n"

@@ -221,12 +221,3 @@ oq_status parse_flags(int argc, char **argv, const flag_table *tables, size_t n_
     recover_model(&p);
     return OQ_OK;
 }
-
-void print_flags(FILE *out, flag_table table) {
-    for (const flag *f = table.flags; f < table.flags + table.count; f++) {
-        char usage[MAX_NAME];
-        snprintf(usage, sizeof usage, "%s %s", f->name, f->placeholder ? f->placeholder : "");
-        if (f->help)
-            fprintf(out, "  %-20s %s\n", usage, f->help);
-    }
-}

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "lib/omniq.h"
+#include "lib/status.h"
 
 typedef enum {
     FLAG_SET,     /* bool */
@@ -36,7 +36,7 @@ typedef struct {
     flag_kind kind;
     void *target;
     const char *placeholder;
-    const char *help; /* NULL hides another spelling of a flag */
+    const char *help; /* NULL for another spelling of a flag, or one that a neighbour's help covers */
 } flag;
 
 typedef struct {
@@ -47,7 +47,5 @@ typedef struct {
 /* The one argument that is not a flag goes to `model`. */
 oq_status parse_flags(int argc, char **argv, const flag_table *tables, size_t n_tables, const char **model,
                       oq_error *err);
-
-void print_flags(FILE *out, flag_table table);
 
 #endif

@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
     };
     const command sweep = {
         .name = "omniq-sweep",
+        .summary = "quantize and score a model at many settings",
         .usage = "MODEL -o DIR [flags]\n\n"
                  "Quantizes and scores MODEL at every combination of the lists. Under mpirun or srun, ranks share the "
                  "points.",

@@ -21,12 +21,12 @@ oq_status oq_judge(oq_tuning *t, oq_weight_mode mode, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status count_steps(oq_tuning *t, const char *name, oq_error *err) {
+static oq_status count_steps(oq_tuning *t, const char *name, double first_loss, oq_error *err) {
     oq_optimizer_state state;
     OQ_TRY(t->device->ops->download(t->device, &state, t->bench->trainer.state, sizeof state, err));
     t->result->steps += state.steps;
     t->result->skipped_steps += state.skipped_steps;
-    if (!isfinite(t->latest_loss) || state.skipped_steps > state.steps)
+    if (!(t->latest_loss <= 2 * first_loss) || state.skipped_steps > state.steps)
         oq_note(t->bench->progress,
                 "note: in block %zu, %s diverged after %u good steps, so the best earlier state stands; "
                 "try lower learning rates",
@@ -39,6 +39,7 @@ oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err) {
     oq_workbench *bench = t->bench;
     oq_batches batches =
         oq_batches_for(bench, bench->runner.index, schedule.mode.recorded ? OQ_SERIES_ROUNDING : OQ_SERIES_OMNIQUANT);
+    double first_loss = t->latest_loss;
     oq_trainer_reset(&bench->trainer, t->result->rtn_loss, t->target_rms);
     for (size_t step = 0; step < schedule.steps && isfinite(t->latest_loss); step++) {
         OQ_TRY(oq_next_batch(&batches, err));
@@ -52,5 +53,5 @@ oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err) {
         if (oq_batch_ends_epoch(&batches) || step + 1 == schedule.steps)
             OQ_TRY(oq_judge(t, schedule.mode, err));
     }
-    return count_steps(t, schedule.name, err);
+    return count_steps(t, schedule.name, first_loss, err);
 }

@@ -3,7 +3,7 @@
 #define OQ_FORMATS_CHECKPOINT_H
 
 #include "lib/formats/format.h"
-#include "lib/progress.h"
+#include "lib/omniq.h"
 
 /* Start from {0}, do not move it once open, and free it after a failure too. */
 typedef struct {

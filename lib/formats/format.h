@@ -4,7 +4,7 @@
 
 #include "lib/formats/scheme.h"
 #include "lib/io/tensor_writer.h"
-#include "lib/progress.h"
+#include "lib/omniq.h"
 
 /* The one in-memory form of a quantized layer, on the host. */
 typedef struct {

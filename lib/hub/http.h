@@ -5,7 +5,7 @@
 #include <curl/curl.h>
 
 #include "lib/io/files.h"
-#include "lib/progress.h"
+#include "lib/omniq.h"
 
 typedef struct {
     CURL *curl;

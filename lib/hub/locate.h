@@ -3,7 +3,7 @@
 #define OQ_HUB_LOCATE_H
 
 #include "lib/io/files.h"
-#include "lib/progress.h"
+#include "lib/omniq.h"
 #include "lib/status.h"
 
 typedef oq_status oq_config_check(const char *directory, void *context, oq_error *err);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "lib/progress.h"
+#include "lib/omniq.h"
 #include "lib/status.h"
 
 /* With `data` NULL, `name` is a path to read, which may be a pipe. Otherwise `name` is only for messages. */

@@ -2,7 +2,7 @@
 #ifndef OQ_TEXT_RECORDS_H
 #define OQ_TEXT_RECORDS_H
 
-#include "lib/progress.h"
+#include "lib/omniq.h"
 #include "lib/text/buffer.h"
 #include "lib/text/fields.h"
 #include "lib/text/span.h"

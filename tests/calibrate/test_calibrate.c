@@ -1,8 +1,8 @@
 /* Whole calibrations of tiny models, through the public interface. */
-#include <dirent.h>
 #include <zlib.h>
 
 #include "lib/calibrate/tune.h"
+#include "lib/output/workspace.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tiny_model.h"
@@ -256,34 +256,30 @@ static bool count_down(void *context, const char *stage, double fraction) {
     return --*(int *)context > 0;
 }
 
-static size_t entries_here(void) {
-    DIR *directory = opendir(".");
-    size_t count = 0;
-    require(directory);
-    while (readdir(directory))
-        count++;
-    closedir(directory);
-    return count;
-}
-
-static void a_run_stopped_at_any_point_leaves_nothing(void **state) {
+static void a_run_stopped_at_any_point_writes_no_output_and_resumes_to_the_same_one(void **state) {
     (void)state;
     oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
     options.nsamples = 4;
     options.epochs = 1;
     options.rounding_steps = options.polish_steps = 2;
-    size_t before = entries_here(), stops = 0;
+    unsigned long unbroken = calibrate(options).weights_checksum;
     oq_error err;
     char *text;
-    for (int calls = 1;; calls++, stops++) {
+    int calls = 1;
+    for (;; calls++) {
         int left = calls;
+        require(oq_remove_tree("out"));
         oq_status status = oq_calibrate(&options, &(oq_progress){count_down, NULL, &left}, &text, &err);
         if (status == OQ_OK)
             break;
         assert_int_equal(status, OQ_ERR_CANCELLED);
-        assert_int_equal(entries_here(), before);
+        require(!oq_is_directory("out"));
+        require(oq_is_directory(".out.omniq-staging") == oq_is_file(".out.omniq-staging/progress/block-0"));
+        require(oq_is_directory(".out.omniq-staging") == (strstr(err.message, "resumes") != NULL));
+        assert_int_equal(calibrate(options).weights_checksum, unbroken);
+        require(!oq_is_directory(".out.omniq-staging"));
     }
-    require(stops > 30);
+    require(calls > 30);
     free(text);
 }
 
@@ -298,7 +294,7 @@ int main(void) {
         scratch_test(held_out_windows_are_apart_from_the_training_ones),
         scratch_test(training_windows_spread_over_learned_positions),
         scratch_test(steps_neither_wait_for_the_device_nor_allocate),
-        scratch_test(a_run_stopped_at_any_point_leaves_nothing),
+        scratch_test(a_run_stopped_at_any_point_writes_no_output_and_resumes_to_the_same_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,7 +11,8 @@ class Omniq:
     def __init__(self, build: Path, device: str = "cpu", environment: dict[str, str] | None = None):
         self.build = build
         self.device = device
-        self.environment = os.environ | (environment or {})
+        # The tests run side by side, where threads would mostly wait for each other. Some ask for more with --threads.
+        self.environment = os.environ | {"OMP_NUM_THREADS": "1"} | (environment or {})
 
     def command(self, tool: str, *arguments: object) -> list[str]:
         return [str(self.build / "tools" / f"omniq-{tool}"), "--device", self.device, *map(str, arguments)]
@@ -32,3 +33,7 @@ class Omniq:
     def tiny_model(self, directory: Path, *family: str) -> Path:
         subprocess.run([self.build / "tests" / "make-tiny-model", directory, *family], check=True)
         return directory
+
+
+def weights(output: Path) -> bytes:
+    return b"".join(file.read_bytes() for file in sorted(output.glob("model*")))

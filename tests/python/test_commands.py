@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from programs import weights
 from pytest import approx
 from reference_models import edit_config
 from safetensors.torch import load_file
@@ -22,17 +23,13 @@ from tokenizers import Tokenizer, models, processors
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def weights(output):
-    return (output / "model.safetensors").read_bytes()
-
-
 def keys_and_types(value):
     if isinstance(value, dict):
         return {(key, *rest) for key, inner in value.items() for rest in keys_and_types(inner)}
     return {rest for inner in value for rest in keys_and_types(inner)} if isinstance(value, list) else {(type(value),)}
 
 
-@pytest.mark.parametrize("tool", ["calibrate", "eval", "export"])
+@pytest.mark.parametrize("tool", ["calibrate", "eval", "export", "sweep"])
 def test_help_and_version(omniq, tool):
     shown = omniq.run(tool, "--help")
     assert shown.returncode == 0 and "Examples:" in shown.stdout and len(shown.stdout.splitlines()) < 50

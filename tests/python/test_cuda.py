@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from programs import Omniq
+from programs import Omniq, weights
 from pytest import approx
 from reference_models import LAYOUTS, make_layout, make_model
 from safetensors.torch import load_file, save_file
@@ -22,10 +22,6 @@ def card(build_dir):
         return Omniq(build_dir, device, environment | {"OMNIQ_CUDA_MODULE": str(module)})
 
     return make
-
-
-def weights(output):
-    return (output / "model.safetensors").read_bytes()
 
 
 def score(omniq, model, output):

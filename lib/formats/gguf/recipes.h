@@ -4,7 +4,7 @@
 
 #include "lib/formats/gguf/blocks.h"
 #include "lib/formats/scheme.h"
-#include "lib/progress.h"
+#include "lib/omniq.h"
 
 struct oq_gguf_recipe {
     const char *name;

@@ -1,0 +1,142 @@
+"""Real mpirun jobs."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from programs import Omniq, weights
+from pytest import approx
+from reference_models import make_model
+
+
+@pytest.fixture
+def ranks(omniq, build_dir):
+    if not shutil.which("mpirun") or not (build_dir / "lib/team/omniq-mpi.so").exists():
+        pytest.skip("Open MPI is not installed")
+
+    class Job(Omniq):
+        def __init__(self, count, device="cpu", environment=None):
+            super().__init__(build_dir, device, environment)
+            self.count = count
+
+        def command(self, *arguments):
+            # Waiting ranks would spin, and there are more of them than processors.
+            launch = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+            local = "--mca pml ob1 --mca btl self,vader --mca odls_base_sigkill_timeout 0"
+            return [*launch.split(), *local.split(), "-np", str(self.count), *super().command(*arguments)]
+
+    return Job
+
+
+def with_windows(model, count):
+    np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (count, 24)))
+    return model
+
+
+def kl_of(omniq, model, output):
+    return omniq.result("eval", output, "--reference", model, "--text", model / "unseen.npy")["kl"]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("flags", [["--wbits", 3], ["--method", "omniquant"], ["--target-bits", 4]], ids=str)
+def test_ranks_do_as_well_as_one_process(omniq, ranks, tmp_path, count, flags):
+    """121 windows train and 8 are held out, so neither count divides them all evenly."""
+    model = with_windows(make_model(tmp_path / "model", "llama"), 129)
+    np.save(model / "unseen.npy", np.random.default_rng(1).integers(0, 96, (200, 24)))
+    alone = omniq.calibrate(model, tmp_path / "alone", *flags)
+    shared = ranks(count).calibrate(model, tmp_path / "shared", *flags)
+    assert (shared["ranks"], shared["calibration"]) == (count, alone["calibration"])
+    assert shared["eval"]["reference_perplexity"] == approx(alone["eval"]["reference_perplexity"], rel=1e-5)
+    assert kl_of(omniq, model, tmp_path / "shared") == approx(kl_of(omniq, model, tmp_path / "alone"), rel=0.1)
+
+
+def test_summed_gradients_are_those_of_one_large_batch(omniq, ranks, tiny, tmp_path):
+    """One step sees all 15 windows, in shares of 8 and 7."""
+    flags = ["--method", "omniquant", "--let", "--alpha", 0.5, "--epochs", 3, "--wbits", 2, "--lwc-lr", 0.1]
+    alone = omniq.calibrate(tiny, tmp_path / "alone", *flags, "--batch-size", 15)["blocks"][0]
+    shared = ranks(2).calibrate(tiny, tmp_path / "shared", *flags, "--batch-size", 8)["blocks"][0]
+    untrained = omniq.calibrate(tiny, tmp_path / "start", *flags[:5], "--epochs", 0, "--wbits", 2)["blocks"][0]
+    assert shared["steps"] == alone["steps"] == 3
+    assert shared["loss"] == approx(alone["loss"], rel=2e-3) and alone["loss"] < 0.98 * untrained["loss"]
+
+
+def test_an_expert_without_tokens_on_a_rank_and_a_rank_without_a_batch(omniq, ranks, tmp_path):
+    model = make_model(tmp_path / "model", "qwen3_moe", num_experts=24, num_experts_per_tok=1)
+    np.save(model / "tokens.npy", np.load(model / "tokens.npy")[:5, :12])
+    flags = ["--wbits", 3, "--batch-size", 1, "--let"]
+    alone = omniq.calibrate(model, tmp_path / "alone", *flags)
+    shared = ranks(3).calibrate(model, tmp_path / "a", *flags)
+    ranks(3).calibrate(model, tmp_path / "b", *flags)
+    assert {0, 1} <= set(shared["blocks"][0]["expert_tokens"])
+    assert [b["expert_tokens"] for b in shared["blocks"]] == [b["expert_tokens"] for b in alone["blocks"]]
+    assert all(block["skipped_steps"] == 0 < block["steps"] for block in shared["blocks"])
+    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+
+
+def test_each_rank_takes_a_card_of_its_own(ranks, build_dir, tiny, tmp_path):
+    module = build_dir / "tests/cuda/omniq-cuda-emulated.so"
+    flags = ["--calib", tiny / "tokens.npy", "--rounding-steps", 2, "--polish-steps", 2, "--json"]
+    for cards, message in [(1, "rank 1: --device cuda: CUDA finds 1 GPU"), (2, "2 ranks share")]:
+        job = ranks(2, "cuda", {"OMNIQ_CUDA_MODULE": str(module), "OMNIQ_EMULATED_GPUS": str(cards)})
+        done = job.run("calibrate", tiny, "-o", tmp_path / "out", *flags)
+        assert message in done.stderr
+    assert all(block["loss"] < block["rtn_loss"] for block in json.loads(done.stdout)["blocks"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [(["--wbit", 4], "did you mean"), (["--wbits", 9], "2 to 8"), (["--nsamples", 4], "4 ranks")]
+)
+def test_an_error_is_printed_once(ranks, tiny, tmp_path, flags, message):
+    done = ranks(4).run("calibrate", tiny, "-o", tmp_path / "out", "--calib", tiny / "tokens.npy", *flags)
+    assert done.returncode == 2 and done.stderr.count(message) == 1
+    assert list(tmp_path.iterdir()) == [tiny]
+
+
+def test_ranks_with_different_settings_are_refused(omniq, ranks, tiny, tmp_path):
+    arguments = ("calibrate", tiny, "-o", tmp_path / "out", "--calib", tiny / "tokens.npy")
+    words = [*ranks(1).command(*arguments), ":", "-np", "1", *omniq.command(*arguments, "--seed", 7)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and "another --seed" in done.stderr
+
+
+def test_without_the_module_a_job_is_refused_and_not_run_twice(build_dir, tiny, tmp_path):
+    program = Omniq(build_dir, environment={"OMPI_COMM_WORLD_SIZE": "2", "OMNIQ_MPI_MODULE": "/nonexistent"})
+    done = program.run("calibrate", tiny, "-o", tmp_path / "out", "--calib", tiny / "tokens.npy")
+    assert done.returncode == 2 and "MPI module" in done.stderr
+
+
+def children(pid):
+    return [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
+
+
+@pytest.mark.parametrize(("count", "victim", "number"), [(2, 0, signal.SIGKILL), (3, 2, signal.SIGKILL), (2, 1, signal.SIGTERM)])
+def test_a_killed_rank_ends_the_job_which_then_resumes(ranks, tmp_path, count, victim, number):
+    model, job = make_model(tmp_path / "model", "llama", num_hidden_layers=4), ranks(count)
+    flags = ["--rounding-steps", 60]
+    words = job.command("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", *flags)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=job.environment) as process:
+        next(line for line in process.stderr if line.startswith("block 0:"))
+        members = sorted(children(process.pid))
+        os.kill(members[victim], number)
+        assert process.wait(120) != 0
+    assert not (tmp_path / "out").exists()
+    assert job.calibrate(model, tmp_path / "out", *flags)["resumed_blocks"] >= 1
+    job.calibrate(model, tmp_path / "whole", *flags)
+    assert weights(tmp_path / "out") == weights(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_sweep_hands_points_to_ranks(omniq, ranks, tiny, tmp_path, count):
+    flags = [tiny, "--wbits", "2,3,4,8", "--calib", tiny / "tokens.npy", "--text", tiny / "tokens.npy"]
+    alone = omniq.result("sweep", *flags, "-o", tmp_path / "alone")
+    shared = ranks(count).result("sweep", *flags, "-o", tmp_path / "shared")
+    assert shared == json.loads((tmp_path / "shared/results.json").read_text())
+    for kind in ("points", "baselines"):
+        assert [point["kl"] for point in shared[kind]] == [point["kl"] for point in alone[kind]]
+    assert all(weights(tmp_path / "shared" / p["path"]) == weights(tmp_path / "alone" / p["path"]) for p in alone["points"])
+    assert all(point["reused"] for point in ranks(count).result("sweep", *flags, "-o", tmp_path / "alone")["points"])

@@ -1,0 +1,170 @@
+"""omniq-sweep, against the single commands."""
+
+import csv
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from programs import weights
+from reference_models import make_model
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def text(tmp_path):
+    np.save(tmp_path / "text.npy", np.random.default_rng(1).integers(0, 96, (6, 20)))
+    return tmp_path / "text.npy"
+
+
+@pytest.fixture
+def sweep(omniq, tiny, text, tmp_path):
+    def run(*flags, status=0, model=tiny, scored=("--text", text)):
+        arguments = [model, "-o", tmp_path / "sweep", "--calib", model / "tokens.npy", *scored, "--json", *flags]
+        done = omniq.run("sweep", *arguments)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout) if done.stdout else done.stderr
+
+    return run
+
+
+def computed(results):
+    return [point["name"] for point in results["points"] + results["baselines"] if not point["reused"]]
+
+
+@pytest.mark.parametrize(
+    ("family", "flags", "count"),
+    [
+        ("llama", "--wbits 2,4 --group-size 16,channel --method rtn,omniquant,best --epochs 2 --let-lr 0.003", 12),
+        ("gpt2", "--wbits 3,8 --abits 4,16 --quantize-qkv --aug-loss --seed 5 --format dense", 4),
+        ("mixtral", "--wbits 3 --target-bits 3.8,4.4 --ignore re:.*0.self_attn.[o]_ --layer-bits lm_head=8", 3),
+    ],
+)
+def test_points_are_those_of_the_single_commands(omniq, sweep, text, tmp_path, family, flags, count):
+    model = make_model(tmp_path / "it's a $model", family)
+    results = sweep(*flags.split(), model=model)
+    assert results == json.loads((tmp_path / "sweep/results.json").read_text()) and len(results["points"]) == count
+    path = f"{omniq.build / 'tools'}:{os.environ['PATH']}"
+    for point in results["points"] + results["baselines"]:
+        alone = tmp_path / shlex.split(point["command"])[3]
+        subprocess.run(point["command"], shell=True, check=True, capture_output=True, cwd=tmp_path, env=omniq.environment | {"PATH": path})
+        scores = omniq.result("eval", alone, "--reference", model, "--text", text)
+        assert (point["kl"], point["perplexity"], point["bytes"]) == (scores["kl"], scores["perplexity"], len(weights(alone)))
+        assert results["reference"]["perplexity"] == scores["reference_perplexity"]
+        assert not point["path"] or weights(tmp_path / "sweep" / point["path"]) == weights(alone)
+    assert len(results["baselines"]) == (0 if "rtn" in flags else count)
+    kept = {point["path"] for point in results["points"]} | {"results.json", "results.csv", "report.html", "plot.svg"}
+    assert {path.name for path in (tmp_path / "sweep").iterdir()} == kept | {".omniq-sweep"}
+
+
+def test_the_best_trade_offs_are_marked_everywhere(omniq, sweep, tiny, text, tmp_path):
+    flags = ["--wbits", "2, 3,4", "--method", "rtn,best", "--group-size", "auto,32"]
+    points = sweep(*flags)["points"]
+    assert len(points) == 6
+    for point in points:
+        assert point["best"] == all(other["bytes"] > point["bytes"] or other["kl"] >= point["kl"] for other in points)
+    with (tmp_path / "sweep/results.csv").open(newline="") as file:
+        assert [(row["path"], float(row["kl"])) for row in csv.DictReader(file)] == [(p["path"], p["kl"]) for p in points]
+    table = omniq.run("sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags).stdout
+    assert [line.split()[1] for line in table.splitlines() if line.startswith("* w")] == [p["name"] for p in points if p["best"]]
+
+
+def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path):
+    point = tmp_path / "sweep/w4-g32-best"
+    assert computed(sweep("--wbits", 4)) == ["w4-g32-best", "w4-g32-rtn"]
+    before, written = weights(point), (point / "model.safetensors").stat().st_mtime_ns
+    assert computed(sweep("--wbits", "3,4")) == ["w3-g32-best", "w3-g32-rtn"]
+    assert computed(sweep("--wbits", "3,4")) == []
+
+    old = sweep("--wbits", 4)["points"][0]["kl"]
+    np.save(text, np.load(text)[:3])
+    assert sweep("--wbits", 4)["points"][0]["kl"] != old
+    assert (point / "model.safetensors").stat().st_mtime_ns == written
+    os.utime(point / "config.json")
+    assert computed(sweep("--wbits", 4)) == []
+
+    (point / "model.safetensors").write_bytes(before[:-1] + bytes([before[-1] ^ 1]))
+    assert computed(sweep("--wbits", 4)) == ["w4-g32-best"] and weights(point) == before
+    shutil.rmtree(point)
+    assert computed(sweep("--wbits", 4)) == ["w4-g32-best"] and weights(point) == before
+    assert computed(sweep("--wbits", 4, "--epochs", 5)) == ["w4-g32-best"] and weights(point) != before
+    assert len(computed(sweep("--wbits", 4, "--epochs", 5, "--overwrite"))) == 2
+
+
+def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
+    sweep("--wbits", 8)
+    (tmp_path / "sweep/w3-g32-best").mkdir()
+    (tmp_path / "sweep/w3-g32-best/mine.txt").write_text("mine")
+    failed, worked = sweep("--wbits", "3,4", status=1)["points"]
+    assert "not empty" in failed["error"] and failed["kl"] is None and failed["path"] is None
+    assert worked["error"] is None and worked["kl"] > 0
+    shutil.rmtree(tmp_path / "sweep/w3-g32-best")
+    assert computed(sweep("--wbits", "3,4")) == ["w3-g32-best"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--wbits 4,5 --format gptq", "with --wbits 5 --method best: the gptq format cannot"),
+        ("--wbits 4,9", "2 to 8"),
+        ("--wbits 4,,3", "empty item"),
+        ("--wbits 4,x", "not 'x'"),
+        ("--group-size 32,64", "--group-size 64"),
+        ("--method best,gptq", "--method must be"),
+        ("--method rtn,omniquant --rounding-steps 4", "--rounding-steps would have no effect"),
+        ("--text missing.txt", "missing.txt"),
+        ("--eval-seqlen 7", "--eval-seqlen"),
+    ],
+)
+def test_every_point_is_checked_first(sweep, tmp_path, flags, message):
+    assert message in sweep(*flags.split(), status=2)
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_other_directories_are_left_alone(omniq, sweep, tiny, tmp_path):
+    (tmp_path / "sweep").mkdir()
+    (tmp_path / "sweep/results.json").write_text("mine")
+    assert "not a sweep's" in sweep("--overwrite", status=2)
+    inside = omniq.run("sweep", tiny, "-o", tiny / "sweep", "--calib", tiny / "tokens.npy")
+    assert inside.returncode == 2 and "model directory" in inside.stderr
+
+
+def test_without_text_the_held_out_windows_serve(sweep, tmp_path):
+    [point] = sweep(scored=())["points"]
+    assert point["kl"] == json.loads((tmp_path / "sweep" / point["path"] / "omniq-report.json").read_text())["eval"]["kl"]
+    assert "without --text" in sweep("--eval-windows", 2, scored=(), status=2)
+
+
+def test_a_dry_run_gives_the_sizes_and_writes_nothing(sweep, tmp_path):
+    plan = sweep("--wbits", "2,4", "--dry-run")
+    assert not (tmp_path / "sweep").exists() and all(point["seconds"] > 0 for point in plan["points"])
+    assert [point["bytes"] for point in plan["points"]] == [point["bytes"] for point in sweep("--wbits", "2,4")["points"]]
+
+
+def test_an_interrupted_sweep_goes_on_and_keeps_a_second_one_out(omniq, sweep, tiny, text, tmp_path):
+    flags = ["--wbits", "2,3,4", "--rounding-steps", 150]
+    words = omniq.command("sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
+        next(line for line in process.stderr if "KL" in line)
+        process.send_signal(signal.SIGSTOP)
+        assert "another run is writing" in sweep(*flags, status=2)
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        process.stderr.read()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert json.loads((tmp_path / "sweep/results.json").read_text())["points"][0]["kl"] > 0
+    results = sweep(*flags)
+    assert results["points"][0]["reused"] and not results["points"][2]["reused"]
+
+
+def test_a_sweep_of_version_1_is_still_taken_up(sweep, tmp_path):
+    shutil.copytree(FIXTURES / "sweep-v1", tmp_path / "sweep")
+    [stored] = json.loads((tmp_path / "sweep/results.json").read_text())["points"]
+    [point] = sweep("--method", "rtn", model=FIXTURES / "progress-v1/model", scored=())["points"]
+    assert point["reused"] and stored.keys() <= point.keys() and point["kl"] == stored["kl"]
