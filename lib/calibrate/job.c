@@ -101,13 +101,30 @@ uint64_t oq_job_scratch_bytes(const oq_job *job) {
            on_each_rank * job->settings.ranks;
 }
 
+/* The steps of small groups can take a tight budget whole. */
+static oq_status plan_budget(oq_job *job, oq_error *err) {
+    oq_settings *settings = &job->settings;
+    oq_grid *grid = &settings->scheme.grid;
+    oq_status status = oq_fit_budget(job->options, &job->source.model, settings, NULL, err);
+    size_t usual = grid->group_size;
+    oq_error reason;
+    if (status != OQ_ERR_INPUT || job->options->group_size != OQ_AUTO || settings->scheme.recipe)
+        return status;
+    grid->group_size = 0;
+    if (oq_format_holds(settings->format, &settings->scheme, &reason) != OQ_OK)
+        return status;
+    OQ_TRY(oq_fit_budget(job->options, &job->source.model, settings, NULL, err));
+    oq_note(&job->progress, "note: groups of %zu do not fit within --target-bits, so each row is one group", usual);
+    return OQ_OK;
+}
+
 static oq_status choose_work(oq_job *job, oq_error *err) {
     const oq_calibrate_options *options = job->options;
     oq_model *model = &job->source.model;
     oq_corpus *corpus = &job->shared->corpus;
     OQ_TRY(oq_choose_settings(options, model, job->device, &job->settings, err));
     if (options->target_bits != OQ_AUTO)
-        OQ_TRY(oq_fit_budget(options, model, &job->settings, NULL, err));
+        OQ_TRY(plan_budget(job, err));
     if (!corpus->ids)
         OQ_TRY(oq_read_calibration_text(options, model, &job->progress, corpus, err));
     OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));

@@ -119,16 +119,21 @@ def test_wider_layers_are_those_that_pytorch_finds_more_sensitive(omniq, uneven,
     assert np.corrcoef(np.log(measured), list(widths.values()))[0, 1] > 0.85
 
 
-@pytest.mark.parametrize(("target", "allowed"), [(3, {2, 3, 4}), (3.5, {2, 3, 4, 5}), (4.2, set(range(2, 9))), (5.5, {4, 8})])
-def test_a_budget_is_kept_and_beats_one_width(omniq, uneven, tmp_path, target, allowed):
+@pytest.mark.parametrize(("target", "largest_uniform", "allowed"), [(3.5, 2, {2, 3, 4, 5}), (4.5, 3, set(range(2, 9))), (6, 4, {4, 8})])
+def test_a_budget_is_kept_and_beats_one_width(omniq, uneven, tmp_path, target, largest_uniform, allowed):
     report = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", target)
     widths = report["layer_bits"]
     assert target - 0.2 < report["bits_per_weight"] <= target and set(widths.values()) <= allowed
     assert all(bits == widths[name.replace("k_proj", "q_proj").replace("up_proj", "gate_proj")] for name, bits in widths.items())
     assert ("vLLM" in report["load"]) == (allowed == {4, 8})
-    uniform = omniq.calibrate(uneven, tmp_path / "uniform", "--wbits", int(target - 0.65))
+    uniform = omniq.calibrate(uneven, tmp_path / "uniform", "--wbits", largest_uniform)
     assert uniform["bytes"] < report["bytes"] and report["eval"]["kl"] < 0.8 * uniform["eval"]["kl"]
     assert_loads_and_scores_alike(omniq, uneven, tmp_path / "out", torch.float32, 1e-4)
+
+
+def test_a_budget_too_tight_for_small_groups_takes_whole_rows(omniq, uneven, tmp_path):
+    report = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", 3, "--effort", "quick")
+    assert report["group_size"] == "channel" and 2.8 < report["bits_per_weight"] <= 3
 
 
 def test_a_budget_works_around_fixed_widths_and_experts(omniq, tmp_path):
@@ -153,7 +158,7 @@ def test_a_budget_works_around_fixed_widths_and_experts(omniq, tmp_path):
         ("--layer-bits lm_head=8 --format gptq", "no packed head"),
         ("--layer-bits o_proj=5 --format gptq", "not 5"),
         ("--layer-bits o_proj=8 --format awq", "not 8"),
-        ("--target-bits 2.1", "take 2.5"),
+        ("--target-bits 2.9 --group-size 32", "take 3.04"),
         ("--target-bits 12", "from 2 to 9"),
         ("--target-bits 4 --wbits 4", "leave one of them out"),
         ("--target-bits 4.9 --format awq", "nothing to choose"),

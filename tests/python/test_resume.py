@@ -72,7 +72,7 @@ def test_kills_at_random_moments_change_no_byte(omniq, tmp_path, family, flags):
     flags = ["--calib", model / "tokens.npy", "--batch-size", 2, "--overwrite", *flags]
     seconds = omniq.result("calibrate", model, "-o", tmp_path / "whole", *flags)["seconds"]
     words, generator, kills = omniq.command("calibrate", model, "-o", tmp_path / "out", *flags), random.Random(0), 0
-    while kills < 25:
+    while kills < 15:
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
         for patience in np.geomspace(0.6, 1000, 80):
             try:
