@@ -3,6 +3,7 @@
 #include <float.h>
 #include <stdlib.h>
 
+#include "lib/io/bounds.h"
 #include "lib/io/ggml_types.h"
 #include "lib/io/gguf_layout.h"
 #include "lib/io/unicode.h"
@@ -11,19 +12,27 @@
 
 /* A value takes far more room in memory than in the file, so a damaged count must not be believed. The largest
  * vocabularies come to about a million values. */
-enum { MAX_ENTRIES = 1 << 20, MAX_VALUES = 1 << 24, MAX_NAME_BYTES = 65535 };
+enum { MAX_VALUES = 1 << 23, MAX_NAME_BYTES = 65535, SMALLEST_TENSOR_ENTRY = 25 };
 
 typedef struct {
     const char *path;
-    const uint8_t *at, *end;
+    const uint8_t *start, *at, *end;
     size_t values_left;
     oq_error *err;
 } cursor;
 
-static oq_status take(cursor *c, uint64_t size, const uint8_t **bytes) {
+static oq_status require_bytes(const cursor *c, uint64_t size) {
     if (size > (size_t)(c->end - c->at))
         return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s is truncated or damaged within its header; download it again",
                        c->path);
+    if (size > OQ_MOST_HEADER_BYTES - (size_t)(c->at - c->start))
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s has a header of more than %d bytes" DAMAGED, c->path,
+                       OQ_MOST_HEADER_BYTES);
+    return OQ_OK;
+}
+
+static oq_status take(cursor *c, uint64_t size, const uint8_t **bytes) {
+    OQ_TRY(require_bytes(c, size));
     *bytes = c->at;
     c->at += size;
     return OQ_OK;
@@ -108,7 +117,8 @@ static oq_status read_array(cursor *c, const char *key, json_t *array) {
     OQ_TRY(read_unsigned(c, 4, &type));
     OQ_TRY(read_unsigned(c, 8, &count));
     if (count > c->values_left)
-        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: %s claims %zu values" DAMAGED, c->path, key, (size_t)count);
+        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s: %s claims %zu values, and omniq reads at most %d in all" DAMAGED,
+                       c->path, key, (size_t)count, MAX_VALUES);
     c->values_left -= count;
     for (size_t i = 0; i < count; i++) {
         json_t *value;
@@ -147,10 +157,11 @@ static oq_status read_preamble(cursor *c, uint64_t *n_tensors, uint64_t *n_keys)
                        c->path, (unsigned)version);
     OQ_TRY(read_unsigned(c, 8, n_tensors));
     OQ_TRY(read_unsigned(c, 8, n_keys));
-    if (*n_tensors > MAX_ENTRIES || *n_keys > MAX_ENTRIES)
-        return OQ_FAIL(c->err, OQ_ERR_INPUT, "%s claims %zu tensors and %zu keys" DAMAGED, c->path, (size_t)*n_tensors,
-                       (size_t)*n_keys);
-    return OQ_OK;
+    if (*n_tensors > OQ_MOST_TENSORS || *n_keys > OQ_MOST_TENSORS)
+        return OQ_FAIL(c->err, OQ_ERR_INPUT,
+                       "%s claims %zu tensors and %zu keys, and omniq reads at most %d of each" DAMAGED, c->path,
+                       (size_t)*n_tensors, (size_t)*n_keys, OQ_MOST_TENSORS);
+    return require_bytes(c, *n_tensors * SMALLEST_TENSOR_ENTRY);
 }
 
 static oq_status read_shape(cursor *c, oq_tensor *tensor) {
@@ -213,7 +224,8 @@ static oq_status read_tensors(cursor *c, oq_shard *shard, size_t alignment) {
 oq_status oq_gguf_read(oq_shard *shard, oq_error *err) {
     if (!shard->mapping.size)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s is empty; download it again", shard->path);
-    cursor c = {shard->path, shard->mapping.data, shard->mapping.data + shard->mapping.size, MAX_VALUES, err};
+    const uint8_t *data = shard->mapping.data;
+    cursor c = {shard->path, data, data, data + shard->mapping.size, MAX_VALUES, err};
     uint64_t n_tensors, n_keys;
     OQ_TRY(read_preamble(&c, &n_tensors, &n_keys));
     shard->header = json_pack("{s:{}, s:{}}", "metadata", "tensors");

@@ -6,8 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/io/files.h"
+#include "lib/io/bounds.h"
 #include "lib/io/unicode.h"
+
+/* Jansson spends up to 230 bytes on a value that two bytes spell, and each level indents every line that is written. */
+enum { DEEPEST_NESTING = 128, FREE_VALUES = 1 << 22, BYTES_PER_VALUE = 32 };
 
 /* Copies one token that lies outside any string, perhaps changed, and returns its length. */
 typedef size_t token_rewriter(const char *token, FILE *out);
@@ -121,11 +124,37 @@ size_t oq_json_unescape_key(const char *key, char *bytes) {
     return size;
 }
 
+/* Goes by brackets and commas alone, before anything is built. */
+static oq_status check_extent(const char *text, size_t length, const char *name, oq_error *err) {
+    size_t depth = 0, values = 0, most_values = FREE_VALUES + length / BYTES_PER_VALUE;
+    for (const char *at = text; at < text + length; at = *at == '"' ? string_end(at) : at + 1) {
+        bool opens = *at == '[' || *at == '{';
+        depth += opens;
+        depth -= depth && (*at == ']' || *at == '}');
+        values += opens || *at == ',';
+        if (depth > DEEPEST_NESTING)
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "%s nests lists and objects more than %d deep; check that it is the right file", name,
+                           DEEPEST_NESTING);
+        if (values > most_values)
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "%s has more than %zu values in one piece of JSON; if they are records, save them as JSON "
+                           "Lines",
+                           name, most_values);
+    }
+    return OQ_OK;
+}
+
 static oq_status parse(const void *data, size_t size, const char *name, bool escaping_keys, json_t **value,
                        oq_error *err) {
     char *text;
     size_t length;
     OQ_TRY(oq_decode_text(data, size, name, &text, &length, err));
+    oq_status status = check_extent(text, length, name, err);
+    if (status != OQ_OK) {
+        free(text);
+        return status;
+    }
     if (escaping_keys && strlen(text) == length && (strstr(text, "\\u0000") || strstr(text, "\\u0001"))) {
         char *escaped = escape_keys(text);
         free(text);
@@ -154,7 +183,7 @@ oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t 
 static oq_status read_object(const char *path, bool escaping_keys, json_t **object, oq_error *err) {
     oq_mapped_file file;
     *object = NULL;
-    OQ_TRY(oq_map_file(path, &file, err));
+    OQ_TRY(oq_map_description(path, &file, err));
     oq_status status = parse(file.data, file.size, path, escaping_keys, object, err);
     oq_unmap_file(&file);
     if (status == OQ_OK && !json_is_object(*object)) {

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#define MAX_HEADER_BYTES 100000000 /* the format's own limit */
+#include "lib/io/bounds.h"
+
 #define DAMAGED "; the file is damaged, so download it again"
 
 static bool read_size(const json_t *value, size_t *size) {
@@ -28,6 +29,9 @@ static bool read_layout(const json_t *entry, oq_tensor *tensor, size_t *bits) {
 static oq_status read_entry(const json_t *entry, const uint8_t *data, size_t size, oq_tensor *tensor, oq_error *err) {
     const json_t *range = json_object_get(entry, "data_offsets");
     size_t bits, start, end;
+    if (strlen(tensor->name) > OQ_LONGEST_TENSOR_NAME)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s: a tensor has a name of more than %d bytes" DAMAGED, tensor->file,
+                       OQ_LONGEST_TENSOR_NAME);
     if (!read_layout(entry, tensor, &bits))
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s: tensor %s has no valid dtype and shape" DAMAGED, tensor->file,
                        tensor->name);
@@ -68,8 +72,11 @@ static oq_status read_header(oq_shard *shard, size_t *data_offset, oq_error *err
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s is truncated: it has only %zu bytes; download it again", shard->path,
                        file->size);
     memcpy(&length, file->data, sizeof length);
-    if (length > MAX_HEADER_BYTES || file->data[8] != '{')
+    if (file->data[8] != '{')
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s is not a safetensors file; download it again", shard->path);
+    if (length > OQ_MOST_HEADER_BYTES)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s claims a header of %zu bytes, and the format allows %d" DAMAGED,
+                       shard->path, (size_t)length, OQ_MOST_HEADER_BYTES);
     if (length > file->size - 8)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s is truncated within its header; download it again", shard->path);
     oq_path name;

@@ -1,8 +1,11 @@
 #include "lib/io/tensor_set.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "lib/io/bounds.h"
 #include "lib/io/gguf.h"
 #include "lib/io/safetensors.h"
 #include "lib/io/torch_file.h"
@@ -25,7 +28,11 @@ static int by_name(const void *first, const void *second) {
     return strcmp(((const oq_tensor *)first)->name, ((const oq_tensor *)second)->name);
 }
 
-/* With an index, keeps only the tensors that it places in the file `listed_as`. */
+static void sort_tensors(oq_tensor_set *set) {
+    qsort(set->tensors, set->count, sizeof *set->tensors, by_name);
+}
+
+/* With an index, keeps only the tensors that it places in the file `listed_as`. Leaves them unsorted. */
 static oq_status add_shard(oq_tensor_set *set, const char *path, oq_shard_reader *read, const json_t *index,
                            const char *listed_as, oq_error *err) {
     oq_shard *shards = reallocarray(set->shards, set->n_shards + 1, sizeof *shards);
@@ -48,7 +55,15 @@ static oq_status add_shard(oq_tensor_set *set, const char *path, oq_shard_reader
         if (!index || (home && strcmp(home, listed_as) == 0))
             all[set->count++] = shard->tensors[i];
     }
-    qsort(all, set->count, sizeof *all, by_name);
+    if (set->count > OQ_MOST_TENSORS)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s brings the model to %zu tensors, and omniq reads at most %d", path,
+                       set->count, OQ_MOST_TENSORS);
+    return OQ_OK;
+}
+
+static oq_status open_only_shard(oq_tensor_set *set, const char *path, oq_shard_reader *read, oq_error *err) {
+    OQ_TRY(add_shard(set, path, read, NULL, NULL, err));
+    sort_tensors(set);
     return OQ_OK;
 }
 
@@ -69,10 +84,35 @@ static oq_status list_shards(const char *directory, const char *index_path, json
             oq_set_message(&missing, "%s%s%s", missing.message, *missing.message ? ", " : "", name);
         if (json_object_set_new(names, name, json_null()) != 0)
             return OQ_NO_MEMORY(err);
+        if (json_object_size(names) > OQ_MOST_SHARDS)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s names more than %d shards; check that it is the right file",
+                           index_path, OQ_MOST_SHARDS);
     }
     if (*missing.message)
         return OQ_FAIL(err, OQ_ERR_INPUT, "%s names shards that are missing; finish the download to get %s", index_path,
                        missing.message);
+    return OQ_OK;
+}
+
+/* Under many names, one file would be parsed, and perhaps copied, again and again. */
+static oq_status refuse_aliases(const char *directory, json_t *names, json_t *seen, oq_error *err) {
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at)) {
+        const char *name = json_object_iter_key(at);
+        oq_path path;
+        struct stat info;
+        char identity[64];
+        OQ_TRY(oq_path_join(&path, directory, name, err));
+        if (stat(path.text, &info) != 0 || !info.st_ino) /* some file systems do not number their files */
+            continue;
+        snprintf(identity, sizeof identity, "%ju:%ju:%ju", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino,
+                 (uintmax_t)info.st_size);
+        const char *other = json_string_value(json_object_get(seen, identity));
+        if (other)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s: the shards %s and %s are one file; download the model again",
+                           directory, other, name);
+        if (json_object_set_new(seen, identity, json_string(name)) != 0)
+            return OQ_NO_MEMORY(err);
+    }
     return OQ_OK;
 }
 
@@ -86,6 +126,7 @@ static oq_status open_shards(oq_tensor_set *set, const char *directory, oq_shard
         bool converted = fnmatch("*.safetensors", name, 0) == 0; /* some converters keep the old index's name */
         OQ_TRY(add_shard(set, path.text, converted ? oq_safetensors_read : read, index, name, err));
     }
+    sort_tensors(set);
     json_object_foreach(index, name, value) {
         if (!oq_tensor_set_find(set, name))
             return OQ_FAIL(err, OQ_ERR_INPUT,
@@ -105,20 +146,23 @@ oq_status oq_tensor_set_open_directory(oq_tensor_set *set, const char *directory
     oq_path path;
     OQ_TRY(oq_path_join(&path, directory, file->name, err));
     if (!file->is_index)
-        return add_shard(set, path.text, file->read, NULL, NULL, err);
+        return open_only_shard(set, path.text, file->read, err);
     json_t *root;
     OQ_TRY(oq_json_read(path.text, &root, err));
-    json_t *index = json_object_get(root, "weight_map"), *names = json_object();
+    json_t *index = json_object_get(root, "weight_map"), *names = json_object(), *seen = json_object();
     oq_status status = list_shards(directory, path.text, index, names, err);
     if (status == OQ_OK)
+        status = refuse_aliases(directory, names, seen, err);
+    if (status == OQ_OK)
         status = open_shards(set, directory, file->read, index, names, err);
+    json_decref(seen);
     json_decref(names);
     json_decref(root);
     return status;
 }
 
 oq_status oq_tensor_set_open_gguf(oq_tensor_set *set, const char *path, oq_error *err) {
-    return add_shard(set, path, oq_gguf_read, NULL, NULL, err);
+    return open_only_shard(set, path, oq_gguf_read, err);
 }
 
 oq_status oq_tensor_set_replace(oq_tensor_set *set, const oq_tensor *tensors, size_t count, oq_error *err) {

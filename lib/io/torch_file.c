@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "lib/io/bounds.h"
 #include "lib/io/pickle.h"
 #include "lib/io/strided.h"
 #include "lib/io/unicode.h"
@@ -11,16 +12,15 @@
 #define DAMAGED "; the file is damaged, so download it again"
 
 enum {
-    LONGEST_NAME = 1023,
     /* Views may repeat a file's data, but not so often that a small file could fill a disk. */
     MOST_REPEATS = 16,
-    FREE_BYTES = 1 << 24,
+    FREE_BYTES = 1 << 20,
 };
 
 typedef oq_pickle_value value;
 
 typedef struct {
-    char text[LONGEST_NAME + 1];
+    char text[OQ_LONGEST_TENSOR_NAME + 1];
 } name_text;
 
 typedef struct {
@@ -79,7 +79,7 @@ static bool is_text(const value *v, const char *text) {
 
 /* False for what is unfit to be a JSON key or part of a message. */
 static bool copy_name(const void *bytes, size_t length, name_text *name) {
-    if (length > LONGEST_NAME)
+    if (length > OQ_LONGEST_TENSOR_NAME)
         return false;
     memcpy(name->text, bytes, length);
     name->text[length] = '\0';
@@ -337,6 +337,9 @@ static oq_status read_state_dict(reader *r) {
                        shard->path);
     const value *pairs = oq_pickle_item(root->inner, 0); /* how Python 2 fills an OrderedDict */
     size_t n_pairs = pairs ? pairs->items.count : 0, count = n_pairs + root->items.count / 2;
+    if (count > OQ_MOST_TENSORS)
+        return OQ_FAIL(r->err, OQ_ERR_UNSUPPORTED, "%s has %zu tensors, and omniq reads at most %d", shard->path, count,
+                       OQ_MOST_TENSORS);
     shard->header = json_object();
     shard->tensors = calloc(count + 1, sizeof *shard->tensors);
     r->strides = calloc(count + 1, sizeof *r->strides);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/io/bounds.h"
+
 /* The records of PKWARE's APPNOTE.TXT, section 4.3: their signatures, and the lengths of their fixed parts. */
 #define LOCAL_HEADER "PK\3\4"
 #define CENTRAL_HEADER "PK\1\2"
@@ -11,7 +13,7 @@
 #define END64_LOCATOR "PK\6\7"
 enum { LOCAL_BYTES = 30, CENTRAL_BYTES = 46, END_BYTES = 22, END64_BYTES = 56, LOCATOR_BYTES = 20 };
 
-enum { ZIP64_FIELD = 1, ENCRYPTED_FLAG = 1, STORED = 0, MAX_ENTRIES = 1 << 20 };
+enum { ZIP64_FIELD = 1, ENCRYPTED_FLAG = 1, STORED = 0 };
 
 static uint64_t number(const uint8_t *at, size_t bytes) {
     uint64_t value = 0;
@@ -51,7 +53,12 @@ static oq_status find_directory(const oq_mapped_file *file, const char *path, ui
     const uint8_t *end64 = locator ? record_at(file, number(locator + 8, 8), END64, END64_BYTES) : NULL;
     *count = end64 ? number(end64 + 32, 8) : number(end + 10, 2);
     *offset = end64 ? number(end64 + 48, 8) : number(end + 16, 4);
-    return *count && *count <= MAX_ENTRIES && holds(file, *offset, *count * CENTRAL_BYTES) ? OQ_OK : damaged(path, err);
+    if (!*count || !holds(file, *offset, 0) || *count > (file->size - *offset) / CENTRAL_BYTES)
+        return damaged(path, err);
+    if (*count > OQ_MOST_TENSORS)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s has %zu zip entries, and omniq reads at most %d", path,
+                       (size_t)*count, OQ_MOST_TENSORS);
+    return OQ_OK;
 }
 
 typedef struct {
