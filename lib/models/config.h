@@ -11,6 +11,8 @@ typedef struct {
     oq_error *err;
 } oq_config;
 
+enum { OQ_MOST_BLOCKS = 1024, OQ_WIDEST_HEAD = 1 << 16 };
+
 /* In place of a default: the key must be there. */
 #define OQ_REQUIRED 0
 

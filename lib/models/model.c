@@ -41,6 +41,9 @@ static void read_architecture(oq_model *model, oq_config whole) {
         oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
                          "per_layer_config is set, but omniq reads one config for all layers");
     model->family->read_config(config, architecture);
+    if (architecture->n_blocks > OQ_MOST_BLOCKS)
+        oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "the model has %zu blocks; omniq handles up to %d",
+                         architecture->n_blocks, OQ_MOST_BLOCKS);
     architecture->tied = oq_config_flag(whole, "tie_word_embeddings", architecture->tied);
     if (!architecture->embedding_width)
         architecture->embedding_width = architecture->width;

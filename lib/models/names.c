@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lib/io/bounds.h"
+
 typedef struct {
     const oq_model *model;
     oq_tensor *tensors;
@@ -68,6 +70,9 @@ oq_status oq_model_settle_names(oq_model *model, oq_error *err) {
     size_t count = model->tensors.count;
     for (size_t i = 0; i < model->tensors.count; i++)
         count += fused_layers(model, model->tensors.tensors[i].name) * model->architecture.experts.count;
+    if (count > OQ_MOST_TENSORS)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s has %zu tensors, expert by expert, and omniq reads at most %d",
+                       model->directory.text, count, OQ_MOST_TENSORS);
     listing l = {.model = model, .tensors = calloc(count + 1, sizeof(oq_tensor)), .names = json_array()};
     oq_status status = l.tensors && l.names ? list_all(&l, err) : OQ_NO_MEMORY(err);
     if (status == OQ_OK)

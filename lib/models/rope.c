@@ -190,6 +190,8 @@ static double read_share(oq_config config, const oq_rope_spec *spec, bool local)
 
 void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_rope_spec *spec) {
     spec->max_positions = max_positions;
+    if (head_size > OQ_WIDEST_HEAD)
+        oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, far beyond any real model's", head_size);
     for (int local = 0; local <= (spec->local_theta > 0); local++) {
         spec->turned = (size_t)((double)head_size * read_share(config, spec, local));
         if (head_size % 2)

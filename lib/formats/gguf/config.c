@@ -70,9 +70,11 @@ static void copy_keys(reading *r) {
             r->failed |= json_object_set(r->config, keys[i].to[k], value_of(r, keys[i].from));
 }
 
+/* A vector that cannot be a head's factors gives an empty list, which is refused later. */
 static json_t *list_of(const oq_tensor *vector) {
     json_t *list = json_array();
-    for (size_t i = 0; vector && strcmp(vector->dtype, "F32") == 0 && i < oq_shape_count(vector->shape); i++)
+    size_t count = vector && strcmp(vector->dtype, "F32") == 0 ? oq_shape_count(vector->shape) : 0;
+    for (size_t i = 0; count <= OQ_WIDEST_HEAD && i < count; i++)
         json_array_append_new(list, json_real(oq_load_float(vector->data, OQ_F32, i)));
     return list;
 }
@@ -88,7 +90,8 @@ static json_t *rope_scaling(const reading *r) {
         return json_pack("{s:s, s:o, s:o, s:f}", "rope_type", "longrope", "short_factor", list_of(near), "long_factor",
                          list_of(far), "attention_factor", number_of(r, "rope.scaling.attn_factor", 1));
     bool scaled = factor != 1 && (!type || strcmp(type, "none") != 0);
-    return scaled ? json_pack("{s:s, s:f}", "rope_type", type ? type : "linear", "factor", factor) : json_null();
+    return scaled ? json_pack("{s:o, s:f}", "rope_type", oq_json_text(type ? type : "linear"), "factor", factor)
+                  : json_null();
 }
 
 static void add_derived_keys(reading *r, const oq_family *family) {

@@ -8,8 +8,6 @@ static void read_heads(oq_config config, oq_architecture *model) {
     heads->head_size =
         oq_config_size(config, "head_dim", heads->head_size ? heads->head_size : model->width / heads->heads);
     oq_config_require_multiple(config, "num_attention_heads", heads->heads, "num_key_value_heads", heads->kv_heads);
-    if (heads->head_size > 1 << 16)
-        oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, far beyond any real model's", heads->head_size);
     model->attention.scale = 1 / sqrtf((float)heads->head_size);
 }
 
