@@ -2,6 +2,10 @@
 
 #include <utf8proc.h>
 
+#include "lib/text/vocabulary.h"
+
+enum { MOST_NODES = 1 << 22 }; /* one for each byte, but for the starts that tokens share */
+
 /* Links are indexes. The root is node 0, so 0 also means no node. */
 typedef struct {
     size_t first_child, next_sibling;
@@ -24,6 +28,10 @@ static size_t find_child(const node *nodes, size_t parent, char byte) {
 oq_status oq_added_tokens_add(oq_added_tokens *tokens, oq_span text, oq_added_token token, oq_error *err) {
     if (!text.size)
         return OQ_OK;
+    OQ_TRY(oq_check_token_length(text, err));
+    if (tokens->trie.size / sizeof(node) > MOST_NODES)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "added tokens of more than %d bytes in all are not supported",
+                       MOST_NODES);
     if (!tokens->trie.size)
         OQ_TRY(oq_buffer_append(&tokens->trie, &(node){0}, sizeof(node), err));
     size_t at = 0;

@@ -22,6 +22,7 @@ struct oq_bpe {
     int32_t byte_tokens[256];
     merge *merges;
     size_t n_slots;
+    uint64_t seed;
     uint32_t n_merges;
     uint32_t *ranks; /* by id, if merges follow from scores; 0 for a token that has none */
     size_t n_scored;
@@ -32,6 +33,7 @@ struct oq_bpe {
 
 oq_status oq_bpe_create(const oq_vocabulary *vocabulary, size_t n_merges, oq_bpe_options options, oq_bpe **result,
                         oq_error *err) {
+    OQ_TRY(oq_check_token_count(n_merges, "merges", err));
     size_t n_slots = oq_table_slots(n_merges);
     oq_bpe *bpe = calloc(1, sizeof *bpe);
     merge *merges = calloc(n_slots, sizeof *merges);
@@ -44,6 +46,7 @@ oq_status oq_bpe_create(const oq_vocabulary *vocabulary, size_t n_merges, oq_bpe
     bpe->options = options;
     bpe->merges = merges;
     bpe->n_slots = n_slots;
+    bpe->seed = oq_table_seed();
     for (unsigned byte = 0; byte < 256; byte++) {
         char name[sizeof "<0xFF>"];
         snprintf(name, sizeof name, "<0x%02X>", byte);
@@ -98,7 +101,7 @@ static bool may_join(const oq_bpe *bpe, oq_span text, size_t at) {
 /* The slot that holds the pair's merge, or the free one where it belongs. */
 static merge *merge_for(const oq_bpe *bpe, int32_t left, int32_t right) {
     uint64_t pair = (uint64_t)(uint32_t)left << 32 | (uint32_t)right;
-    for (size_t i = (size_t)(pair * 0x9e3779b97f4a7c15U >> 36);; i++) {
+    for (size_t i = oq_table_hash(pair ^ bpe->seed);; i++) {
         merge *slot = &bpe->merges[i & (bpe->n_slots - 1)];
         if (!slot->rank || (slot->left == left && slot->right == right))
             return slot;

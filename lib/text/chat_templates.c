@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#include "lib/io/bounds.h"
 #include "lib/io/unicode.h"
 #include "lib/text/json_fields.h"
 #include "lib/text/tokenizer_parts.h"
@@ -35,7 +36,7 @@ static oq_status add_file(const char *directory, const char *file_name, oq_span 
     char *text;
     size_t length;
     OQ_TRY(oq_path_join(&path, directory, file_name, err));
-    OQ_TRY(oq_map_file(path.text, &file, err));
+    OQ_TRY(oq_map_description(path.text, &file, err));
     oq_status status = oq_decode_text(file.data, file.size, path.text, &text, &length, err);
     oq_unmap_file(&file);
     OQ_TRY(status);

@@ -1,5 +1,7 @@
 #include "lib/text/csv.h"
 
+enum { MOST_FIELDS = 1 << 20 }; /* each takes memory, however empty */
+
 static bool at_separator(const oq_csv *csv) {
     return csv->at < csv->text.size && (unsigned char)csv->text.data[csv->at] == csv->separator;
 }
@@ -57,6 +59,9 @@ static oq_status read_row(oq_csv *csv, oq_csv_row *row, oq_error *err) {
     row->storage.size = row->count = 0;
     row->line = csv->line;
     for (bool more = true; more; csv->at += more) {
+        if (row->count == MOST_FIELDS)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "line %zu has more than %d fields; check that the file is a table",
+                           row->line, MOST_FIELDS);
         oq_csv_cell cell;
         OQ_TRY(read_cell(csv, &cell, err));
         OQ_TRY(oq_buffer_append(&row->storage, &cell, sizeof cell, err));

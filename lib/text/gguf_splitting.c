@@ -48,6 +48,14 @@ static const rules known[] = {
     {{"gpt-4o", "llama4"}, 2, .steps = {{.pattern = GPT4O_PATTERN}}},
 };
 
+bool oq_is_known_split(oq_span pattern) {
+    for (const rules *r = known; r < known + OQ_COUNT(known); r++)
+        for (const step *s = r->steps; s < r->steps + r->n_steps; s++)
+            if (s->pattern && oq_span_equal(pattern, oq_span_of(s->pattern)))
+                return true;
+    return false;
+}
+
 static bool is_step(oq_stage_settings stage, step wanted) {
     if (!wanted.pattern)
         return stage.kind == OQ_STAGE_SPELL_BYTES;

@@ -14,6 +14,9 @@ typedef struct {
 /* Refuses a tokenizer that llama.cpp has no rules for. */
 oq_status oq_name_splitting(const oq_tokenizer_parts *parts, oq_gguf_splitting *splitting, oq_error *err);
 
+/* True for the expressions that those rules use, all of which take linear time. */
+bool oq_is_known_split(oq_span pattern);
+
 /* What llama.cpp takes the name to imply as well. */
 typedef struct {
     bool ignore_merges, adds_bos;

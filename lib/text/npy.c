@@ -77,7 +77,7 @@ static oq_status parse_dictionary(const char *header, const char *name, array *a
 }
 
 static oq_status parse_header(oq_span file, const char *name, array *a, oq_error *err) {
-    enum { VERSION_AT = 6, LENGTH_AT = 8, LONGEST_PREAMBLE = 12 };
+    enum { VERSION_AT = 6, LENGTH_AT = 8, LONGEST_PREAMBLE = 12, LONGEST_HEADER = 65535 };
     if (file.size < LONGEST_PREAMBLE)
         return refuse_header(name, err);
     unsigned version = (uint8_t)file.data[VERSION_AT];
@@ -85,6 +85,9 @@ static oq_status parse_header(oq_span file, const char *name, array *a, oq_error
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s is a .npy of version %u, not 1 to 3; " SAVE_AGAIN, name, version);
     size_t start = LENGTH_AT + (version == 1 ? 2 : 4);
     size_t size = (size_t)read_unsigned(file.data + LENGTH_AT, start - LENGTH_AT, false);
+    if (size > LONGEST_HEADER)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s claims a header of %zu bytes, and omniq reads at most %d; " SAVE_AGAIN,
+                       name, size, LONGEST_HEADER);
     if (size > file.size - start)
         return refuse_header(name, err);
     a->elements = oq_span_slice(file, start + size, file.size);

@@ -6,13 +6,13 @@
 
 #include "lib/io/unicode.h"
 #include "lib/text/protobuf.h"
+#include "lib/text/vocabulary.h"
 
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_TYPE = 3 };
 enum { TRAINER_ALGORITHM = 3, TRAINER_SPACE_AS_SUFFIX = 24, TRAINER_BYTE_FALLBACK = 35, TRAINER_BOS = 46 };
 enum { NORMALIZER_NAME = 1, NORMALIZER_MAP, NORMALIZER_PREFIX, NORMALIZER_REMOVE_SPACES, NORMALIZER_ESCAPE_SPACES };
 enum { UNIGRAM = 1, BPE, WORD, CHARACTER };
-enum { LONGEST_PIECE = 4096 }; /* twice what the trainer can make; it bounds the work for each piece */
 
 typedef struct {
     oq_sentencepiece *model;
@@ -67,14 +67,13 @@ static oq_status read_piece(parser *p, oq_span message, oq_error *err) {
     p->piece = (oq_sp_piece){.type = OQ_SP_NORMAL};
     OQ_TRY(read_message(p, message, read_piece_field, err));
     oq_span text = p->piece.text;
-    if (!text.size || text.size > LONGEST_PIECE)
+    if (!text.size || text.size > OQ_LONGEST_TOKEN)
         return refuse_piece(p, text.size ? "is too long" : "is empty", err);
     if (oq_valid_utf8_prefix(text.data, text.size) != text.size)
         return refuse_piece(p, "is not valid UTF-8", err);
     if (isnan(p->piece.score))
         return refuse_piece(p, "has NaN for a score", err);
-    if (count_pieces(p) == INT32_MAX / 2)
-        return refuse_piece(p, "is one too many", err);
+    OQ_TRY(oq_check_token_count(count_pieces(p) + 1, "tokens", err));
     if (p->piece.type == OQ_SP_UNKNOWN)
         p->model->unknown = (int32_t)count_pieces(p);
     return oq_buffer_append(&p->pieces, &p->piece, sizeof p->piece, err);

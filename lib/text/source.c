@@ -13,6 +13,9 @@
 
 enum { SNIFFED_BYTES = 4096, BLOCK_BYTES = 1 << 16 };
 
+/* Text shrinks about three times, and seldom twenty; a file that is made to exhaust memory, a thousand. */
+enum { MOST_EXPANSION = 100, FREE_BYTES = 1 << 26 };
+
 #define WITH_DATASETS(loader) "convert it in Python with datasets.Dataset." loader "(path).to_json('calib.jsonl')"
 #define FROM_PARQUET WITH_DATASETS("from_parquet")
 #define FROM_ARROW WITH_DATASETS("from_file")
@@ -140,8 +143,9 @@ static oq_status read_path(const char *path, oq_buffer *bytes, oq_error *err) {
     return status;
 }
 
-/* Inflates the member at the start of `rest`, and steps over it. */
-static oq_status inflate_member(z_stream *stream, const char *name, oq_span *rest, oq_buffer *out, oq_error *err) {
+/* Inflates the member at the start of `rest`, and steps over it. `size` is that of the whole file. */
+static oq_status inflate_member(z_stream *stream, const char *name, size_t size, oq_span *rest, oq_buffer *out,
+                                oq_error *err) {
     inflateReset(stream);
     for (int code = Z_OK; code != Z_STREAM_END;) {
         OQ_TRY(oq_buffer_reserve(out, BLOCK_BYTES, err));
@@ -152,6 +156,10 @@ static oq_status inflate_member(z_stream *stream, const char *name, oq_span *res
         code = inflate(stream, Z_NO_FLUSH);
         out->size += BLOCK_BYTES - stream->avail_out;
         *rest = oq_span_slice(*rest, (size_t)((const char *)stream->next_in - rest->data), rest->size);
+        if (out->size > FREE_BYTES + MOST_EXPANSION * (size - rest->size))
+            return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                           "%s unpacks to more than %d times its size; if it is sound, unpack it with gunzip first",
+                           name, MOST_EXPANSION);
         if (code == Z_MEM_ERROR)
             return OQ_NO_MEMORY(err);
         if (code == Z_BUF_ERROR)
@@ -168,8 +176,8 @@ static oq_status gunzip(const char *name, oq_span rest, oq_buffer *out, oq_error
     if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)
         return OQ_NO_MEMORY(err);
     oq_status status = OQ_OK;
-    while (rest.size && status == OQ_OK) {
-        status = inflate_member(&stream, name, &rest, out, err);
+    for (size_t size = rest.size; rest.size && status == OQ_OK;) {
+        status = inflate_member(&stream, name, size, &rest, out, err);
         while (rest.size && rest.data[0] == 0) /* padding, which gzip itself accepts */
             rest = oq_span_slice(rest, 1, rest.size);
     }

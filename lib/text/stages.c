@@ -7,6 +7,9 @@
 
 enum { MOST_STAGES = 256 }; /* each is a level of recursion */
 
+/* Against the text that entered the first stage. NFC or the marking of spaces can triple it, and spelling double it. */
+enum { MOST_GROWTH = 16, FREE_BYTES = 1 << 16 };
+
 struct oq_stage {
     oq_stage_kind kind;
     oq_pattern *pattern;
@@ -15,6 +18,7 @@ struct oq_stage {
     bool if_absent, first_only, invert;
     oq_split_behavior behavior;
     oq_buffer rewritten; /* reused from piece to piece */
+    uint64_t written;    /* for all earlier pieces */
 };
 
 /* The stages that a piece has yet to pass, and where it ends up. */
@@ -23,6 +27,7 @@ typedef struct {
     size_t count;
     oq_piece_sink *sink;
     void *context;
+    oq_meter *meter;
 } route;
 
 oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error *err) {
@@ -40,7 +45,7 @@ oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error 
                         .invert = settings.invert,
                         .behavior = settings.behavior};
     if (settings.kind == OQ_STAGE_REPLACE || settings.kind == OQ_STAGE_SPLIT)
-        OQ_TRY(oq_pattern_compile(settings.pattern, settings.syntax, &stage->pattern, err));
+        OQ_TRY(oq_pattern_compile(settings.pattern, settings.syntax, settings.metered, &stage->pattern, err));
     OQ_TRY(oq_buffer_append(&stage->source, settings.pattern.data, settings.pattern.size, err));
     return oq_buffer_append(&stage->content, settings.content.data, settings.content.size, err);
 }
@@ -90,14 +95,22 @@ static oq_status prepend(const oq_stage *stage, oq_piece piece, oq_buffer *out, 
     return oq_buffer_append(out, piece.text.data, piece.text.size, err);
 }
 
-static oq_status replace(const oq_stage *stage, oq_span text, oq_buffer *out, oq_error *err) {
+static oq_status check_growth(const oq_stage *stage, const oq_meter *meter, oq_error *err) {
+    if (stage->written + stage->rewritten.size > FREE_BYTES + MOST_GROWTH * meter->text_bytes)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
+                       "stages that make the text more than %d times as long are not supported", MOST_GROWTH);
+    return OQ_OK;
+}
+
+static oq_status replace(const oq_stage *stage, oq_span text, oq_meter *meter, oq_buffer *out, oq_error *err) {
     for (oq_match match = {0};;) {
         size_t copied = match.end;
-        OQ_TRY(oq_pattern_next(stage->pattern, text, &match, err));
+        OQ_TRY(oq_pattern_next(stage->pattern, text, meter, &match, err));
         OQ_TRY(oq_buffer_append(out, text.data + copied, match.start - copied, err));
         if (!match.found)
             return OQ_OK;
         OQ_TRY(oq_buffer_append(out, stage->content.data, stage->content.size, err));
+        OQ_TRY(check_growth(stage, meter, err));
     }
 }
 
@@ -121,7 +134,8 @@ static oq_status spell_bytes(oq_span text, oq_buffer *out, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status rewrite(const oq_stage *stage, oq_piece piece, oq_buffer *out, oq_error *err) {
+static oq_status rewrite(oq_stage *stage, oq_piece piece, oq_meter *meter, oq_error *err) {
+    oq_buffer *out = &stage->rewritten;
     out->size = 0;
     switch (stage->kind) {
     case OQ_STAGE_NFC:
@@ -129,7 +143,7 @@ static oq_status rewrite(const oq_stage *stage, oq_piece piece, oq_buffer *out, 
     case OQ_STAGE_PREPEND:
         return prepend(stage, piece, out, err);
     case OQ_STAGE_REPLACE:
-        return replace(stage, piece.text, out, err);
+        return replace(stage, piece.text, meter, out, err);
     default:
         return spell_bytes(piece.text, out, err);
     }
@@ -177,7 +191,7 @@ static oq_status take_segment(splitter *s, size_t end, bool delimiter, oq_error 
 static oq_status split(const oq_stage *stage, oq_piece piece, const route *ahead, oq_error *err) {
     splitter s = {.ahead = ahead, .whole = piece, .behavior = stage->behavior};
     for (oq_match match = {0};;) {
-        OQ_TRY(oq_pattern_next(stage->pattern, piece.text, &match, err));
+        OQ_TRY(oq_pattern_next(stage->pattern, piece.text, ahead->meter, &match, err));
         if (match.start > s.held_end)
             OQ_TRY(take_segment(&s, match.start, stage->invert, err));
         if (!match.found)
@@ -192,13 +206,16 @@ static oq_status send(const route *ahead, oq_piece piece, oq_error *err) {
     if (!ahead->count)
         return ahead->sink(ahead->context, piece, err);
     oq_stage *stage = ahead->stages;
-    route rest = {stage + 1, ahead->count - 1, ahead->sink, ahead->context};
+    route rest = {stage + 1, ahead->count - 1, ahead->sink, ahead->context, ahead->meter};
     if (stage->kind == OQ_STAGE_SPLIT)
         return split(stage, piece, &rest, err);
-    OQ_TRY(rewrite(stage, piece, &stage->rewritten, err));
+    OQ_TRY(rewrite(stage, piece, ahead->meter, err));
+    OQ_TRY(check_growth(stage, ahead->meter, err));
+    stage->written += stage->rewritten.size;
     return send(&rest, (oq_piece){{stage->rewritten.data, stage->rewritten.size}, piece.first}, err);
 }
 
 oq_status oq_stages_run(oq_stages *stages, oq_piece piece, oq_piece_sink *sink, void *context, oq_error *err) {
-    return send(&(route){stages->stages, stages->count, sink, context}, piece, err);
+    stages->meter.text_bytes += piece.text.size;
+    return send(&(route){stages->stages, stages->count, sink, context, &stages->meter}, piece, err);
 }

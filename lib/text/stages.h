@@ -49,6 +49,7 @@ typedef struct {
     oq_stage_kind kind;
     oq_span pattern; /* to replace, or to split at */
     oq_pattern_syntax syntax;
+    bool metered;               /* for an expression that is not known to take linear time */
     oq_span content;            /* to prepend, or to replace with */
     bool if_absent, first_only; /* when to prepend */
     oq_split_behavior behavior;
@@ -61,6 +62,7 @@ typedef struct oq_stage oq_stage;
 typedef struct {
     oq_stage *stages;
     size_t count;
+    oq_meter meter; /* of all the text so far */
 } oq_stages;
 
 /* Keeps no pointer into the settings. */

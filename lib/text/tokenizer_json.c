@@ -1,4 +1,5 @@
 /* Reads tokenizer.json, the file of the `tokenizers` library. Its decoder, truncation and padding play no part. */
+#include "lib/text/gguf_splitting.h"
 #include "lib/text/json_fields.h"
 #include "lib/text/tokenizer_parts.h"
 
@@ -6,6 +7,7 @@ static oq_status read_pattern(const json_t *object, oq_stage_settings *stage, oq
     const json_t *pattern = field(object, "pattern"), *regex = field(pattern, "Regex");
     stage->syntax = regex ? OQ_PATTERN_REGEX : OQ_PATTERN_LITERAL;
     stage->pattern = span_of(regex ? regex : field(pattern, "String"));
+    stage->metered = regex && !oq_is_known_split(stage->pattern);
     return stage->pattern.data ? OQ_OK : refuse_field("pattern", "a String or a Regex", err);
 }
 

@@ -2,7 +2,7 @@
  * encoded as SentencePiece does it. */
 #include <stdlib.h>
 
-#include "lib/io/files.h"
+#include "lib/io/bounds.h"
 #include "lib/text/json_fields.h"
 #include "lib/text/sentencepiece.h"
 #include "lib/text/tokenizer_config.h"
@@ -74,6 +74,10 @@ static bool can_be_symbol(const oq_sentencepiece *model, const oq_vocabulary *vo
 /* SentencePiece merges into an unused piece and splits it again later. Placeholders are out of any merge's reach. */
 static oq_status check_unused(const oq_sentencepiece *model, const oq_vocabulary *vocabulary, oq_span text,
                               oq_error *err) {
+    enum { LONGEST_UNUSED = 256 }; /* the search below is quadratic */
+    if (text.size > LONGEST_UNUSED)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "an unused piece of more than %d bytes is not supported",
+                       LONGEST_UNUSED);
     for (size_t cut = oq_next_character(text, 0); cut < text.size; cut = oq_next_character(text, cut))
         if (can_be_symbol(model, vocabulary, oq_span_slice(text, 0, cut)) &&
             can_be_symbol(model, vocabulary, oq_span_slice(text, cut, text.size)))
@@ -128,7 +132,7 @@ oq_status oq_read_tokenizer_model(const char *directory, oq_tokenizer_parts *par
     oq_path path;
     oq_mapped_file file;
     OQ_TRY(oq_path_join(&path, directory, "tokenizer.model", err));
-    OQ_TRY(oq_map_file(path.text, &file, err));
+    OQ_TRY(oq_map_description(path.text, &file, err));
     oq_sentencepiece model;
     oq_tokenizer_config config = {0};
     oq_span bytes = {(const char *)file.data, file.size};

@@ -1,7 +1,7 @@
 /* Reads vocab.json and merges.txt, the byte-level BPE of GPT-2, OPT and Qwen2. The class decides how text is split. */
 #include <stdlib.h>
 
-#include "lib/io/files.h"
+#include "lib/io/bounds.h"
 #include "lib/io/unicode.h"
 #include "lib/text/json_fields.h"
 #include "lib/text/tokenizer_config.h"
@@ -45,11 +45,11 @@ static oq_span take_line(oq_span *text) {
 }
 
 static oq_status add_merges(oq_span text, oq_tokenizer_parts *parts, oq_error *err) {
-    size_t n_lines = 0;
-    for (oq_span rest = text; rest.size; take_line(&rest))
-        n_lines++;
-    if (!n_lines)
+    if (!text.size)
         return OQ_FAIL(err, OQ_ERR_INPUT, "it is empty");
+    size_t n_lines = 0;
+    for (oq_span rest = text; rest.size;)
+        n_lines += take_line(&rest).size > 0;
     OQ_TRY(oq_bpe_create(&parts->vocabulary, n_lines, (oq_bpe_options){.unknown = OQ_NO_TOKEN}, &parts->bpe, err));
     for (size_t number = 1; text.size; number++) {
         oq_span line = take_line(&text);
@@ -69,7 +69,7 @@ static oq_status read_merges(const char *directory, oq_tokenizer_parts *parts, o
     oq_path path;
     oq_mapped_file file;
     OQ_TRY(oq_path_join(&path, directory, "merges.txt", err));
-    OQ_TRY(oq_map_file(path.text, &file, err));
+    OQ_TRY(oq_map_description(path.text, &file, err));
     char *text;
     size_t length;
     oq_status status = oq_decode_text(file.data, file.size, path.text, &text, &length, err);
