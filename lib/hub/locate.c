@@ -8,6 +8,7 @@
 
 #include "lib/hub/download.h"
 #include "lib/hub/side_files.h"
+#include "lib/io/bounds.h"
 #include "lib/io/gguf.h"
 #include "lib/io/tensor_set.h"
 #include "lib/notify.h"
@@ -89,6 +90,9 @@ static oq_status read_shard_names(const char *snapshot, const char *index_name, 
         else if (status == OQ_OK && json_object_set_new(*shards, shard, json_true()) != 0)
             status = OQ_NO_MEMORY(err);
     }
+    if (json_object_size(*shards) > OQ_MOST_SHARDS)
+        status = OQ_FAIL(err, OQ_ERR_INPUT, "%s names more than %d shards; try another --revision", path.text,
+                         OQ_MOST_SHARDS);
     json_decref(index);
     return status;
 }
@@ -150,9 +154,10 @@ static const char *listed_name(const json_t *listing, size_t i) {
     return name && oq_hub_is_relative_name(name) ? name : "";
 }
 
+/* A name from an index must not come here, where it would be taken for a pattern. */
 static bool is_listed(const json_t *listing, const char *pattern) {
     for (size_t i = 0; i < listed_count(listing); i++)
-        if (strcmp(pattern, listed_name(listing, i)) == 0 || fnmatch(pattern, listed_name(listing, i), 0) == 0)
+        if (fnmatch(pattern, listed_name(listing, i), 0) == 0)
             return true;
     return false;
 }
@@ -190,6 +195,21 @@ static oq_status refuse_without_weights(const search *s, const json_t *listing, 
                    s->name, s->revision, found);
 }
 
+static oq_status require_listed(const oq_hub_source *source, const json_t *listing, json_t *shards, oq_error *err) {
+    json_t *unlisted = json_copy(shards);
+    if (!unlisted)
+        return OQ_NO_MEMORY(err);
+    for (size_t i = 0; i < listed_count(listing); i++)
+        json_object_del(unlisted, listed_name(listing, i));
+    const char *lacking = json_object_iter_key(json_object_iter(unlisted));
+    oq_status status = lacking
+                           ? OQ_FAIL(err, OQ_ERR_INPUT, "%s lacks %s, which its index names; try another --revision",
+                                     source->repository, lacking)
+                           : OQ_OK;
+    json_decref(unlisted);
+    return status;
+}
+
 static oq_status download_weights(const oq_hub_source *source, const json_t *listing, const oq_weights_file *weights,
                                   oq_error *err) {
     OQ_TRY(oq_hub_download(source, weights->name, err));
@@ -197,10 +217,8 @@ static oq_status download_weights(const oq_hub_source *source, const json_t *lis
         return OQ_OK;
     json_t *shards;
     oq_status status = read_shard_names(source->snapshot, weights->name, &shards, err);
-    for (void *at = json_object_iter(shards); at && status == OQ_OK; at = json_object_iter_next(shards, at))
-        if (!is_listed(listing, json_object_iter_key(at)))
-            status = OQ_FAIL(err, OQ_ERR_INPUT, "%s lacks %s, which its index names; try another --revision",
-                             source->repository, json_object_iter_key(at));
+    if (status == OQ_OK)
+        status = require_listed(source, listing, shards, err);
     for (void *at = json_object_iter(shards); at && status == OQ_OK; at = json_object_iter_next(shards, at))
         status = oq_hub_download(source, json_object_iter_key(at), err);
     json_decref(shards);

@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote, unquote
@@ -56,7 +57,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server.hub
-        hub.requests.append(SimpleNamespace(method=self.command, path=self.path, headers=self.headers))
+        hub.requests.append(
+            SimpleNamespace(method=self.command, path=self.path, headers=self.headers, time=time.monotonic())
+        )
         _, kind, rest = unquote(self.path).split("/", 2)
         if kind == "api":
             self.send_listing(hub, rest)
@@ -73,6 +76,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401)
         if revision not in ("main", "refs/pr/1", hub.commit):
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if hub.listing_refusals:
+            return self.reply(*hub.listing_refusals.pop(0))
         listing = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
         self.reply(200, body=json.dumps(listing).encode())
 
@@ -108,6 +113,7 @@ class Hub:
         self.token = None
         self.tags = {}
         self.faults = []  # one for each request for the weights' contents
+        self.listing_refusals = []  # the status and the headers for each request for the list of files
         self.requests = []
         self.servers = []
         self.finished = threading.Event()
@@ -289,11 +295,32 @@ def test_bin_weights_are_fetched_only_for_want_of_safetensors(locate, hub):
     locate(REPO, HF_HUB_OFFLINE="1", expect="input", saying="lacks 1.bin")
 
 
-@pytest.mark.parametrize(("shard", "words"), [("../LICENSE", "not a file of the model"), ("gone", "lacks gone")])
-def test_a_bad_index_costs_no_weights(locate, hub, shard, words):
-    hub.shard("consolidated.safetensors", shard)
+@pytest.mark.parametrize(
+    ("shards", "words"),
+    [
+        (["../LICENSE"], "not a file of the model"),
+        (["/LICENSE"], "not a file of the model"),
+        (["gone"], "lacks gone"),
+        (["*"], "lacks *"),
+        ([str(number) for number in range(4096)], "more than 4096 shards"),
+    ],
+)
+def test_a_bad_index_costs_no_weights(locate, hub, shards, words):
+    hub.shard("consolidated.safetensors", *shards)
     locate(REPO, expect="input", saying=words)
     assert not hub.weight_requests()
+
+
+def test_a_listing_cannot_name_a_file_outside_the_snapshot(locate, hub, tmp_path):
+    climbs = ["../" * 6 + "LICENSE", "additional_chat_templates/../../a.jinja", f"{tmp_path}/LICENSE", "LICENSE/.."]
+    hub.files |= dict.fromkeys(climbs, b"outside")
+    assert contents(locate(REPO).text) == WANTED
+    assert b"outside" not in contents(tmp_path).values()
+
+
+def test_an_endless_listing_is_refused(locate, hub):
+    hub.listing_refusals = [(200, {}, b" " * ((64 << 20) + 1))]
+    locate(REPO, expect="io", saying="too long to be a list of files")
 
 
 def test_a_refused_config_costs_nothing_more(locate, hub, folder):
@@ -318,6 +345,48 @@ def test_the_token_goes_to_the_endpoint_alone(locate, hub, tmp_path, saved):
     (tmp_path / "token").write_text("made-up\n" if saved else "outdated\n")
     locate(REPO, HF_HOME=str(tmp_path), HF_TOKEN="" if saved else "made-up")
     assert [request.headers["Authorization"] for request in hub.weight_requests()] == [None]
+
+
+def test_the_token_does_not_follow_an_address_that_resembles_the_endpoint(locate, hub, folder):
+    hub.token = "made-up"
+    under_another_name = hub.endpoint.replace("127.0.0.1", "localhost")
+    with_the_endpoint_as_user = f"{hub.endpoint}@{hub.storage.removeprefix('http://')}"
+    for address in under_another_name, with_the_endpoint_as_user:
+        hub.storage = address
+        hub.requests.clear()
+        locate(REPO, HF_TOKEN=hub.token)
+        (request,) = hub.weight_requests()
+        assert hub.token not in str(request.headers)
+        shutil.rmtree(folder)
+
+
+def test_the_token_does_not_follow_a_redirected_listing(locate, hub):
+    hub.listing_refusals = [(307, {"Location": f"{hub.storage}/api/models/{REPO}/revision/main"})]
+    locate(REPO, HF_TOKEN="made-up")
+    assert [request.headers["Authorization"] for request in hub.requests[:2]] == ["Bearer made-up", None]
+
+
+def test_a_redirect_cannot_lead_to_a_local_file(locate, hub, tmp_path):
+    (tmp_path / "storage").mkdir()
+    (tmp_path / "storage" / WEIGHTS).write_bytes(DATA)
+    hub.storage = tmp_path.as_uri()
+    locate(REPO, expect="io", saying="redirected to an unsafe address")
+
+
+def test_a_token_without_access_is_explained(locate, hub):
+    hub.listing_refusals = [(403, {"X-Error-Code": "GatedRepo"}), (404, {"X-Error-Code": "RepoNotFound"})]
+    for cause in "is gated: accept its terms", "if the model is private":
+        text = locate(REPO, HF_TOKEN="made-up", expect="input", saying=cause).text
+        assert "check that your token" in text and "made-up" not in text
+    assert len(hub.requests) == 2  # a refusal is not retried
+
+
+def test_a_busy_server_is_asked_again_after_ever_longer_pauses(locate, hub):
+    hub.listing_refusals = [(429,), (503,), (408,)]
+    result = locate(REPO)
+    assert contents(result.text) == WANTED and len(result.notes) == 3
+    pauses = [later.time - earlier.time for earlier, later in pairwise(hub.requests[:4])]
+    assert all(pause >= least for pause, least in zip(pauses, [0.5, 1, 2], strict=True))
 
 
 def test_the_cache_serves_when_the_hub_cannot(locate, hub):
