@@ -3,10 +3,12 @@ command_line = declare_dependency(
     'manual.c', dependencies: omniq),
   dependencies: omniq)
 
+commands = []
 # Each command writes its own manual page and completions, so they cannot fall behind its flags.
 foreach verb : ['calibrate', 'eval', 'export', 'sweep']
   name = 'omniq-' + verb
   command = executable(name, verb + '.c', dependencies: command_line, install: true)
+  commands += command
   foreach kind, place : {
     'man': [name + '.1', get_option('mandir') / 'man1'],
     'bash': [name + '.bash', get_option('datadir') / 'bash-completion/completions'],
@@ -19,3 +21,4 @@ foreach verb : ['calibrate', 'eval', 'export', 'sweep']
     endif
   endforeach
 endforeach
+alias_target('commands', commands)

@@ -74,7 +74,11 @@ oq_block_state oq_examine_saved_block(const uint8_t *file, size_t size, oq_block
         return OQ_BLOCK_DAMAGED;
     *result = json_loadb((const char *)text, length, 0, NULL);
     *crc32 = head.record_crc32;
-    return *result ? OQ_BLOCK_SOUND : OQ_BLOCK_DAMAGED;
+    if (json_is_object(*result))
+        return OQ_BLOCK_SOUND;
+    json_decref(*result);
+    *result = NULL;
+    return OQ_BLOCK_DAMAGED;
 }
 
 oq_status oq_load_saved_record(const char *directory, size_t index, oq_device *device, void *record, size_t bytes,

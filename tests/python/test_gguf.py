@@ -238,3 +238,12 @@ def test_an_output_that_is_a_file_has_its_report_beside_it(omniq, tiny, tmp_path
     report = omniq.calibrate(tiny, tmp_path / "out.gguf")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out.gguf", "out.gguf.omniq-report.json"]
     assert json.loads((tmp_path / "out.gguf.omniq-report.json").read_text())["eval"] == report["eval"]
+
+
+def test_mixed_widths_take_types_of_their_own(omniq, llama_cpp, wide, tmp_path):
+    flags = ["--target-bits", 4, "--layer-bits", "0.mlp.down_proj=8", "lm_head=5", "embed_tokens=16", *BRIEF]
+    report = omniq.calibrate(wide, tmp_path / "out.gguf", *flags)
+    types = types_in(tmp_path / "out.gguf")
+    assert [types[f"{name}.weight"] for name in ("blk.0.ffn_down", "output", "token_embd")] == ["Q8_0", "Q5_K", "F32"]
+    assert len(report["gguf_layers"]) > 2 and 3.9 < report["bits_per_weight"] <= 4
+    assert_llama_cpp_agrees(omniq, llama_cpp, wide, tmp_path / "out.gguf")
