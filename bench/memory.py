@@ -23,7 +23,7 @@ def write_model(directory: Path, blocks: int, width: int, mlp: int) -> Path:
     shapes |= {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
     shards = [{f"model.layers.{i}.{name}.weight": shape for name, shape in shapes.items()} for i in range(blocks)]
     shards.append({"model.embed_tokens.weight": (VOCABULARY, width), "model.norm.weight": (width,)})
-    places = {}
+    places: dict[str, str] = {}
     for index, shard in enumerate(shards):
         tensors = {name: 0.02 * torch.randn(shape) + (len(shape) == 1) for name, shape in shard.items()}
         save_file({name: tensor.bfloat16() for name, tensor in tensors.items()}, directory / f"{index}.safetensors")
@@ -45,12 +45,9 @@ def measure(args: argparse.Namespace, title: str, model: Path, windows: int, len
         return json.loads(subprocess.run([*command, *more], check=True, stdout=subprocess.PIPE).stdout)
 
     plan, run = report("--dry-run"), report()
-    print(
-        f"| {title} | {run['original_bytes'] / 1e6:.0f} | {run['peak_memory_bytes'] / 1e6:.0f} | {run['seconds']:.0f} | "
-        + " | ".join(f"{plan[key] / run[key]:.2f}" for key in ("bytes", "peak_memory_bytes", "seconds"))
-        + " |",
-        flush=True,
-    )
+    figures = [f"{run[key] / 1e6:.0f}" for key in ("original_bytes", "peak_memory_bytes")] + [f"{run['seconds']:.0f}"]
+    shares = [f"{plan[key] / run[key]:.2f}" for key in ("bytes", "peak_memory_bytes", "seconds")]
+    print(f"| {' | '.join([title, *figures, *shares])} |", flush=True)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 /* omniq's C interface: calibrate a model at one setting or many, score one, and rewrite one in another format.
  *
  * Build with `pkg-config --cflags --libs omniq`. Each option is that of the commands' flag of the same name, and each
- * result is what they print with --json; the manual pages describe both. The library never prints or exits. Make one
+ * result is what they print with --json; the manual describes both. The library never prints or exits. Make one
  * call at a time: each uses all the threads that it is given. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H

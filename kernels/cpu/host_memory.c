@@ -1,7 +1,9 @@
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/sizes.h"
 
 /* The number after `key` on the first line that starts with it, or SIZE_MAX if there is none. */
 static size_t read_number(const char *path, const char *key) {
@@ -20,15 +22,52 @@ static size_t read_number(const char *path, const char *key) {
     return number;
 }
 
+typedef struct {
+    const char *controller, *mount, *limit, *used;
+} cgroup_version;
+
+static const cgroup_version versions[] = {{"::", "", "memory.max", "anon "},
+                                          {":memory:", "/memory", "memory.limit_in_bytes", "total_rss "}};
+
+static size_t read_in_group(const char *root, const cgroup_version *version, const char *group, const char *name,
+                            const char *key) {
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s%s%s/%s", root, version->mount, group, name);
+    return read_number(path, key);
+}
+
+/* Slurm and systemd set their limits on an ancestor of the process's group. A container sees only the root. */
+static size_t room_along(const char *root, const cgroup_version *version, char *group) {
+    size_t room = SIZE_MAX;
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+        *end = 0;
+        size_t limit = read_in_group(root, version, group, version->limit, "");
+        size_t used = read_in_group(root, version, group, "memory.stat", version->used);
+        if (limit != SIZE_MAX && used != SIZE_MAX)
+            room = smaller(room, limit - smaller(used, limit));
+    }
+    return room;
+}
+
+size_t oq_cgroup_room(const char *memberships, const char *root) {
+    FILE *file = fopen(memberships, "re");
+    size_t room = SIZE_MAX;
+    char line[PATH_MAX];
+    while (file && fgets(line, sizeof line, file)) {
+        char *rest = line + strcspn(line, ":");
+        for (const cgroup_version *version = versions; version < versions + OQ_COUNT(versions); version++)
+            if (strncmp(rest, version->controller, strlen(version->controller)) == 0)
+                room = smaller(room, room_along(root, version, rest + strlen(version->controller)));
+    }
+    if (file)
+        fclose(file);
+    return room;
+}
+
 size_t oq_host_available_bytes(void) {
     size_t kibibytes = read_number("/proc/meminfo", "MemAvailable:");
-    size_t available = kibibytes == SIZE_MAX ? SIZE_MAX : kibibytes * 1024;
-    size_t limit = read_number("/sys/fs/cgroup/memory.max", ""),
-           used = read_number("/sys/fs/cgroup/memory.stat", "anon ");
-    if (limit == SIZE_MAX || used == SIZE_MAX)
-        return available;
-    size_t left = limit > used ? limit - used : 0;
-    return left < available ? left : available;
+    return smaller(kibibytes == SIZE_MAX ? SIZE_MAX : kibibytes * 1024,
+                   oq_cgroup_room("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 
 size_t oq_host_peak_bytes(void) {

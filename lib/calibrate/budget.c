@@ -7,8 +7,9 @@
 #include "lib/models/widths.h"
 
 #define WIDTHS 9
-/* Of the mean sensitivity of a weight. A measurement below that is mostly noise. */
+/* A measurement below this share of the mean is mostly noise. From as few tokens as these, all below the mean are. */
 #define LEAST_SENSITIVITY 0.05
+#define NOISY_TOKENS 192.0
 
 /* Layers that must have the same width. */
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
 
 typedef struct {
     const oq_settings *settings;
-    const json_t *sensitivities;
+    oq_sensitivities sensitivities;
     unit *units;
     size_t count;
     json_t *places; /* from a unit's name to its index */
@@ -76,7 +77,8 @@ static oq_status add_layer(void *context, const oq_node *node, const oq_layer *l
     if (!u || json_object_set_new(u->keys, key, json_true()) != 0)
         return OQ_NO_MEMORY(err);
     u->weights += weights;
-    u->sensitivity += b->sensitivities ? json_number_value(json_object_get(b->sensitivities, key)) : weights;
+    const json_t *measured = b->sensitivities.of_layers;
+    u->sensitivity += measured ? json_number_value(json_object_get(measured, key)) : weights;
     for (int bits = 0; bits < WIDTHS; bits++)
         u->bytes[bits] += bits < 2 ? INFINITY : copies * bytes_with(b->settings, layer, bits);
     return OQ_OK;
@@ -100,11 +102,12 @@ static void keep_to_servers(budget *b, double allowed) {
 }
 
 static void floor_sensitivities(budget *b) {
-    double total = 0;
+    double total = 0,
+           least = fmax(NOISY_TOKENS / fmax((double)b->sensitivities.tokens, NOISY_TOKENS), LEAST_SENSITIVITY);
     for (size_t i = 0; i < b->count; i++)
         total += fmax(b->units[i].sensitivity, 0);
     for (unit *u = b->units; u < b->units + b->count; u++)
-        u->sensitivity = fmax(u->sensitivity, fmax(LEAST_SENSITIVITY * total, 1e-30) * u->weights / b->weights);
+        u->sensitivity = fmax(u->sensitivity, fmax(least * total, 1e-30) * u->weights / b->weights);
 }
 
 static unit *best_step_up(const budget *b, double spare_bytes) {
@@ -154,7 +157,7 @@ static oq_status spend(budget *b, double target_bits, json_t *widths, oq_error *
 }
 
 oq_status oq_fit_budget(const oq_calibrate_options *options, oq_model *model, const oq_settings *settings,
-                        const json_t *sensitivities, oq_error *err) {
+                        oq_sensitivities sensitivities, oq_error *err) {
     OQ_TRY(oq_model_set_widths(model, options->layer_bits, options->n_layer_bits, err));
     budget b = {.settings = settings, .sensitivities = sensitivities, .places = json_object()};
     oq_status status = oq_model_each_layer(model, add_layer, &b, err);

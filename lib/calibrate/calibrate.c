@@ -7,11 +7,11 @@
 #include "lib/notify.h"
 
 static oq_status fit_budget(oq_job *job, oq_error *err) {
-    json_t *sensitivities = NULL;
+    oq_sensitivities sensitivities = {0};
     oq_status status = oq_measure_sensitivities(job, &sensitivities, err);
     if (status == OQ_OK)
         status = oq_fit_budget(job->options, &job->source.model, &job->settings, sensitivities, err);
-    json_decref(sensitivities);
+    json_decref(sensitivities.of_layers);
     return status;
 }
 

@@ -5,6 +5,7 @@
 #include "lib/calibrate/budget.h"
 #include "lib/calibrate/identity.h"
 #include "lib/calibrate/options.h"
+#include "lib/calibrate/sensitivity.h"
 #include "lib/hub/locate.h"
 #include "lib/notify.h"
 
@@ -97,23 +98,38 @@ oq_status oq_job_plan(oq_job *job, oq_error *err) {
 uint64_t oq_job_scratch_bytes(const oq_job *job) {
     const oq_workbench *bench = &job->bench;
     uint64_t on_each_rank = bench->store.bytes + (bench->stream_home == OQ_STREAMS_ON_DISK ? bench->stream_bytes : 0);
+    if (job->options->target_bits != OQ_AUTO)
+        on_each_rank += oq_sensitivity_bytes(job);
     return SMALL_FILES_BYTES + bench->runner.record_bytes * job->source.model.architecture.n_blocks +
            on_each_rank * job->settings.ranks;
+}
+
+/* GGUF's types without offsets are the narrower. */
+static oq_status plan_symmetric_budget(oq_job *job, oq_error *err) {
+    oq_calibrate_options symmetric = *job->options;
+    symmetric.symmetric = true;
+    job->source.model.grid_rule = (oq_grid_rule){0}; /* it points into the settings */
+    oq_error reason;
+    if (oq_choose_settings(&symmetric, &job->source.model, job->device, &job->settings, &reason) != OQ_OK)
+        return OQ_ERR_INPUT;
+    return oq_fit_budget(job->options, &job->source.model, &job->settings, (oq_sensitivities){0}, err);
 }
 
 /* The steps of small groups can take a tight budget whole. */
 static oq_status plan_budget(oq_job *job, oq_error *err) {
     oq_settings *settings = &job->settings;
     oq_grid *grid = &settings->scheme.grid;
-    oq_status status = oq_fit_budget(job->options, &job->source.model, settings, NULL, err);
+    oq_status status = oq_fit_budget(job->options, &job->source.model, settings, (oq_sensitivities){0}, err);
     size_t usual = grid->group_size;
     oq_error reason;
-    if (status != OQ_ERR_INPUT || job->options->group_size != OQ_AUTO || settings->scheme.recipe)
+    if (status != OQ_ERR_INPUT || job->options->group_size != OQ_AUTO)
         return status;
+    if (settings->scheme.recipe)
+        return plan_symmetric_budget(job, err);
     grid->group_size = 0;
     if (oq_format_holds(settings->format, &settings->scheme, &reason) != OQ_OK)
         return status;
-    OQ_TRY(oq_fit_budget(job->options, &job->source.model, settings, NULL, err));
+    OQ_TRY(oq_fit_budget(job->options, &job->source.model, settings, (oq_sensitivities){0}, err));
     oq_note(&job->progress, "note: groups of %zu do not fit within --target-bits, so each row is one group", usual);
     return OQ_OK;
 }
@@ -130,6 +146,16 @@ static oq_status choose_work(oq_job *job, oq_error *err) {
     OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));
     oq_choose_schedule(options, job->samples.all_training, &job->settings);
     return oq_check_schedule(options, &job->settings, job->samples.all_training, err);
+}
+
+/* A real run finds this out once it holds the output. */
+static oq_status check_progress(const oq_job *job, oq_error *err) {
+    const oq_calibrate_options *options = job->options;
+    oq_path directory;
+    if (!options->dry_run || !options->output || options->overwrite || !oq_team_leads(options->team))
+        return OQ_OK;
+    OQ_TRY(oq_output_find_progress(options->output, &directory, err));
+    return oq_resume_check(directory.text, job->identity, job->source.model.architecture.n_blocks, err);
 }
 
 static oq_status identify(oq_job *job, oq_error *err) {
@@ -181,6 +207,7 @@ oq_status oq_job_prepare(oq_job *job, oq_error *err) {
             options->output, job->export.weight_file_bytes + job->export.side_file_bytes + oq_job_scratch_bytes(job),
             err));
     OQ_TRY(identify(job, err));
+    OQ_TRY(check_progress(job, err));
     if (json_object_get(model->config, "auto_map"))
         oq_note(&job->progress,
                 "note: config.json names custom code (auto_map), which omniq neither runs nor copies; the output is a "

@@ -56,14 +56,26 @@ static oq_status adopt(oq_resume *resume, json_t *earlier, json_t *identity, boo
     return OQ_OK;
 }
 
-static oq_status survey(oq_resume *resume, const char *directory, json_t *identity, size_t blocks, bool overwrite,
-                        oq_error *err) {
+static oq_status find_earlier(oq_resume *resume, const char *directory, json_t *identity, size_t blocks, bool overwrite,
+                              oq_error *err) {
     OQ_TRY(oq_path_format(&resume->directory, err, "%s", directory));
     resume->found = count_saved(directory, blocks);
     json_t *earlier = resume->found ? read_run(directory) : NULL;
     oq_status status = earlier ? adopt(resume, earlier, identity, overwrite, err) : OQ_OK;
     json_decref(earlier);
-    OQ_TRY(status);
+    return status;
+}
+
+oq_status oq_resume_check(const char *directory, json_t *identity, size_t blocks, oq_error *err) {
+    oq_resume resume = {0};
+    oq_status status = find_earlier(&resume, directory, identity, blocks, false, err);
+    oq_resume_close(&resume);
+    return status;
+}
+
+static oq_status survey(oq_resume *resume, const char *directory, json_t *identity, size_t blocks, bool overwrite,
+                        oq_error *err) {
+    OQ_TRY(find_earlier(resume, directory, identity, blocks, overwrite, err));
     if (resume->found)
         oq_note(resume->progress, "resuming an interrupted run, which finished %zu of %zu blocks", resume->found,
                 blocks);

@@ -21,6 +21,9 @@ oq_status oq_resume_open(oq_resume *resume, const char *directory, json_t *ident
                          oq_error *err);
 void oq_resume_close(oq_resume *resume);
 
+/* Refuses the same without `overwrite`, and writes nothing. */
+oq_status oq_resume_check(const char *directory, json_t *identity, size_t blocks, oq_error *err);
+
 /* Whether there is a block for the next run to take up. */
 bool oq_has_progress(const oq_resume *resume);
 

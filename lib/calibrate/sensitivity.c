@@ -5,6 +5,7 @@
 
 /* Fine enough to be quadratic, and far coarser than 16-bit arithmetic. */
 #define PROBE_BITS 5
+#define FEWEST_TOKENS ((size_t)2048)
 #define MOST_TOKENS ((size_t)16384)
 /* Clips next to nothing, and the logits' gradient is that of the steps times a constant. */
 #define PROBE_LOGIT 8.0F
@@ -23,8 +24,13 @@ typedef struct {
 } probe;
 
 static size_t probed_windows(const oq_job *job) {
-    size_t all = smaller(job->samples.all_training / 4, MOST_TOKENS / job->settings.length);
+    size_t length = job->settings.length, training = job->samples.all_training;
+    size_t all = smaller(larger(training / 4, FEWEST_TOKENS / length), smaller(training, MOST_TOKENS / length));
     return larger(all / job->settings.ranks, 1);
+}
+
+uint64_t oq_sensitivity_bytes(const oq_job *job) {
+    return (uint64_t)job->source.model.architecture.n_blocks * probed_windows(job) * job->bench.runner.window_bytes;
 }
 
 double oq_sensitivity_work(const oq_job *job) {
@@ -140,7 +146,7 @@ static oq_status run(probe *p, oq_error *err) {
     return OQ_OK;
 }
 
-oq_status oq_measure_sensitivities(oq_job *job, json_t **sensitivities, oq_error *err) {
+oq_status oq_measure_sensitivities(oq_job *job, oq_sensitivities *sensitivities, oq_error *err) {
     oq_model *model = &job->source.model, as_it_was = *model;
     oq_workbench *bench = &job->bench;
     double work = oq_sensitivity_work(job);
@@ -164,6 +170,6 @@ oq_status oq_measure_sensitivities(oq_job *job, json_t **sensitivities, oq_error
     oq_shelf_close(&p.inputs);
     oq_workbench_close(bench);
     *model = as_it_was;
-    *sensitivities = p.result;
+    *sensitivities = (oq_sensitivities){p.result, p.windows * settings.length * job->settings.ranks};
     return status;
 }

@@ -6,11 +6,14 @@
 #ifndef OQ_CALIBRATE_SENSITIVITY_H
 #define OQ_CALIBRATE_SENSITIVITY_H
 
+#include "lib/calibrate/budget.h"
 #include "lib/calibrate/job.h"
 
-/* Gives an object with the keys of the model's `widths`. The numbers mean something only against each other. The job's
- * workbench must be planned again afterwards. */
-oq_status oq_measure_sensitivities(oq_job *job, json_t **sensitivities, oq_error *err);
+/* The job's workbench must be planned again afterwards. */
+oq_status oq_measure_sensitivities(oq_job *job, oq_sensitivities *sensitivities, oq_error *err);
+
+/* What it takes of the disk on each rank. */
+uint64_t oq_sensitivity_bytes(const oq_job *job);
 
 /* In the units of oq_work. */
 double oq_sensitivity_work(const oq_job *job);

@@ -125,6 +125,10 @@ static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *mo
     if (options->target_bits != OQ_AUTO && settings->format == &oq_format_awq)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
                        "the awq format has 4 bits alone, so --target-bits has nothing to choose; use another --format");
+    oq_error reason;
+    if (options->target_bits != OQ_AUTO && settings->format && !settings->scheme.recipe &&
+        oq_format_holds(settings->format, &settings->scheme, &reason) != OQ_OK)
+        settings->scheme.grid.bits = 4; /* the others may pack only wider layers */
     OQ_TRY(oq_format_choose(&settings->scheme, &settings->format, err));
     model->grid_rule = oq_scheme_rule(&settings->scheme);
     return OQ_OK;

@@ -123,18 +123,22 @@ static oq_status find_cached(const search *s, oq_path *snapshot, oq_error *err) 
 
 typedef struct {
     char *text;
-    size_t length;
+    size_t length, capacity;
 } listing_text;
 
 static oq_status collect(void *context, const void *data, size_t size, uint64_t offset, oq_error *err) {
     listing_text *body = context;
     if (offset + size > LONGEST_LISTING)
         return OQ_FAIL(err, OQ_ERR_IO, "the reply is too long to be a list of files");
-    char *grown = realloc(body->text, offset + size + 1);
-    if (!grown)
-        return OQ_NO_MEMORY(err);
-    memcpy(grown + offset, data, size);
-    *body = (listing_text){grown, offset + size};
+    if (offset + size >= body->capacity) {
+        size_t capacity = 2 * (offset + size) + 1;
+        char *grown = realloc(body->text, capacity);
+        if (!grown)
+            return OQ_NO_MEMORY(err);
+        *body = (listing_text){.text = grown, .capacity = capacity};
+    }
+    memcpy(body->text + offset, data, size);
+    body->length = offset + size;
     return OQ_OK;
 }
 

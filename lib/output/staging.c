@@ -64,6 +64,13 @@ oq_status oq_output_begin(const char *output, bool overwrite, oq_output **result
     return status;
 }
 
+oq_status oq_output_find_progress(const char *output, oq_path *progress, oq_error *err) {
+    oq_target target;
+    OQ_TRY(oq_target_resolve(output, &target, err));
+    const oq_path *workspace = oq_is_directory(target.inside.text) ? &target.inside : &target.beside;
+    return oq_path_join(progress, workspace->text, OQ_PROGRESS_NAME, err);
+}
+
 const char *oq_output_staging(const oq_output *output) {
     return output->staging.text;
 }

@@ -39,6 +39,9 @@ const char *oq_output_staging(const oq_output *output);
 /* A directory, which need not exist yet, whose files outlast any run that does not commit. */
 const char *oq_output_progress(const oq_output *output);
 
+/* Where an earlier run would have left that directory. Writes nothing. */
+oq_status oq_output_find_progress(const char *output, oq_path *progress, oq_error *err);
+
 /* The staging directory must hold the report. If something that omniq did not write is now in the way, this is
  * OQ_ERR_INPUT, and the finished files are kept under a new name that the message gives. */
 oq_status oq_output_commit(oq_output *output, oq_error *err);

@@ -13,7 +13,6 @@
 
 /* A file, because NFS gives an exclusive lock only on something open for writing. */
 #define LOCK_NAME "lock"
-#define PROGRESS_NAME "progress"
 
 enum { MOST_TRIES = 8 };
 
@@ -29,7 +28,7 @@ bool oq_remove_tree(const char *path) {
 static int is_disposable(const struct dirent *entry) {
     const char *name = entry->d_name;
     return strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, LOCK_NAME) != 0 &&
-           (strcmp(name, PROGRESS_NAME) != 0 || entry->d_type == DT_LNK || entry->d_type == DT_REG);
+           (strcmp(name, OQ_PROGRESS_NAME) != 0 || entry->d_type == DT_LNK || entry->d_type == DT_REG);
 }
 
 static bool clear(const char *directory) {
@@ -74,7 +73,7 @@ oq_status oq_workspace_take(oq_workspace *workspace, const char *path, const cha
     workspace->held = false;
     OQ_TRY(oq_path_format(&workspace->path, err, "%s", path));
     OQ_TRY(oq_path_join(&lock_path, path, LOCK_NAME, err));
-    OQ_TRY(oq_path_join(&workspace->progress, path, PROGRESS_NAME, err));
+    OQ_TRY(oq_path_join(&workspace->progress, path, OQ_PROGRESS_NAME, err));
     int reason = ENOENT;
     for (int tries = 0; tries < MOST_TRIES && reason == ENOENT; tries++)
         reason = try_lock(workspace, lock_path.text);

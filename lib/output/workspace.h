@@ -4,6 +4,8 @@
 
 #include "lib/io/files.h"
 
+#define OQ_PROGRESS_NAME "progress"
+
 typedef struct {
     oq_path path, progress; /* the second is a directory in it that the next holder inherits */
     int lock;

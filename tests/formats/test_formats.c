@@ -47,6 +47,7 @@ static void write_and_read_back(oq_calibrate_options options) {
     r.job.settings.scheme.quantizes_tables = false;
     oq_job *job = &r.job;
     assert_ok(oq_make_directories("out", &err));
+    oq_export_free(&job->export);
     assert_ok(oq_export_plan(&job->export, &job->source, job->settings.format, &job->settings.scheme,
                              (oq_export_layout){0}, &err));
     assert_ok(oq_export_begin(&job->export, "out", &err));

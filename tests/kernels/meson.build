@@ -19,3 +19,4 @@ test('gradients', executable('test-gradients', 'test_gradients.c', dependencies:
 test('numbers', executable('test-numbers', 'test_numbers.c', dependencies: op_harness,
     override_options: ['optimization=3']),
   suite: 'kernels', timeout: 300)
+test('host_memory', executable('test-host-memory', 'test_host_memory.c', dependencies: [kernels, test_support]))

@@ -24,11 +24,27 @@ def prefix(build_dir, tmp_path_factory):
 
 def test_the_example_builds_with_pkg_config_and_gives_the_commands_model(prefix, tiny, tmp_path):
     library = next(prefix.rglob("libomniq.so")).parent
-    flags = run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", "omniq", PKG_CONFIG_PATH=library / "pkgconfig")
+    flags = run(
+        "pkg-config",
+        f"--define-variable=prefix={prefix}",
+        "--cflags",
+        "--libs",
+        "omniq",
+        PKG_CONFIG_PATH=library / "pkgconfig",
+    )
     source = prefix / "share/doc/omniq/examples/calibrate.c"
-    built = run("cc", "-std=c99", "-Wall", "-Wextra", "-Werror", source, *flags.stdout.split(), "-o", tmp_path / "example")
+    built = run(
+        "cc", "-std=c99", "-Wall", "-Wextra", "-Werror", source, *flags.stdout.split(), "-o", tmp_path / "example"
+    )
     assert built.returncode == 0, built.stderr
-    done = run(tmp_path / "example", tiny, tmp_path / "a", tiny / "tokens.npy", LD_LIBRARY_PATH=library, CUDA_VISIBLE_DEVICES="")
+    done = run(
+        tmp_path / "example",
+        tiny,
+        tmp_path / "a",
+        tiny / "tokens.npy",
+        LD_LIBRARY_PATH=library,
+        CUDA_VISIBLE_DEVICES="",
+    )
     assert json.loads(done.stdout)["wbits"] == 4
     assert ("has no CUDA back end" in done.stderr) == (not (library / "omniq/omniq-cuda.so").exists())
     run(prefix / "bin/omniq-calibrate", tiny, "-o", tmp_path / "b", "--calib", tiny / "tokens.npy", "--device", "cpu")
@@ -43,7 +59,9 @@ def test_the_library_exports_just_what_the_header_declares(prefix):
 
 def test_the_commands_find_their_modules(prefix, tiny):
     for module, flags, variables in [("cuda", ["--device", "cuda"], {}), ("mpi", ["--version"], {"PMI_SIZE": 2})]:
-        done = run(prefix / "bin/omniq-calibrate", tiny, "--dry-run", "--calib", tiny / "tokens.npy", *flags, **variables)
+        done = run(
+            prefix / "bin/omniq-calibrate", tiny, "--dry-run", "--calib", tiny / "tokens.npy", *flags, **variables
+        )
         assert ("this build has no" in done.stderr) == (not list(prefix.rglob(f"omniq-{module}.so")))
     assert (prefix / "share/omniq/calibration.txt.gz").stat().st_size > 50_000
 

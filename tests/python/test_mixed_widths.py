@@ -15,7 +15,12 @@ from test_mlx import assert_mlx_agrees
 @pytest.mark.parametrize(
     ("family", "settings", "rules", "expected"),
     [
-        ("llama", {}, ["down_proj=8", "layers.1.*.down_proj=2"], {"0.mlp.down_proj": 8, "1.mlp.down_proj": 2, "1.mlp.up_proj": 4}),
+        (
+            "llama",
+            {},
+            ["down_proj=8", "layers.1.*.down_proj=2"],
+            {"0.mlp.down_proj": 8, "1.mlp.down_proj": 2, "1.mlp.up_proj": 4},
+        ),
         ("llama", {}, ["lm_head=8", "k_proj=5"], {"lm_head": 8, "0.self_attn.k_proj": 5}),
         ("llama", {"tie_word_embeddings": True}, ["lm_head=6"], {"lm_head": 6}),
         ("mixtral", {}, ["experts=3", "o_proj=8"], {"experts.2.w1": 3, "0.self_attn.o_proj": 8}),
@@ -53,13 +58,15 @@ def test_mixes_load_in_mlx(omniq, tmp_path, family, tied, flags):
 
 def test_a_mix_in_gptq_loads_in_gptqmodel(omniq, tmp_path):
     from gptqmodel import GPTQModel
-    from transformers import PreTrainedTokenizerFast
     from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
 
     model = make_model(tmp_path / "model", "llama", torch.float16)
     tokenizer = Tokenizer(models.BPE({chr(65 + i): i for i in range(120)}, []))
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="B", pad_token="C").save_pretrained(model)
-    report = omniq.calibrate(model, tmp_path / "out", "--format", "gptq", "--layer-bits", "down_proj=8", "1.self_attn=2")
+    report = omniq.calibrate(
+        model, tmp_path / "out", "--format", "gptq", "--layer-bits", "down_proj=8", "1.self_attn=2"
+    )
     assert set(report["load"]) == {"GPTQModel"}
     loaded = GPTQModel.load(str(tmp_path / "out"), backend="torch", device="cpu", dtype=torch.float16).model
     ours = omniq.result("eval", tmp_path / "out", "--text", model / "tokens.npy")
@@ -112,19 +119,26 @@ def uneven(tmp_path):
 
 
 def test_wider_layers_are_those_that_pytorch_finds_more_sensitive(omniq, uneven, tmp_path):
-    widths = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", 5, "--format", "dense", "--method", "rtn")["layer_bits"]
+    widths = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", 5, "--format", "dense", "--method", "rtn")[
+        "layer_bits"
+    ]
     with torch.no_grad():
         model, ids = load(uneven), torch.from_numpy(np.load(uneven / "tokens.npy")[:32])
         measured = [divergence_of_rounding(model, name, ids) for name in widths]
     assert np.corrcoef(np.log(measured), list(widths.values()))[0, 1] > 0.85
 
 
-@pytest.mark.parametrize(("target", "largest_uniform", "allowed"), [(3.5, 2, {2, 3, 4, 5}), (4.5, 3, set(range(2, 9))), (6, 4, {4, 8})])
+@pytest.mark.parametrize(
+    ("target", "largest_uniform", "allowed"), [(3.5, 2, {2, 3, 4, 5}), (4.5, 3, set(range(2, 9))), (6, 4, {4, 8})]
+)
 def test_a_budget_is_kept_and_beats_one_width(omniq, uneven, tmp_path, target, largest_uniform, allowed):
     report = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", target)
     widths = report["layer_bits"]
     assert target - 0.2 < report["bits_per_weight"] <= target and set(widths.values()) <= allowed
-    assert all(bits == widths[name.replace("k_proj", "q_proj").replace("up_proj", "gate_proj")] for name, bits in widths.items())
+    assert all(
+        bits == widths[name.replace("k_proj", "q_proj").replace("up_proj", "gate_proj")]
+        for name, bits in widths.items()
+    )
     assert ("vLLM" in report["load"]) == (allowed == {4, 8})
     uniform = omniq.calibrate(uneven, tmp_path / "uniform", "--wbits", largest_uniform)
     assert uniform["bytes"] < report["bytes"] and report["eval"]["kl"] < 0.8 * uniform["eval"]["kl"]
@@ -134,6 +148,20 @@ def test_a_budget_is_kept_and_beats_one_width(omniq, uneven, tmp_path, target, l
 def test_a_budget_too_tight_for_small_groups_takes_whole_rows(omniq, uneven, tmp_path):
     report = omniq.calibrate(uneven, tmp_path / "out", "--target-bits", 3, "--effort", "quick")
     assert report["group_size"] == "channel" and 2.8 < report["bits_per_weight"] <= 3
+
+
+@pytest.mark.parametrize(("name", "target"), [("gguf", 4.6), ("gptq", 3.8)])
+def test_a_budget_takes_the_widths_that_the_layers_can_have(omniq, tiny, tmp_path, name, target):
+    """Its rows are too short for GGUF's K types, and its keys too few for GPTQ's 3 bits."""
+    report = omniq.calibrate(tiny, tmp_path / "out", "--format", name, "--target-bits", target, "--method", "rtn")
+    assert target - 0.3 < report["bits_per_weight"] <= target
+
+
+def test_a_budget_from_little_text_is_not_spent_on_noise(omniq, tiny, tmp_path):
+    flags = ["--format", "mlx", "--effort", "quick"]
+    uniform = omniq.calibrate(tiny, tmp_path / "uniform", *flags, "--wbits", 4)
+    mixed = omniq.calibrate(tiny, tmp_path / "mixed", *flags, "--target-bits", uniform["bits_per_weight"])
+    assert mixed["eval"]["kl"] < 1.3 * uniform["eval"]["kl"]
 
 
 def test_a_budget_works_around_fixed_widths_and_experts(omniq, tmp_path):

@@ -114,7 +114,9 @@ def children(pid):
     return [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
 
 
-@pytest.mark.parametrize(("count", "victim", "number"), [(2, 0, signal.SIGKILL), (3, 2, signal.SIGKILL), (2, 1, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("count", "victim", "number"), [(2, 0, signal.SIGKILL), (3, 2, signal.SIGKILL), (2, 1, signal.SIGTERM)]
+)
 def test_a_killed_rank_ends_the_job_which_then_resumes(ranks, tmp_path, count, victim, number):
     model, job = make_model(tmp_path / "model", "llama", num_hidden_layers=4), ranks(count)
     flags = ["--rounding-steps", 60]
@@ -138,5 +140,7 @@ def test_a_sweep_hands_points_to_ranks(omniq, ranks, tiny, tmp_path, count):
     assert shared == json.loads((tmp_path / "shared/results.json").read_text())
     for kind in ("points", "baselines"):
         assert [point["kl"] for point in shared[kind]] == [point["kl"] for point in alone[kind]]
-    assert all(weights(tmp_path / "shared" / p["path"]) == weights(tmp_path / "alone" / p["path"]) for p in alone["points"])
+    assert all(
+        weights(tmp_path / "shared" / p["path"]) == weights(tmp_path / "alone" / p["path"]) for p in alone["points"]
+    )
     assert all(point["reused"] for point in ranks(count).result("sweep", *flags, "-o", tmp_path / "alone")["points"])

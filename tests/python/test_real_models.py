@@ -53,9 +53,9 @@ def test_calibrates_loads_and_generates(omniq, tmp_path, name, written_format, d
 
     assert ours["reference_perplexity"] == approx(scores(load(name), tokens)["perplexity"], rel=1e-3)
     loaded = load(output, dtype)
-    # Most processors take minutes over a head in f16.
-    head = loaded.lm_head.weight.float()
-    loaded.lm_head.forward = lambda hidden: hidden.float() @ head.T
+    if dtype == torch.float16:  # most processors take minutes over such a head
+        head = loaded.lm_head.weight.float()
+        loaded.lm_head.forward = lambda hidden: hidden.float() @ head.T
     assert ours["perplexity"] == approx(scores(loaded, tokens)["perplexity"], rel=5e-3)
     prompt = tokenizer("Monday, Tuesday, Wednesday,", return_tensors="pt")
     assert "Thursday" in tokenizer.decode(loaded.generate(**prompt, max_new_tokens=3, do_sample=False)[0])

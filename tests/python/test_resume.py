@@ -109,8 +109,8 @@ def test_a_change_is_named_and_never_mixed_in(omniq, model, tmp_path, change, fl
     saved = (progress(output) / "block-0").read_bytes()
     if change:
         change(model)
-    refused = run(omniq, model, output, *flags)
-    assert refused.returncode == 2 and named in refused.stderr and "--overwrite" in refused.stderr
+    for refused in (run(omniq, model, output, *flags), run(omniq, model, output, *flags, "--dry-run")):
+        assert refused.returncode == 2 and named in refused.stderr and "--overwrite" in refused.stderr
     assert (progress(output) / "block-0").read_bytes() == saved
     afresh = run(omniq, model, output, *flags, "--overwrite")
     assert named in afresh.stderr and json.loads(afresh.stdout)["resumed_blocks"] == 0
@@ -148,7 +148,9 @@ def test_only_what_is_damaged_is_computed_again(omniq, model, tmp_path, name, da
 def test_a_failed_write_keeps_the_finished_blocks(omniq, model, tmp_path):
     output, flags = tmp_path / "out", ["--format", "dense", "--polish-steps", 0]
     size = omniq.calibrate(model, tmp_path / "whole", *FLAGS, *flags)["bytes"]
-    done = run(omniq, model, output, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size - 9,) * 2))
+    done = run(
+        omniq, model, output, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size - 9,) * 2)
+    )
     assert done.returncode == 1 and "File too large" in done.stderr and "resumes" in done.stderr
     assert not output.exists() and [path.name for path in progress(output).parent.iterdir()] == ["progress"]
     assert json.loads(run(omniq, model, output, *flags).stdout)["resumed_blocks"] == 4

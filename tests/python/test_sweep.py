@@ -53,9 +53,20 @@ def test_points_are_those_of_the_single_commands(omniq, sweep, text, tmp_path, f
     path = f"{omniq.build / 'tools'}:{os.environ['PATH']}"
     for point in results["points"] + results["baselines"]:
         alone = tmp_path / shlex.split(point["command"])[3]
-        subprocess.run(point["command"], shell=True, check=True, capture_output=True, cwd=tmp_path, env=omniq.environment | {"PATH": path})
+        subprocess.run(
+            point["command"],
+            shell=True,
+            check=True,
+            capture_output=True,
+            cwd=tmp_path,
+            env=omniq.environment | {"PATH": path},
+        )
         scores = omniq.result("eval", alone, "--reference", model, "--text", text)
-        assert (point["kl"], point["perplexity"], point["bytes"]) == (scores["kl"], scores["perplexity"], len(weights(alone)))
+        assert (point["kl"], point["perplexity"], point["bytes"]) == (
+            scores["kl"],
+            scores["perplexity"],
+            len(weights(alone)),
+        )
         assert results["reference"]["perplexity"] == scores["reference_perplexity"]
         assert not point["path"] or weights(tmp_path / "sweep" / point["path"]) == weights(alone)
     assert len(results["baselines"]) == (0 if "rtn" in flags else count)
@@ -70,9 +81,15 @@ def test_the_best_trade_offs_are_marked_everywhere(omniq, sweep, tiny, text, tmp
     for point in points:
         assert point["best"] == all(other["bytes"] > point["bytes"] or other["kl"] >= point["kl"] for other in points)
     with (tmp_path / "sweep/results.csv").open(newline="") as file:
-        assert [(row["path"], float(row["kl"])) for row in csv.DictReader(file)] == [(p["path"], p["kl"]) for p in points]
-    table = omniq.run("sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags).stdout
-    assert [line.split()[1] for line in table.splitlines() if line.startswith("* w")] == [p["name"] for p in points if p["best"]]
+        assert [(row["path"], float(row["kl"])) for row in csv.DictReader(file)] == [
+            (p["path"], p["kl"]) for p in points
+        ]
+    table = omniq.run(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags
+    ).stdout
+    assert [line.split()[1] for line in table.splitlines() if line.startswith("* w")] == [
+        p["name"] for p in points if p["best"]
+    ]
 
 
 def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path):
@@ -137,19 +154,25 @@ def test_other_directories_are_left_alone(omniq, sweep, tiny, tmp_path):
 
 def test_without_text_the_held_out_windows_serve(sweep, tmp_path):
     [point] = sweep(scored=())["points"]
-    assert point["kl"] == json.loads((tmp_path / "sweep" / point["path"] / "omniq-report.json").read_text())["eval"]["kl"]
+    assert (
+        point["kl"] == json.loads((tmp_path / "sweep" / point["path"] / "omniq-report.json").read_text())["eval"]["kl"]
+    )
     assert "without --text" in sweep("--eval-windows", 2, scored=(), status=2)
 
 
 def test_a_dry_run_gives_the_sizes_and_writes_nothing(sweep, tmp_path):
     plan = sweep("--wbits", "2,4", "--dry-run")
     assert not (tmp_path / "sweep").exists() and all(point["seconds"] > 0 for point in plan["points"])
-    assert [point["bytes"] for point in plan["points"]] == [point["bytes"] for point in sweep("--wbits", "2,4")["points"]]
+    assert [point["bytes"] for point in plan["points"]] == [
+        point["bytes"] for point in sweep("--wbits", "2,4")["points"]
+    ]
 
 
 def test_an_interrupted_sweep_goes_on_and_keeps_a_second_one_out(omniq, sweep, tiny, text, tmp_path):
     flags = ["--wbits", "2,3,4", "--rounding-steps", 150]
-    words = omniq.command("sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags)
+    words = omniq.command(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags
+    )
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
         next(line for line in process.stderr if "KL" in line)
         process.send_signal(signal.SIGSTOP)
