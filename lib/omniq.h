@@ -149,7 +149,7 @@ typedef struct {
 const char *oq_version(void);
 
 /* Gives NULL if the process was started on its own. Otherwise it starts MPI, unless the program has. */
-oq_status oq_team_join(oq_team **team, oq_error *err);
+oq_status oq_team_join(oq_team **result, oq_error *err);
 void oq_team_leave(oq_team *team);
 
 /* Every rank gets the result or the error. This is true for the one that should show it, and for NULL. */

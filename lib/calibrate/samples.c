@@ -77,9 +77,11 @@ static void spread_positions(const oq_samples *samples, size_t positions) {
 static void keep_own_share(oq_samples *samples, size_t rank, size_t ranks) {
     oq_windows all = samples->windows;
     samples->windows.count = samples->n_training = 0;
-    for (size_t i = 0; i < all.count; i++) {
+    for (size_t i = 0, turn = 0; i < all.count; i++, turn++) {
         bool trains = i < samples->all_training;
-        if ((trains ? i : i - samples->all_training) % ranks != rank)
+        if (turn == ranks || i == samples->all_training)
+            turn = 0;
+        if (turn != rank)
             continue;
         memmove(all.ids + samples->windows.count * all.length, all.ids + i * all.length, all.length * sizeof *all.ids);
         all.skips[samples->windows.count++] = all.skips[i];

@@ -139,7 +139,9 @@ static void sliced_weights(trial *t) {
     float *biases = output(t, "biases", AS_F32, NULL, rows, for_sum(l.inputs, 2));
     for (size_t row = 0; row < rows; row += l.outputs) {
         size_t first = row * l.inputs;
-        oq_fake_quant_op op = {.rows = l.outputs, .columns = l.inputs, .grid = {4, l.inputs, false, OQ_F16}},
+        oq_fake_quant_op op = {.rows = l.outputs,
+                               .columns = l.inputs,
+                               .grid = {.bits = 4, .group_size = l.inputs, .step_type = OQ_F16}},
                          again = op;
         op.original = original + first;
         op.original_type = OQ_BF16;
@@ -172,7 +174,8 @@ static void sliced_panels(trial *t) {
     float *error = output(t, "error", AS_F32, noise(t, count, 1), count, EXACT);
     uint8_t *codes = output(t, "codes", AS_BYTES, NULL, count, EXACT);
     oq_group_grid *grids = output(t, "grids", AS_F32, NULL, 2 * rows, EXACT);
-    oq_round_panel_op op = {.rows = l.outputs, .columns = l.inputs, .grid = {4, l.inputs, false, OQ_F16}};
+    oq_round_panel_op op = {
+        .rows = l.outputs, .columns = l.inputs, .grid = {.bits = 4, .group_size = l.inputs, .step_type = OQ_F16}};
     op.search = true;
     op.layer_columns = l.inputs;
     op.feedback = input(t, "feedback", AS_F32, between(t, l.inputs * l.inputs, 0.01F, 0.1F), l.inputs * l.inputs);

@@ -350,7 +350,10 @@ static void fake_quant_gradients(trial *t, int bits) {
         w[j] = fabsf(w[j]), w[COLUMNS + j] = -fabsf(w[COLUMNS + j]);
     oq_fake_quant_op op = {.rows = ROWS,
                            .columns = COLUMNS,
-                           .grid = {bits, GROUP_SIZE, t->variant % 2 == 1, (oq_float_type)(t->variant % 3)},
+                           .grid = {.bits = bits,
+                                    .group_size = GROUP_SIZE,
+                                    .symmetric = t->variant % 2 == 1,
+                                    .step_type = (oq_float_type)(t->variant % 3)},
                            .original = w,
                            .keep = keep,
                            .column_scale = between(t, COLUMNS, 0.5F, 1.5F),
