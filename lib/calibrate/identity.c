@@ -99,9 +99,32 @@ bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference
     return false;
 }
 
+oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err) {
+    if (!identity)
+        return OQ_NO_MEMORY(err);
+    json_t *leaders = json_incref(identity);
+    oq_error difference;
+    oq_status status = oq_team_broadcast_json(team, 0, &leaders, err);
+    if (status == OQ_OK && oq_name_difference(leaders, identity, &difference))
+        status = OQ_FAIL(err, OQ_ERR_INPUT, "rank 0 has %s; give all ranks the same files, flags and kind of device",
+                         difference.message);
+    json_decref(leaders);
+    return status;
+}
+
+json_t *oq_output_identity(const oq_job *job) {
+    int64_t shard = job->options->max_shard_size;
+    json_t *all = json_copy(job->identity);
+    int failed = json_object_set_new(all, "--max-shard-size", shard == OQ_AUTO ? json_null() : json_integer(shard));
+    failed |= json_object_set_new(all, "set of side files", count(job->export.side_file_bytes));
+    if (!failed)
+        return all;
+    json_decref(all);
+    return NULL;
+}
+
 uint32_t oq_job_fingerprint(const oq_job *job) {
-    json_t *all = json_pack("[O, I, I]", job->identity, (json_int_t)job->options->max_shard_size,
-                            (json_int_t)job->export.side_file_bytes);
+    json_t *all = oq_output_identity(job);
     uint32_t crc32 = oq_json_crc32(all);
     json_decref(all);
     return crc32;

@@ -10,7 +10,11 @@ json_t *oq_job_identity(const oq_job *job);
 /* Says how `earlier` differs from `now`, as in "another --wbits (4, now 3)". False if it does not. */
 bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference);
 
-/* The same for all that decides the output's files. */
+/* Refuses unless rank 0's `identity` is the same as this rank's. NULL means that memory ran out. */
+oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err);
+
+/* The job's identity and all else that decides the output's files, and a checksum of that. */
+json_t *oq_output_identity(const oq_job *job);
 uint32_t oq_job_fingerprint(const oq_job *job);
 
 #endif

@@ -164,16 +164,7 @@ static oq_status identify(oq_job *job, oq_error *err) {
         OQ_TRY(oq_checkpoint_check_values(&job->source, &job->progress, &shared->weights_crc32, err));
     shared->weights_checked = true;
     job->identity = oq_job_identity(job);
-    if (!job->identity)
-        return OQ_NO_MEMORY(err);
-    json_t *leaders = json_incref(job->identity);
-    oq_error difference;
-    oq_status status = oq_team_broadcast_json(job->options->team, 0, &leaders, err);
-    if (status == OQ_OK && oq_name_difference(leaders, job->identity, &difference))
-        status = OQ_FAIL(err, OQ_ERR_INPUT, "rank 0 has %s; give all ranks the same files, flags and kind of device",
-                         difference.message);
-    json_decref(leaders);
-    return status;
+    return oq_check_ranks_agree(job->options->team, job->identity, err);
 }
 
 static bool pass_advance_on(void *context, const char *stage, double fraction) {

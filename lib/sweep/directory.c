@@ -114,7 +114,7 @@ oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_po
     json_t *report = json_object_get(record, "report"),
            *scores = integer_at(record, "scoring") == scoring ? json_object_get(record, "scores") : NULL;
     if (integer_at(record, "format_version") == RECORD_VERSION &&
-        integer_at(report, "fingerprint") == point->fingerprint &&
+        integer_at(report, "fingerprint") == oq_json_crc32(point->identity) &&
         (point->is_baseline ? scores != NULL : is_intact(checkpoint.text, record)))
         recalled = (oq_point_record){json_incref(report), json_incref(scores)};
     json_decref(record);

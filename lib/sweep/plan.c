@@ -38,7 +38,7 @@ static void name_point(oq_point *point, const oq_settings *settings) {
 static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq_error *err) {
     OQ_TRY(oq_job_prepare(job, err));
     name_point(point, &job->settings);
-    point->fingerprint = oq_job_fingerprint(job);
+    point->identity = oq_output_identity(job);
     point->targets_key = oq_targets_key(&job->bench);
     point->work = job->bench.work.calibration + job->bench.work.scoring;
     point->output_bytes = job->export.weight_file_bytes + job->export.side_file_bytes;
@@ -49,7 +49,7 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
         job->report = oq_report_plan(job, 0);
     sweep->original_bytes = json_number_value(json_object_get(job->report, "original_bytes"));
     point->entry = job->report ? oq_planned_entry(point, job->report) : NULL;
-    if (!point->entry)
+    if (!point->entry || !point->identity)
         return OQ_NO_MEMORY(err);
     return sweep->options->common->dry_run ? oq_enter_estimate(point, job->report, err) : OQ_OK;
 }
@@ -72,7 +72,7 @@ static void drop_repeats(oq_points *points) {
         for (size_t k = 0; k < kept; k++)
             repeats |= strcmp(points->items[k].name, points->items[i].name) == 0;
         if (repeats)
-            json_decref(points->items[i].entry);
+            oq_point_free(&points->items[i]);
         else
             points->items[kept++] = points->items[i];
     }
@@ -114,6 +114,27 @@ static oq_status read_text(oq_sweep_job *sweep, oq_error *err) {
                               &need, err));
     return oq_check_fit(sweep->shared.device, need, oq_host_room(options->common->team, options->common->max_memory),
                         "use a smaller --eval-seqlen or --eval-windows", err);
+}
+
+/* Each point runs on one rank alone, so nothing later would notice a table that mixes models, texts or devices. */
+static oq_status check_ranks_agree(const oq_sweep_job *sweep, oq_error *err) {
+    const oq_calibrate_options *common = sweep->options->common;
+    int baselines = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
+        baselines += sweep->points.items[i].is_baseline;
+    json_t *whole = json_pack("{s:s, s:o, s:b, s:b, s:i, s:i}", "kind of device",
+                              sweep->shared.device->is_host ? "CPU" : "GPU", "output", oq_json_text(common->output),
+                              "--dry-run", common->dry_run, "--overwrite", common->overwrite, "number of points",
+                              (int)sweep->points.count - baselines, "number of baselines", baselines);
+    oq_status status = oq_check_ranks_agree(common->team, whole, err);
+    json_decref(whole);
+    OQ_TRY(status);
+    for (size_t i = 0; i < sweep->points.count; i++)
+        OQ_TRY(oq_check_ranks_agree(common->team, sweep->points.items[i].identity, err));
+    json_t *scoring = json_pack("{s:o}", "text to score on", json_sprintf("checksum %08x", sweep->scoring));
+    status = oq_check_ranks_agree(common->team, scoring, err);
+    json_decref(scoring);
+    return status;
 }
 
 static oq_status recall(oq_sweep_job *sweep, oq_point *point, oq_error *err) {
@@ -195,6 +216,7 @@ oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err) {
     OQ_TRY(oq_sweep_directory_check(&sweep->directory, common->output, sweep->shared.model_directory.text, err));
     if (options->text.count)
         OQ_TRY(read_text(sweep, err));
+    OQ_TRY(check_ranks_agree(sweep, err));
     for (size_t i = 0; i < sweep->points.count; i++)
         OQ_TRY(recall(sweep, &sweep->points.items[i], err));
     deal_out(&sweep->points, oq_ranks(common->team));

@@ -75,9 +75,14 @@ oq_status oq_list_points(const oq_sweep_options *o, oq_points *points, oq_error 
     return oq_check_options_apply(&first, applied, err);
 }
 
+void oq_point_free(oq_point *point) {
+    json_decref(point->identity);
+    json_decref(point->entry);
+}
+
 void oq_points_free(oq_points *points) {
     for (size_t i = 0; i < points->count; i++)
-        json_decref(points->items[i].entry);
+        oq_point_free(&points->items[i]);
     free(points->items);
 }
 

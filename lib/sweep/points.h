@@ -11,7 +11,8 @@ typedef struct {
 
     /* Known once it has been checked. */
     char name[64];
-    uint32_t fingerprint, targets_key;
+    json_t *identity; /* of its files */
+    uint32_t targets_key;
     double work;
     uint64_t output_bytes, scratch_bytes;
     json_t *entry; /* in the results */
@@ -27,6 +28,7 @@ typedef struct {
 
 /* Every combination of the lists, and then the baselines. Free them after a failure too. */
 oq_status oq_list_points(const oq_sweep_options *options, oq_points *points, oq_error *err);
+void oq_point_free(oq_point *point);
 void oq_points_free(oq_points *points);
 
 /* The flags that tell a point from the others, for a message. */

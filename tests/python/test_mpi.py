@@ -144,3 +144,35 @@ def test_a_sweep_hands_points_to_ranks(omniq, ranks, tiny, tmp_path, count):
         weights(tmp_path / "shared" / p["path"]) == weights(tmp_path / "alone" / p["path"]) for p in alone["points"]
     )
     assert all(point["reused"] for point in ranks(count).result("sweep", *flags, "-o", tmp_path / "alone")["points"])
+
+
+@pytest.mark.parametrize(
+    "difference", ["model", "number of points", "--seed", "text to score on", "--dry-run", "kind of device"]
+)
+def test_a_sweep_refuses_ranks_that_differ(omniq, ranks, build_dir, tiny, tmp_path, difference):
+    other = shutil.copytree(tiny, tmp_path / "other")
+    if difference == "model":
+        stored = weights(other)
+        (other / "model.safetensors").write_bytes(stored[:-2] + bytes([stored[-2] ^ 1, stored[-1]]))
+    more = {
+        "number of points": ["--wbits", "3,4"],
+        "--seed": ["--seed", 7],
+        "text to score on": ["--eval-windows", 2],
+        "--dry-run": ["--dry-run"],
+        "kind of device": ["--device", "cuda:0"],
+    }.get(difference, [])
+    flags = [
+        "-o",
+        tmp_path / "out",
+        "--calib",
+        tiny / "tokens.npy",
+        "--text",
+        tiny / "tokens.npy",
+        "--compute-type",
+        "f32",
+    ]
+    words = [*ranks(1).command("sweep", tiny, *flags), ":", "-np", "1", *omniq.command("sweep", other, *flags, *more)]
+    environment = omniq.environment | {"OMNIQ_CUDA_MODULE": str(build_dir / "tests/cuda/omniq-cuda-emulated.so")}
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120, env=environment)
+    assert done.returncode == 2 and f"another {difference}" in done.stderr
+    assert not (tmp_path / "out").exists()
