@@ -7,10 +7,11 @@
 #include "lib/notify.h"
 
 static bool advance(void *context, const char *stage, double fraction) {
-    const oq_sweep_job *sweep = context;
+    oq_sweep_job *sweep = context;
     oq_error text, stopped;
     oq_set_message(&text, "%s%s", sweep->doing, stage);
-    return oq_advance(sweep->caller, text.message, fraction, &stopped) == OQ_OK;
+    return !oq_watch_sees_failure(&sweep->watch) &&
+           oq_advance(sweep->caller, text.message, fraction, &stopped) == OQ_OK;
 }
 
 /* A line for each block of each point would bury the rest. */
@@ -110,9 +111,7 @@ static oq_status run_point(oq_sweep_job *sweep, oq_point *point, oq_error *err) 
     if (status == OQ_OK)
         return OQ_OK;
     if (status == OQ_ERR_CANCELLED)
-        return OQ_FAIL(err, status,
-                       "stopped at %s. The finished points and blocks are kept, and the same command resumes",
-                       point->name);
+        return OQ_FAIL(err, status, "stopped at %s", point->name);
     oq_note(sweep->caller, "%sfailed: %s", sweep->doing, problem.message);
     return oq_enter_failure(point, problem.message, err);
 }
@@ -139,13 +138,11 @@ static oq_point *next_point(const oq_sweep_job *sweep) {
     return first;
 }
 
-static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
+static oq_status begin(oq_sweep_job *sweep, oq_error *err) {
     oq_team *team = sweep->options->common->team;
-    size_t own = 0, missing = 0, done = 0;
-    for (size_t i = 0; i < sweep->points.count; i++) {
-        own += is_own(sweep, &sweep->points.items[i]);
+    size_t missing = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
         missing += !sweep->points.items[i].is_finished;
-    }
     if (oq_team_leads(team))
         OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
     OQ_TRY(oq_team_agree(team, OQ_OK, err));
@@ -156,17 +153,40 @@ static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
     oq_note(sweep->caller, "%zu of %zu points to compute on %s (%s)%s", missing, sweep->points.count,
             sweep->shared.device->name, sweep->shared.device->description,
             team ? "; the progress shown is rank 0's" : "");
+    return OQ_OK;
+}
+
+static oq_status run_own_points(oq_sweep_job *sweep, oq_error *err) {
+    size_t own = 0, done = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
+        own += is_own(sweep, &sweep->points.items[i]);
     for (oq_point *point = next_point(sweep); point; point = next_point(sweep)) {
         snprintf(sweep->doing, sizeof sweep->doing, "[%zu/%zu] %s: ", ++done, own, point->name);
         OQ_TRY(run_point(sweep, point, err));
-        if (oq_team_leads(team) && done < own)
+        if (oq_team_leads(sweep->options->common->team))
             OQ_TRY(write_results(sweep, err));
     }
+    return OQ_OK;
+}
+
+static oq_status exchange_entries(oq_sweep_job *sweep, oq_error *err) {
+    oq_team *team = sweep->options->common->team;
     for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
         OQ_TRY(oq_team_broadcast_json(team, point->rank, &point->entry, err));
-        point->is_finished = true;
+        OQ_TRY(oq_team_broadcast(team, point->rank, &point->is_finished, sizeof point->is_finished, err));
     }
     return OQ_OK;
+}
+
+static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
+    oq_team *team = sweep->options->common->team;
+    OQ_TRY(begin(sweep, err));
+    sweep->watch = oq_watch_start(team);
+    oq_status status = oq_watch_end(&sweep->watch, run_own_points(sweep, err), sweep->caller, err);
+    OQ_TRY(exchange_entries(sweep, err));
+    if (status == OQ_ERR_CANCELLED)
+        oq_set_message(err, "%s. The finished points and blocks are kept, and the same command resumes", err->message);
+    return oq_team_agree(team, status, err);
 }
 
 static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {

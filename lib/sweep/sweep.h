@@ -4,12 +4,14 @@
 
 #include "lib/calibrate/job.h"
 #include "lib/sweep/results.h"
+#include "lib/team/watch.h"
 
 typedef struct {
     const oq_sweep_options *options;
     const oq_progress *caller;
     oq_progress progress; /* names the point in each stage, and passes each remark on once */
     json_t *remarks;
+    oq_watch watch;
     char doing[96];
     double started, original_bytes;
 

@@ -6,6 +6,8 @@
 #include "lib/team/mpi_module.h"
 
 static bool started_here;
+static MPI_Request pending;
+static int pending_minimum;
 
 /* Open MPI's plugins expect its symbols to be global, which those of a module's libraries are not. */
 static void publish_symbols(void) {
@@ -55,4 +57,18 @@ static void trade_pieces(const void *sent, void *received, size_t piece_size) {
     MPI_Alltoall(sent, (int)piece_size, MPI_BYTE, received, (int)piece_size, MPI_BYTE, MPI_COMM_WORLD);
 }
 
-const oq_mpi_module oq_mpi = {OQ_MPI_ABI_VERSION, join, leave, minimum, broadcast, gather_everywhere, trade_pieces};
+static void start_minimum(int value) {
+    pending_minimum = value;
+    MPI_Iallreduce(MPI_IN_PLACE, &pending_minimum, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &pending);
+}
+
+static bool poll_minimum(int *result) {
+    int arrived;
+    MPI_Test(&pending, &arrived, MPI_STATUS_IGNORE);
+    if (arrived)
+        *result = pending_minimum;
+    return arrived;
+}
+
+const oq_mpi_module oq_mpi = {OQ_MPI_ABI_VERSION, join,         leave,         minimum,     broadcast,
+                              gather_everywhere,  trade_pieces, start_minimum, poll_minimum};

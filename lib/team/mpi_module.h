@@ -2,9 +2,10 @@
 #ifndef OQ_TEAM_MPI_MODULE_H
 #define OQ_TEAM_MPI_MODULE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
-#define OQ_MPI_ABI_VERSION 1
+#define OQ_MPI_ABI_VERSION 2
 #define OQ_MPI_MODULE_SYMBOL "oq_mpi"
 
 typedef struct {
@@ -21,6 +22,10 @@ typedef struct {
     void (*broadcast)(void *data, size_t size, int from);
     void (*gather_everywhere)(void *pieces, size_t piece_size);                /* each rank has filled in its own */
     void (*trade_pieces)(const void *sent, void *received, size_t piece_size); /* piece i goes to rank i */
+
+    /* A minimum that nobody waits for, one at a time. It moves on only while the ranks poll. */
+    void (*start_minimum)(int value);
+    bool (*poll_minimum)(int *result);
 } oq_mpi_module;
 
 #endif

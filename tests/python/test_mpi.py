@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -176,3 +177,23 @@ def test_a_sweep_refuses_ranks_that_differ(omniq, ranks, build_dir, tiny, tmp_pa
     done = subprocess.run(words, capture_output=True, text=True, timeout=120, env=environment)
     assert done.returncode == 2 and f"another {difference}" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("methods", "victim"), [("rtn,best", 0), ("rtn,best", 1), ("omniquant,best", 1)])
+def test_a_signal_to_one_rank_stops_a_sweep(ranks, tiny, tmp_path, methods, victim):
+    """Rank 0's point would take hours. With rtn, rank 1 has nothing left to do."""
+    job = ranks(2)
+    flags = ["--method", methods, "--rounding-steps", 1000000, "--epochs", 20000, "--calib", tiny / "tokens.npy"]
+    words = job.command("sweep", tiny, "-o", tmp_path / "out", *flags)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=job.environment) as process:
+        try:
+            next(line for line in process.stderr if "to compute" in line)
+            while "rtn" in methods and not (tmp_path / "out/.omniq-sweep/w4-g32-rtn.json").exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            os.kill(sorted(children(process.pid))[victim], signal.SIGTERM)
+            assert process.wait(60) != 0
+        finally:
+            process.terminate()
+        log = process.stderr.read()
+    assert log.count("the same command resumes") == 1 and ("rank 1: stopped" in log) == (victim == 1)
