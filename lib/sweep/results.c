@@ -74,28 +74,32 @@ static double number_in(const json_t *entry, const char *key) {
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-/* A dense checkpoint's size says nothing, so there the width decides. */
-static double size_of(const json_t *entry) {
-    if (strcmp(json_string_value(json_object_get(entry, "format")), "dense") != 0)
-        return number_in(entry, "bytes");
+/* With the steps and zero points that a packed format would store. */
+static double nominal_width(const json_t *entry) {
     double target = number_in(entry, "target_bits"), bits = number_in(entry, "wbits"),
            group = number_in(entry, "group_size");
     return isnan(target) ? bits + (isnan(group) ? 0 : (16 + bits) / group) : target;
 }
 
 /* Fewer bits for activations are a gain of their own. */
-static bool beats(const json_t *a, const json_t *b) {
-    double sizes_differ = size_of(a) - size_of(b), kls_differ = number_in(a, "kl") - number_in(b, "kl");
+static bool beats(const json_t *a, const json_t *b, bool by_width) {
+    double sizes_differ =
+        by_width ? nominal_width(a) - nominal_width(b) : number_in(a, "bytes") - number_in(b, "bytes");
+    double kls_differ = number_in(a, "kl") - number_in(b, "kl");
     return number_in(a, "abits") <= number_in(b, "abits") && sizes_differ <= 0 && kls_differ <= 0 &&
            (sizes_differ < 0 || kls_differ < 0);
 }
 
+/* A dense checkpoint's size says nothing, so if there is one, widths decide for all. */
 static void mark_best(json_t *entries) {
+    bool by_width = false;
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        by_width |= strcmp(json_string_value(json_object_get(json_array_get(entries, i), "format")), "dense") == 0;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
         bool best = !isnan(number_in(entry, "kl"));
         for (size_t k = 0; best && k < json_array_size(entries); k++)
-            best = !beats(json_array_get(entries, k), entry);
+            best = !beats(json_array_get(entries, k), entry, by_width);
         json_object_set(entry, "best", json_boolean(best));
     }
 }

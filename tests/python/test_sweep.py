@@ -92,6 +92,15 @@ def test_the_best_trade_offs_are_marked_everywhere(omniq, sweep, tiny, text, tmp
     ]
 
 
+def test_dense_and_packed_points_are_compared_by_width(omniq, sweep, tmp_path):
+    model = omniq.tiny_model(tmp_path / "gpt2", "gpt2")
+    points = sweep("--wbits", "2,4,8", "--abits", "8,16", "--method", "rtn", "--group-size", 32, model=model)["points"]
+    assert {point["format"] for point in points} > {"dense"}
+    for point in points:
+        rivals = [other for other in points if other["wbits"] <= point["wbits"] and other["abits"] <= point["abits"]]
+        assert point["best"] == all(other["kl"] >= point["kl"] for other in rivals)
+
+
 def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path):
     point = tmp_path / "sweep/w4-g32-best"
     assert computed(sweep("--wbits", 4)) == ["w4-g32-best", "w4-g32-rtn"]
