@@ -1,6 +1,7 @@
 #include "lib/calibrate/identity.h"
 
 #include <stdlib.h>
+#include <zlib.h>
 
 #include "lib/formats/gguf/recipes.h"
 
@@ -112,11 +113,24 @@ oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err) {
     return status;
 }
 
+static uint32_t side_files_crc32(const oq_export *export) {
+    uint32_t crc = 0;
+    for (size_t i = 0; i < json_array_size(export->side_files); i++) {
+        const char *name = json_string_value(json_array_get(export->side_files, i));
+        oq_path path;
+        oq_error too_long;
+        crc = (uint32_t)crc32_z(crc, (const Bytef *)name, strlen(name) + 1);
+        if (oq_path_join(&path, export->source->model.directory.text, name, &too_long) == OQ_OK)
+            crc = oq_file_crc32(crc, path.text);
+    }
+    return crc;
+}
+
 json_t *oq_output_identity(const oq_job *job) {
     int64_t shard = job->options->max_shard_size;
     json_t *all = json_copy(job->identity);
     int failed = json_object_set_new(all, "--max-shard-size", shard == OQ_AUTO ? json_null() : json_integer(shard));
-    failed |= json_object_set_new(all, "set of side files", count(job->export.side_file_bytes));
+    failed |= json_object_set_new(all, "set of side files", checksum(side_files_crc32(&job->export)));
     if (!failed)
         return all;
     json_decref(all);

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 oq_status oq_path_format(oq_path *path, oq_error *err, const char *format, ...) {
     oq_path fresh; /* the arguments may point into path */
@@ -138,6 +139,21 @@ void oq_release_pages(const void *data, size_t size) {
     size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
     if (size)
         madvise((char *)data - into_page, size + into_page, MADV_DONTNEED);
+}
+
+uint32_t oq_file_crc32(uint32_t crc, const char *path) {
+    const size_t most = (size_t)16 << 20;
+    oq_mapped_file file = {0};
+    oq_error missing;
+    if (oq_map_file(path, &file, &missing) != OQ_OK)
+        return ~crc;
+    for (size_t done = 0; done < file.size; done += most) {
+        size_t part = file.size - done < most ? file.size - done : most;
+        crc = (uint32_t)crc32_z(crc, file.data + done, part);
+        oq_release_pages(file.data + done, part);
+    }
+    oq_unmap_file(&file);
+    return crc;
 }
 
 oq_status oq_write_at(int fd, const void *data, size_t size, uint64_t offset, const char *path, oq_error *err) {

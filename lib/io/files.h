@@ -47,6 +47,9 @@ void oq_unmap_file(oq_mapped_file *file);
  * would come back as zeros. */
 void oq_release_pages(const void *data, size_t size);
 
+/* Adds a file's contents to a CRC-32. One that cannot be read changes it too. */
+uint32_t oq_file_crc32(uint32_t crc, const char *path);
+
 /* The first offset from `offset` on that is a multiple of `alignment`. */
 static inline size_t oq_align_offset(size_t offset, size_t alignment) {
     return (offset + alignment - 1) / alignment * alignment;

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <zlib.h>
 
-#include "kernels/sizes.h"
 #include "lib/output/contents.h"
 #include "lib/output/staging.h"
 
@@ -53,20 +53,6 @@ oq_status oq_point_path(const oq_sweep_directory *directory, const oq_point *poi
     return oq_path_join(path, point->is_baseline ? directory->records.text : directory->path, point->name, err);
 }
 
-static uint32_t add_contents(uint32_t crc, const char *path) {
-    const size_t part = (size_t)16 << 20;
-    oq_mapped_file file;
-    oq_error missing;
-    if (oq_map_file(path, &file, &missing) != OQ_OK)
-        return ~crc;
-    for (size_t done = 0; done < file.size; done += part) {
-        crc = (uint32_t)crc32_z(crc, file.data + done, smaller(part, file.size - done));
-        oq_release_pages(file.data + done, smaller(part, file.size - done));
-    }
-    oq_unmap_file(&file);
-    return crc;
-}
-
 static uint32_t add_size_and_time(uint32_t crc, const char *path) {
     struct stat info;
     if (stat(path, &info) != 0)
@@ -98,7 +84,7 @@ static json_int_t integer_at(const json_t *object, const char *key) {
 static bool is_intact(const char *checkpoint, const json_t *record) {
     const json_t *report = json_object_get(record, "report");
     return integer_at(record, "stamp") == checksum_files(checkpoint, report, add_size_and_time) ||
-           integer_at(record, "crc32") == checksum_files(checkpoint, report, add_contents);
+           integer_at(record, "crc32") == checksum_files(checkpoint, report, oq_file_crc32);
 }
 
 oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring) {
@@ -129,7 +115,7 @@ oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point 
     OQ_TRY(oq_point_path(directory, point, &checkpoint, err));
     json_t *all = json_pack("{s:i, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "stamp",
                             checksum_files(checkpoint.text, record.report, add_size_and_time), "crc32",
-                            checksum_files(checkpoint.text, record.report, add_contents), "scoring",
+                            checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
                             (json_int_t)scoring, "scores", record.scores, "report", record.report);
     oq_status status = oq_json_replace(directory->records.text, name, all, err);
     json_decref(all);

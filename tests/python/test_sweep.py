@@ -123,6 +123,14 @@ def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path)
     assert len(computed(sweep("--wbits", 4, "--epochs", 5, "--overwrite"))) == 2
 
 
+def test_a_side_file_of_the_same_size_is_not_the_same(sweep, tiny, tmp_path):
+    for name, token in [("generation_config.json", 1), ("generation_config.json", 2), ("special_tokens_map.json", 2)]:
+        (tiny / "generation_config.json").unlink(missing_ok=True)
+        (tiny / name).write_text(json.dumps({"eos_token_id": token}))
+        assert computed(sweep("--method", "rtn")) == ["w4-g32-rtn"]
+        assert (tmp_path / "sweep/w4-g32-rtn" / name).read_text() == (tiny / name).read_text()
+
+
 def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
     sweep("--wbits", 8)
     (tmp_path / "sweep/w3-g32-best").mkdir()
