@@ -87,39 +87,74 @@ static bool is_intact(const char *checkpoint, const json_t *record) {
            integer_at(record, "crc32") == checksum_files(checkpoint, report, oq_file_crc32);
 }
 
-oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring) {
+typedef struct {
+    char text[96];
+} record_name;
+
+/* A baseline's record must not replace that of a checkpoint of the same name. */
+static record_name name_record(const oq_point *point, bool of_baseline) {
+    record_name name;
+    snprintf(name.text, sizeof name.text, "%s%s.json", point->name, of_baseline ? "-baseline" : "");
+    return name;
+}
+
+/* NULL if it is missing or damaged. */
+static json_t *read_record(const oq_sweep_directory *directory, record_name name) {
+    json_t *record = NULL;
+    oq_error unreadable;
+    if (oq_json_read_if_present(directory->records.text, name.text, &record, &unreadable) != OQ_OK)
+        return NULL;
+    if (integer_at(record, "format_version") == RECORD_VERSION)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+static oq_point_record recall(const oq_sweep_directory *directory, const oq_point *point, record_name name,
+                              uint32_t scoring) {
     oq_point_record recalled = {0};
     oq_path checkpoint;
-    oq_error unreadable;
-    json_t *record = NULL;
-    char name[sizeof point->name + sizeof ".json"];
-    snprintf(name, sizeof name, "%s.json", point->name);
-    if (oq_json_read_if_present(directory->records.text, name, &record, &unreadable) != OQ_OK ||
-        oq_point_path(directory, point, &checkpoint, &unreadable) != OQ_OK)
+    oq_error too_long;
+    if (oq_point_path(directory, point, &checkpoint, &too_long) != OQ_OK)
         return recalled;
-    json_t *report = json_object_get(record, "report"),
+    json_t *record = read_record(directory, name), *report = json_object_get(record, "report"),
            *scores = integer_at(record, "scoring") == scoring ? json_object_get(record, "scores") : NULL;
-    if (integer_at(record, "format_version") == RECORD_VERSION &&
-        integer_at(report, "fingerprint") == oq_json_crc32(point->identity) &&
+    if (json_equal(json_object_get(record, "identity"), point->identity) &&
         (point->is_baseline ? scores != NULL : is_intact(checkpoint.text, record)))
         recalled = (oq_point_record){json_incref(report), json_incref(scores)};
     json_decref(record);
     return recalled;
 }
 
+/* A point's scores serve a baseline too. */
+oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring) {
+    oq_point_record own = recall(directory, point, name_record(point, point->is_baseline), scoring);
+    return own.scores || !point->is_baseline ? own : recall(directory, point, name_record(point, false), scoring);
+}
+
 oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring,
                             oq_point_record record, oq_error *err) {
     oq_path checkpoint;
-    char name[sizeof point->name + sizeof ".json"];
-    snprintf(name, sizeof name, "%s.json", point->name);
     OQ_TRY(oq_point_path(directory, point, &checkpoint, err));
-    json_t *all = json_pack("{s:i, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "stamp",
-                            checksum_files(checkpoint.text, record.report, add_size_and_time), "crc32",
-                            checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
+    json_t *all = json_pack("{s:i, s:O, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "identity",
+                            point->identity, "stamp", checksum_files(checkpoint.text, record.report, add_size_and_time),
+                            "crc32", checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
                             (json_int_t)scoring, "scores", record.scores, "report", record.report);
-    oq_status status = oq_json_replace(directory->records.text, name, all, err);
+    oq_status status = oq_json_replace(directory->records.text, name_record(point, point->is_baseline).text, all, err);
     json_decref(all);
     return status;
+}
+
+json_t *oq_earlier_identity(const oq_sweep_directory *directory, const oq_point *point) {
+    oq_path checkpoint;
+    oq_error too_long;
+    if (point->is_baseline || oq_point_path(directory, point, &checkpoint, &too_long) != OQ_OK ||
+        !oq_is_directory(checkpoint.text))
+        return NULL;
+    json_t *record = read_record(directory, name_record(point, false));
+    json_t *identity = json_incref(json_object_get(record, "identity"));
+    json_decref(record);
+    return identity;
 }
 
 void oq_point_record_free(oq_point_record *record) {

@@ -34,4 +34,7 @@ oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point 
                             oq_point_record record, oq_error *err);
 void oq_point_record_free(oq_point_record *record);
 
+/* That of the checkpoint which lies where the point's will, or NULL. */
+json_t *oq_earlier_identity(const oq_sweep_directory *directory, const oq_point *point);
+
 #endif

@@ -172,6 +172,22 @@ static void deal_out(oq_points *points, size_t ranks) {
     }
 }
 
+/* A point's name holds only some of its settings, so a rerun may replace hours of work. */
+static oq_status check_replacement(const oq_sweep_job *sweep, const oq_point *point, oq_error *err) {
+    json_t *earlier = oq_earlier_identity(&sweep->directory, point);
+    oq_error difference;
+    bool differs = earlier && oq_name_difference(earlier, point->identity, &difference);
+    bool same_model = json_equal(json_object_get(earlier, "model"), json_object_get(point->identity, "model"));
+    json_decref(earlier);
+    if (differs && !same_model && !sweep->options->common->overwrite)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%s in %s was made from %s; choose another directory, or add --overwrite to replace it",
+                       point->name, sweep->directory.path, difference.message);
+    if (differs)
+        oq_note(sweep->caller, "replacing %s, which had %s", point->name, difference.message);
+    return OQ_OK;
+}
+
 static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
     uint64_t kept = 0, passing = 0;
     for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
@@ -183,6 +199,13 @@ static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
         passing = meanwhile > passing ? meanwhile : passing;
     }
     return oq_output_check_space(sweep->directory.path, kept + passing * oq_ranks(sweep->options->common->team), err);
+}
+
+static oq_status check_outputs(const oq_sweep_job *sweep, oq_error *err) {
+    for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++)
+        if (point->work > 0)
+            OQ_TRY(check_replacement(sweep, point, err));
+    return check_space(sweep, err);
 }
 
 static oq_status check_options(const oq_sweep_options *options, oq_error *err) {
@@ -220,5 +243,5 @@ oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err) {
     for (size_t i = 0; i < sweep->points.count; i++)
         OQ_TRY(recall(sweep, &sweep->points.items[i], err));
     deal_out(&sweep->points, oq_ranks(common->team));
-    return oq_team_leads(common->team) ? check_space(sweep, err) : OQ_OK;
+    return oq_team_leads(common->team) ? check_outputs(sweep, err) : OQ_OK;
 }

@@ -131,6 +131,19 @@ def test_a_side_file_of_the_same_size_is_not_the_same(sweep, tiny, tmp_path):
         assert (tmp_path / "sweep/w4-g32-rtn" / name).read_text() == (tiny / name).read_text()
 
 
+def test_replacing_a_point_is_said_and_for_another_model_must_be_asked_for(omniq, sweep, tiny, tmp_path):
+    sweep("--method", "rtn")
+    done = omniq.run(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--method", "rtn", "--format", "dense"
+    )
+    assert done.returncode == 0 and "replacing w4-g32-rtn, which had another --format" in done.stderr
+    before, stored = weights(tmp_path / "sweep/w4-g32-rtn"), weights(tiny)
+    (tiny / "model.safetensors").write_bytes(stored[:-2] + bytes([stored[-2] ^ 1, stored[-1]]))
+    sweep("--method", "best")  # its baseline has the same name
+    assert "another model" in sweep("--method", "rtn", status=2) and weights(tmp_path / "sweep/w4-g32-rtn") == before
+    assert computed(sweep("--method", "rtn", "--overwrite")) == ["w4-g32-rtn"]
+
+
 def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
     sweep("--wbits", 8)
     (tmp_path / "sweep/w3-g32-best").mkdir()
