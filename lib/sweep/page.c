@@ -20,10 +20,12 @@ static void print_head(FILE *out, const json_t *results) {
 
 static void print_scoring(FILE *out, const json_t *results) {
     const json_t *eval = json_object_get(results, "eval"), *files = json_object_get(results, "text");
-    if (!json_is_object(eval)) {
+    if (oq_sweep_is_unfinished(results))
+        fputs("<p><strong>This sweep has not finished, so points are missing.</strong></p>\n", out);
+    else if (!json_is_object(eval))
         fputs("<p>No point worked, so nothing was scored.</p>\n", out);
+    if (!json_is_object(eval))
         return;
-    }
     double windows = oq_number_in(eval, "windows");
     fprintf(out, "<p>Scored against the float model on %s tokens, in %s window%s of %s, ",
             oq_count_figure(oq_number_in(eval, "tokens")).text, oq_count_figure(windows).text, windows == 1 ? "" : "s",

@@ -14,7 +14,9 @@ static void print_heading(FILE *out, const json_t *results) {
     fprintf(out, "<text class=\"heading\" x=\"%.0f\" y=\"34\">", MARGIN);
     oq_print_shortened(out, oq_text_in(results, "model"), HEADING_COLUMNS);
     fprintf(out, "</text>\n<text x=\"%.0f\" y=\"54\">", MARGIN);
-    if (json_is_object(eval))
+    if (oq_sweep_is_unfinished(results))
+        fputs("This sweep has not finished, so points are missing", out);
+    else if (json_is_object(eval))
         fprintf(out, "Quantized with omniq and compared with the float model on %s tokens, in windows of %s",
                 oq_count_figure(oq_number_in(eval, "tokens")).text, oq_count_figure(oq_number_in(eval, "seqlen")).text);
     else

@@ -107,7 +107,9 @@ static void mark_best(json_t *entries) {
 json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *points, double original_bytes,
                            double seconds) {
     json_t *entries = json_array(), *baselines = json_array(), *text = json_array(), *scored = NULL;
+    bool complete = true;
     for (const oq_point *point = points->items; point < points->items + points->count; point++) {
+        complete &= point->is_finished;
         bool has_scores = !isnan(number_in(point->entry, "kl"));
         scored = !scored && has_scores ? point->entry : scored;
         if (point->is_baseline ? has_scores : point->is_finished || options->common->dry_run)
@@ -119,11 +121,12 @@ json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *poi
     json_t *eval = scored ? json_pack("{s:O, s:O, s:O}", "tokens", json_object_get(scored, "tokens"), "windows",
                                       json_object_get(scored, "windows"), "seqlen", json_object_get(scored, "seqlen"))
                           : NULL;
-    return json_pack("{s:i, s:s, s:o, s:o, s:o?, s:{s:I, s:O?}, s:f, s:o*, s:o, s:o}", "format_version",
-                     RESULTS_VERSION, "omniq_version", oq_version(), "model", oq_json_text(options->common->model),
-                     "text", text, "eval", eval, "reference", "bytes", (json_int_t)original_bytes, "perplexity",
-                     json_object_get(scored, "reference_perplexity"), "seconds", round(seconds * 1e3) / 1e3, "dry_run",
-                     options->common->dry_run ? json_true() : NULL, "points", entries, "baselines", baselines);
+    return json_pack("{s:i, s:s, s:b, s:o, s:o, s:o?, s:{s:I, s:O?}, s:f, s:o*, s:o, s:o}", "format_version",
+                     RESULTS_VERSION, "omniq_version", oq_version(), "complete", complete, "model",
+                     oq_json_text(options->common->model), "text", text, "eval", eval, "reference", "bytes",
+                     (json_int_t)original_bytes, "perplexity", json_object_get(scored, "reference_perplexity"),
+                     "seconds", round(seconds * 1e3) / 1e3, "dry_run", options->common->dry_run ? json_true() : NULL,
+                     "points", entries, "baselines", baselines);
 }
 
 static oq_status write_view(const char *directory, const char *name, void (*print)(FILE *, const json_t *),

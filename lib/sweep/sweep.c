@@ -121,6 +121,8 @@ static json_t *collect(const oq_sweep_job *sweep) {
 }
 
 static oq_status write_results(const oq_sweep_job *sweep, oq_error *err) {
+    if (!oq_team_leads(sweep->options->common->team))
+        return OQ_OK;
     json_t *results = collect(sweep);
     oq_status status = oq_write_results(sweep->directory.path, results, err);
     json_decref(results);
@@ -145,6 +147,7 @@ static oq_status begin(oq_sweep_job *sweep, oq_error *err) {
         missing += !sweep->points.items[i].is_finished;
     if (oq_team_leads(team))
         OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
+    OQ_TRY(write_results(sweep, err)); /* the old ones may describe checkpoints that are about to be replaced */
     OQ_TRY(oq_team_agree(team, OQ_OK, err));
     if (!oq_is_directory(sweep->directory.records.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put it on a disk that all nodes share",
@@ -163,8 +166,7 @@ static oq_status run_own_points(oq_sweep_job *sweep, oq_error *err) {
     for (oq_point *point = next_point(sweep); point; point = next_point(sweep)) {
         snprintf(sweep->doing, sizeof sweep->doing, "[%zu/%zu] %s: ", ++done, own, point->name);
         OQ_TRY(run_point(sweep, point, err));
-        if (oq_team_leads(sweep->options->common->team))
-            OQ_TRY(write_results(sweep, err));
+        OQ_TRY(write_results(sweep, err));
     }
     return OQ_OK;
 }
@@ -186,7 +188,11 @@ static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
     OQ_TRY(exchange_entries(sweep, err));
     if (status == OQ_ERR_CANCELLED)
         oq_set_message(err, "%s. The finished points and blocks are kept, and the same command resumes", err->message);
-    return oq_team_agree(team, status, err);
+    status = oq_team_agree(team, status, err);
+    oq_error also;
+    if (status != OQ_OK) /* with what the other ranks have finished */
+        write_results(sweep, &also);
+    return status;
 }
 
 static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {

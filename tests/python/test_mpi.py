@@ -197,3 +197,5 @@ def test_a_signal_to_one_rank_stops_a_sweep(ranks, tiny, tmp_path, methods, vict
             process.terminate()
         log = process.stderr.read()
     assert log.count("the same command resumes") == 1 and ("rank 1: stopped" in log) == (victim == 1)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert not results["complete"] and [point["method"] for point in results["points"]] == ["rtn"] * ("rtn" in methods)

@@ -211,9 +211,23 @@ def test_an_interrupted_sweep_goes_on_and_keeps_a_second_one_out(omniq, sweep, t
         process.send_signal(signal.SIGCONT)
         process.stderr.read()
     assert process.returncode == 128 + signal.SIGTERM
-    assert json.loads((tmp_path / "sweep/results.json").read_text())["points"][0]["kl"] > 0
+    partial = json.loads((tmp_path / "sweep/results.json").read_text())
+    assert partial["points"][0]["kl"] > 0 and partial["complete"] is False
     results = sweep(*flags)
-    assert results["points"][0]["reused"] and not results["points"][2]["reused"]
+    assert results["complete"] and results["points"][0]["reused"] and not results["points"][2]["reused"]
+
+
+def test_old_results_are_gone_before_their_checkpoints_are(omniq, sweep, tiny, tmp_path):
+    sweep()
+    words = omniq.command(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--rounding-steps", 1000000
+    )
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
+        next(line for line in process.stderr if "to compute" in line)
+        process.kill()
+    results = json.loads((tmp_path / "sweep/results.json").read_text())
+    assert results["points"] == [] and results["complete"] is False
+    assert all("has not finished" in (tmp_path / "sweep" / name).read_text() for name in ("report.html", "plot.svg"))
 
 
 def test_a_sweep_of_version_1_is_still_taken_up(sweep, tmp_path):

@@ -28,6 +28,10 @@ const json_t *oq_point_at(const json_t *results, size_t index) {
                        : json_array_get(json_object_get(results, "baselines"), index - own);
 }
 
+bool oq_sweep_is_unfinished(const json_t *results) {
+    return json_is_false(json_object_get(results, "complete"));
+}
+
 bool oq_point_worked(const json_t *point) {
     return !json_is_string(json_object_get(point, "error")) && oq_number_in(point, "bytes") > 0;
 }

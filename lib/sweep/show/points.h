@@ -14,6 +14,8 @@ oq_span oq_text_in(const json_t *object, const char *key);
 const json_t *oq_point_at(const json_t *results, size_t index);
 size_t oq_count_own_points(const json_t *results);
 
+bool oq_sweep_is_unfinished(const json_t *results);
+
 bool oq_point_worked(const json_t *point);
 bool oq_point_is_rtn(const json_t *point);
 
