@@ -34,7 +34,8 @@ typedef struct {
 /* Either function may be NULL. Both are called from the calling thread. */
 typedef struct {
     /* Called often. `fraction` runs from 0 to 1 within a stage, in proportion to time. Return false to stop the work,
-     * which then ends with OQ_ERR_CANCELLED and writes no output. The same call resumes a calibration or a sweep. */
+     * which then ends with OQ_ERR_CANCELLED and writes no output. The same call resumes a calibration or, without
+     * `overwrite`, a sweep. */
     bool (*advance)(void *context, const char *stage, double fraction);
     /* One line worth showing: news of the work, a choice that was made for the user, or a warning. */
     void (*note)(void *context, const char *line);

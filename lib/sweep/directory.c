@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "lib/output/contents.h"
@@ -143,6 +144,14 @@ oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point 
     oq_status status = oq_json_replace(directory->records.text, name_record(point, point->is_baseline).text, all, err);
     json_decref(all);
     return status;
+}
+
+oq_status oq_forget_point(const oq_sweep_directory *directory, const oq_point *point, oq_error *err) {
+    oq_path path;
+    OQ_TRY(oq_path_join(&path, directory->records.text, name_record(point, point->is_baseline).text, err));
+    if (unlink(path.text) != 0 && errno != ENOENT)
+        return OQ_FAIL(err, OQ_ERR_IO, "cannot remove %s: %s", path.text, strerror(errno));
+    return OQ_OK;
 }
 
 json_t *oq_earlier_identity(const oq_sweep_directory *directory, const oq_point *point) {

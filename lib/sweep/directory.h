@@ -32,6 +32,7 @@ typedef struct {
 oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring);
 oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring,
                             oq_point_record record, oq_error *err);
+oq_status oq_forget_point(const oq_sweep_directory *directory, const oq_point *point, oq_error *err);
 void oq_point_record_free(oq_point_record *record);
 
 /* That of the checkpoint which lies where the point's will, or NULL. */

@@ -140,14 +140,27 @@ static oq_point *next_point(const oq_sweep_job *sweep) {
     return first;
 }
 
+/* The old results may describe checkpoints that are about to be replaced. Without the old records, a run that leaves
+ * --overwrite out takes up where this one stops. */
+static oq_status take_directory(oq_sweep_job *sweep, oq_error *err) {
+    OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
+    for (size_t i = 0; sweep->options->common->overwrite && i < sweep->points.count; i++)
+        OQ_TRY(oq_forget_point(&sweep->directory, &sweep->points.items[i], err));
+    return write_results(sweep, err);
+}
+
+/* With --overwrite it would start over. */
+static const char *same_command(const oq_sweep_job *sweep) {
+    return sweep->options->common->overwrite ? "the same command without --overwrite" : "the same command";
+}
+
 static oq_status begin(oq_sweep_job *sweep, oq_error *err) {
     oq_team *team = sweep->options->common->team;
     size_t missing = 0;
     for (size_t i = 0; i < sweep->points.count; i++)
         missing += !sweep->points.items[i].is_finished;
     if (oq_team_leads(team))
-        OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
-    OQ_TRY(write_results(sweep, err)); /* the old ones may describe checkpoints that are about to be replaced */
+        OQ_TRY(take_directory(sweep, err));
     OQ_TRY(oq_team_agree(team, OQ_OK, err));
     if (!oq_is_directory(sweep->directory.records.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put it on a disk that all nodes share",
@@ -187,7 +200,8 @@ static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
     oq_status status = oq_watch_end(&sweep->watch, run_own_points(sweep, err), sweep->caller, err);
     OQ_TRY(exchange_entries(sweep, err));
     if (status == OQ_ERR_CANCELLED)
-        oq_set_message(err, "%s. The finished points and blocks are kept, and the same command resumes", err->message);
+        oq_set_message(err, "%s. The finished points and blocks are kept, and %s resumes", err->message,
+                       same_command(sweep));
     status = oq_team_agree(team, status, err);
     oq_error also;
     if (status != OQ_OK) /* with what the other ranks have finished */
@@ -207,7 +221,7 @@ static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {
                                                            : oq_write_results(sweep->directory.path, *results, err);
 }
 
-static oq_status sum_up_failures(const json_t *results, oq_error *err) {
+static oq_status sum_up_failures(const oq_sweep_job *sweep, const json_t *results, oq_error *err) {
     const json_t *entries = json_object_get(results, "points"), *first = NULL;
     size_t failures = 0;
     for (size_t i = json_array_size(entries); i--;)
@@ -215,11 +229,12 @@ static oq_status sum_up_failures(const json_t *results, oq_error *err) {
             first = json_array_get(entries, i);
             failures++;
         }
-    return first ? OQ_FAIL(err, OQ_ERR_PARTIAL,
-                           "%zu of %zu points failed, and the same command tries them again. The first was %s: %s",
-                           failures, json_array_size(entries), json_string_value(json_object_get(first, "name")),
-                           json_string_value(json_object_get(first, "error")))
-                 : OQ_OK;
+    return first
+               ? OQ_FAIL(err, OQ_ERR_PARTIAL, "%zu of %zu points failed, and %s tries them again. The first was %s: %s",
+                         failures, json_array_size(entries), same_command(sweep),
+                         json_string_value(json_object_get(first, "name")),
+                         json_string_value(json_object_get(first, "error")))
+               : OQ_OK;
 }
 
 oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
@@ -229,7 +244,7 @@ oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress,
     oq_status status = oq_team_finish(options->common ? options->common->team : NULL, run(&sweep, &results, err), err);
     *json = status == OQ_OK ? oq_json_format(results) : NULL;
     if (status == OQ_OK)
-        status = *json ? sum_up_failures(results, err) : OQ_NO_MEMORY(err);
+        status = *json ? sum_up_failures(&sweep, results, err) : OQ_NO_MEMORY(err);
     json_decref(results);
     json_decref(sweep.remarks);
     free(sweep.scored.ids);

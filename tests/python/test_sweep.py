@@ -217,6 +217,20 @@ def test_an_interrupted_sweep_goes_on_and_keeps_a_second_one_out(omniq, sweep, t
     assert results["complete"] and results["points"][0]["reused"] and not results["points"][2]["reused"]
 
 
+def test_an_interrupted_overwrite_goes_on_without_the_flag(omniq, sweep, tiny, text, tmp_path):
+    flags = ["--wbits", "2,3,4", "--rounding-steps", 150]
+    sweep(*flags)
+    words = omniq.command(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags, "--overwrite"
+    )
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
+        next(line for line in process.stderr if "KL" in line)
+        process.terminate()
+        assert "without --overwrite resumes" in process.stderr.read()
+    first, _, last = sweep(*flags)["points"]
+    assert first["reused"] and not last["reused"]
+
+
 def test_old_results_are_gone_before_their_checkpoints_are(omniq, sweep, tiny, tmp_path):
     sweep()
     words = omniq.command(
