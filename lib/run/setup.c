@@ -4,7 +4,6 @@
 #include <omp.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
 #include "lib/notify.h"
@@ -22,12 +21,12 @@ static int own_card(oq_place place) {
     return visible && !strchr(visible, ',') ? 0 : place.rank_on_node;
 }
 
-/* A launcher that has bound the ranks to processors has shared those out already. */
+/* Several ranks may be bound to one socket, or confined to one container's processors. */
 static int own_threads(oq_place place) {
-    int processors = omp_get_num_procs();
-    if (place.ranks_on_node == 1 || getenv("OMP_NUM_THREADS") || processors < sysconf(_SC_NPROCESSORS_ONLN))
+    int processors = omp_get_num_procs(), sharers = place.ranks_on_processors;
+    if (sharers == 1 || getenv("OMP_NUM_THREADS"))
         return 0;
-    return processors > place.ranks_on_node ? processors / place.ranks_on_node : 1;
+    return processors > sharers ? processors / sharers : 1;
 }
 
 oq_status oq_open_device(const oq_device_options *options, const oq_team *team, const oq_progress *progress,

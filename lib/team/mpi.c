@@ -1,6 +1,8 @@
 /* The MPI module. It only moves bytes: sums are ours, since MPI does not fix their order. */
 #include <dlfcn.h>
+#include <limits.h>
 #include <mpi.h>
+#include <sched.h>
 #include <stdbool.h>
 
 #include "lib/team/mpi_module.h"
@@ -16,10 +18,20 @@ static void publish_symbols(void) {
         dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
+/* FNV-1a of the processors that this rank may run on. */
+static int hash_affinity(void) {
+    cpu_set_t mask[8] = {0}; /* one holds only 1,024 */
+    unsigned hash = 2166136261U;
+    sched_getaffinity(0, sizeof mask, mask);
+    for (size_t i = 0; i < sizeof mask; i++)
+        hash = (hash ^ ((const unsigned char *)mask)[i]) * 16777619U;
+    return (int)(hash & INT_MAX);
+}
+
 static oq_place join(void) {
     int running, threading;
     oq_place place;
-    MPI_Comm node;
+    MPI_Comm node, processors;
     publish_symbols();
     MPI_Initialized(&running);
     started_here = !running;
@@ -30,6 +42,9 @@ static oq_place join(void) {
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &node);
     MPI_Comm_rank(node, &place.rank_on_node);
     MPI_Comm_size(node, &place.ranks_on_node);
+    MPI_Comm_split(node, hash_affinity(), 0, &processors);
+    MPI_Comm_size(processors, &place.ranks_on_processors);
+    MPI_Comm_free(&processors);
     MPI_Comm_free(&node);
     return place;
 }

@@ -11,6 +11,7 @@
 typedef struct {
     int rank, ranks;
     int rank_on_node, ranks_on_node;
+    int ranks_on_processors; /* those of the node that may run on the same processors as this one */
 } oq_place;
 
 /* Sizes are in bytes, and below 2 GiB. */

@@ -22,7 +22,7 @@ struct oq_team {
 };
 
 static inline oq_place oq_place_in(const oq_team *team) {
-    return team ? team->place : (oq_place){0, 1, 0, 1};
+    return team ? team->place : (oq_place){0, 1, 0, 1, 1};
 }
 
 static inline size_t oq_rank(const oq_team *team) {

@@ -111,6 +111,21 @@ def test_without_the_module_a_job_is_refused_and_not_run_twice(build_dir, tiny, 
     assert done.returncode == 2 and "MPI module" in done.stderr
 
 
+@pytest.mark.parametrize(("second_has", "threads"), [(2, "1 thread"), (1, "2 threads")])
+def test_ranks_on_the_same_processors_divide_them(omniq, ranks, tiny, second_has, threads):
+    processors = [str(number) for number in sorted(os.sched_getaffinity(0))[:2]]
+    if len(processors) < 2:
+        pytest.skip("there is one processor")
+    program = omniq.command("calibrate", tiny, "--calib", tiny / "tokens.npy", "--dry-run", "--json")
+    launch = ranks(1).command("calibrate")[: -len(omniq.command("calibrate"))]
+    first, second = (["taskset", "-c", ",".join(processors[:count]), *program] for count in (2, second_has))
+    environment = {name: value for name, value in omniq.environment.items() if name != "OMP_NUM_THREADS"}
+    done = subprocess.run(
+        [*launch, *first, ":", "-np", "1", *second], capture_output=True, text=True, timeout=120, env=environment
+    )
+    assert json.loads(done.stdout)["device_description"].endswith(threads)
+
+
 def children(pid):
     return [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
 
