@@ -1,5 +1,10 @@
 #include "lib/omniq.h"
 
+#include <locale.h>
+
+#include "lib/entries.h"
+#include "lib/notify.h"
+
 const char *oq_version(void) {
     return OQ_VERSION;
 }
@@ -38,4 +43,68 @@ oq_export_options oq_export_defaults(void) {
 
 oq_sweep_options oq_sweep_defaults(void) {
     return (oq_sweep_options){.eval_seqlen = OQ_AUTO, .eval_windows = OQ_AUTO};
+}
+
+/* Names, files and messages must not follow the caller's locale, with its decimal comma, say. Its callbacks still do.
+ */
+typedef struct {
+    locale_t ours, callers;
+    const oq_progress *caller;
+    oq_progress progress;
+} call;
+
+static bool advance(void *context, const char *stage, double fraction) {
+    const call *c = context;
+    oq_error stopped;
+    uselocale(c->callers);
+    bool goes_on = oq_advance(c->caller, stage, fraction, &stopped) == OQ_OK;
+    uselocale(c->ours);
+    return goes_on;
+}
+
+static void note(void *context, const char *line) {
+    const call *c = context;
+    uselocale(c->callers);
+    oq_note(c->caller, "%s", line);
+    uselocale(c->ours);
+}
+
+static oq_status enter(call *c, const oq_progress *caller, char **json, oq_error *err) {
+    *json = NULL;
+    *c = (call){.ours = newlocale(LC_ALL_MASK, "C", NULL), .caller = caller, .progress = {advance, note, c}};
+    if (!c->ours)
+        return OQ_NO_MEMORY(err);
+    c->callers = uselocale(c->ours);
+    return OQ_OK;
+}
+
+static oq_status leave(const call *c, oq_status status) {
+    uselocale(c->callers);
+    freelocale(c->ours);
+    return status;
+}
+
+oq_status oq_calibrate(const oq_calibrate_options *options, const oq_progress *progress, char **json, oq_error *err) {
+    call c;
+    OQ_TRY(enter(&c, progress, json, err));
+    return leave(&c, oq_calibrate_entry(options, &c.progress, json, err));
+}
+
+oq_status oq_eval(const oq_eval_options *options, const oq_progress *progress, char **json, oq_error *err) {
+    call c;
+    OQ_TRY(enter(&c, progress, json, err));
+    return leave(&c, oq_eval_entry(options, &c.progress, json, err));
+}
+
+oq_status oq_export_checkpoint(const oq_export_options *options, const oq_progress *progress, char **json,
+                               oq_error *err) {
+    call c;
+    OQ_TRY(enter(&c, progress, json, err));
+    return leave(&c, oq_export_entry(options, &c.progress, json, err));
+}
+
+oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
+    call c;
+    OQ_TRY(enter(&c, progress, json, err));
+    return leave(&c, oq_sweep_entry(options, &c.progress, json, err));
 }

@@ -2,7 +2,7 @@
  *
  * Build with `pkg-config --cflags --libs omniq`. Each option is that of the commands' flag of the same name, and each
  * result is what they print with --json; the manual describes both. The library never prints or exits. Make one
- * call at a time: each uses all the threads that it is given. */
+ * call at a time: each uses all the threads that it is given. Nothing depends on the caller's locale. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H
 

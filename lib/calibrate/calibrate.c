@@ -3,6 +3,7 @@
 #include "lib/calibrate/estimate.h"
 #include "lib/calibrate/report.h"
 #include "lib/calibrate/sensitivity.h"
+#include "lib/entries.h"
 #include "lib/formats/card.h"
 #include "lib/notify.h"
 
@@ -128,7 +129,8 @@ oq_status oq_job_run(oq_job *job, oq_error *err) {
     return job->report ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
-oq_status oq_calibrate(const oq_calibrate_options *options, const oq_progress *progress, char **json, oq_error *err) {
+oq_status oq_calibrate_entry(const oq_calibrate_options *options, const oq_progress *progress, char **json,
+                             oq_error *err) {
     oq_shared_work shared = {0};
     oq_job job = {.options = options, .caller = progress, .shared = &shared};
     oq_status status = oq_job_prepare(&job, err);

@@ -1,6 +1,7 @@
 /* oq_eval: opens the models and the text, and scores them or continues a prompt. */
 #include <stdlib.h>
 
+#include "lib/entries.h"
 #include "lib/eval/continuation.h"
 #include "lib/eval/score.h"
 #include "lib/hub/locate.h"
@@ -110,7 +111,7 @@ static oq_status evaluate(evaluation *e, oq_error *err) {
     return json_object_update_new(e->result, where) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
-oq_status oq_eval(const oq_eval_options *options, const oq_progress *progress, char **json, oq_error *err) {
+oq_status oq_eval_entry(const oq_eval_options *options, const oq_progress *progress, char **json, oq_error *err) {
     evaluation e = {.options = options, .progress = progress};
     oq_status status = evaluate(&e, err);
     *json = status == OQ_OK ? oq_json_format(e.result) : NULL;

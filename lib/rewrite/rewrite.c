@@ -1,6 +1,7 @@
 /* oq_export_checkpoint: writes a packed checkpoint again in another format, with the same codes. */
 #include <stdlib.h>
 
+#include "lib/entries.h"
 #include "lib/formats/card.h"
 #include "lib/hub/locate.h"
 #include "lib/notify.h"
@@ -101,8 +102,7 @@ static oq_status run(rewriting *r, oq_error *err) {
     return oq_output_commit(r->output, err) == OQ_OK ? OQ_OK : OQ_ERR_IO;
 }
 
-oq_status oq_export_checkpoint(const oq_export_options *options, const oq_progress *progress, char **json,
-                               oq_error *err) {
+oq_status oq_export_entry(const oq_export_options *options, const oq_progress *progress, char **json, oq_error *err) {
     rewriting r = {.options = options, .progress = progress};
     oq_status status = prepare(&r, err);
     if (status == OQ_OK)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/entries.h"
 #include "lib/notify.h"
 
 static bool advance(void *context, const char *stage, double fraction) {
@@ -237,7 +238,7 @@ static oq_status sum_up_failures(const oq_sweep_job *sweep, const json_t *result
                : OQ_OK;
 }
 
-oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
+oq_status oq_sweep_entry(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
     oq_sweep_job sweep = {.options = options, .caller = progress, .remarks = json_object(), .started = oq_now()};
     json_t *results = NULL;
     sweep.progress = (oq_progress){advance, note, &sweep};

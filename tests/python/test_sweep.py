@@ -244,6 +244,19 @@ def test_old_results_are_gone_before_their_checkpoints_are(omniq, sweep, tiny, t
     assert all("has not finished" in (tmp_path / "sweep" / name).read_text() for name in ("report.html", "plot.svg"))
 
 
+def test_the_library_ignores_its_callers_locale_and_leaves_it_to_callbacks(omniq, sweep, tiny, tmp_path):
+    if subprocess.run(
+        ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"], capture_output=True
+    ).returncode:
+        pytest.skip("the locales package is not installed")
+    words = [omniq.build / "tests/sweep/sweep_in_locale", tiny, tiny / "tokens.npy", tmp_path / "german"]
+    environment = omniq.environment | {"LOCPATH": str(tmp_path), "LC_ALL": "de_DE"}
+    assert set(subprocess.check_output(words, text=True, env=environment).split()) == {"0,5"}
+    [point] = sweep("--target-bits", 4.5, scored=())["points"]
+    assert weights(tmp_path / "german" / point["path"]) == weights(tmp_path / "sweep" / point["path"])
+    assert (tmp_path / "german/plot.svg").read_text() == (tmp_path / "sweep/plot.svg").read_text()
+
+
 def test_a_sweep_of_version_1_is_still_taken_up(sweep, tmp_path):
     shutil.copytree(FIXTURES / "sweep-v1", tmp_path / "sweep")
     [stored] = json.loads((tmp_path / "sweep/results.json").read_text())["points"]
