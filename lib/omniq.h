@@ -149,7 +149,8 @@ typedef struct {
 
 const char *oq_version(void);
 
-/* Gives NULL if the process was started on its own. Otherwise it starts MPI, unless the program has. */
+/* Gives NULL if the process was started on its own, or OMNIQ_MPI is 0. Otherwise it starts MPI, unless the program
+ * has. */
 oq_status oq_team_join(oq_team **team, oq_error *err);
 void oq_team_leave(oq_team *team);
 

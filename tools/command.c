@@ -120,6 +120,14 @@ static void limit_spinning(char **argv) {
         execv(self, argv);
 }
 
+static oq_status join(const command *cmd, oq_error *err) {
+    if (!cmd->team)
+        return OQ_OK;
+    OQ_TRY(oq_team_join(&team, err));
+    *cmd->team = team;
+    return OQ_OK;
+}
+
 static int parse_and_run(const command *cmd, int argc, char **argv) {
     bool help = false, version = false, quiet = false, as_json = false;
     const char *document = NULL;
@@ -138,13 +146,16 @@ static int parse_and_run(const command *cmd, int argc, char **argv) {
     const flag_table tables[] = {cmd->flags, cmd->more_flags, {common, OQ_COUNT(common)}};
     oq_error err;
     oq_status status = parse_flags(argc, argv, tables, OQ_COUNT(tables), cmd->model, &err);
-    if (status != OQ_OK)
+    if (status != OQ_OK) {
+        oq_error alone;
+        join(cmd, &alone); /* so that only one rank prints */
         return fail(cmd, status, &err);
-    if (!help && !version && !document)
-        return run(cmd, quiet, as_json);
+    }
+    if (!help && !version && !document) {
+        status = join(cmd, &err);
+        return status == OQ_OK ? run(cmd, quiet, as_json) : fail(cmd, status, &err);
+    }
     manual m = {cmd, tables, OQ_COUNT(tables)};
-    if (!oq_team_leads(team))
-        return 0;
     if (help)
         print_help(m);
     else if (version)
@@ -156,12 +167,6 @@ static int parse_and_run(const command *cmd, int argc, char **argv) {
 
 int command_main(const command *cmd, int argc, char **argv) {
     limit_spinning(argv);
-    oq_error err;
-    oq_status status = cmd->team ? oq_team_join(&team, &err) : OQ_OK;
-    if (status != OQ_OK)
-        return fail(cmd, status, &err);
-    if (cmd->team)
-        *cmd->team = team;
     int exit_code = parse_and_run(cmd, argc, argv);
     oq_team_leave(team);
     return exit_code;

@@ -8,6 +8,9 @@
 /* As Open MPI, MPICH's and Intel's launchers and srun tell it. */
 static long launched_ranks(void) {
     static const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    const char *wanted = getenv("OMNIQ_MPI");
+    if (wanted && strcmp(wanted, "0") == 0)
+        return 1;
     for (size_t i = 0; i < OQ_COUNT(variables); i++) {
         const char *value = getenv(variables[i]);
         if (value)
@@ -32,11 +35,8 @@ static oq_status load_mpi(const oq_mpi_module **mpi, oq_error *err) {
                          module.file);
 }
 
-oq_status oq_team_join(oq_team **result, oq_error *err) {
+static oq_status join(oq_team **result, oq_error *err) {
     const oq_mpi_module *mpi;
-    *result = NULL;
-    if (launched_ranks() <= 1)
-        return OQ_OK;
     OQ_TRY(load_mpi(&mpi, err));
     oq_team *team = malloc(sizeof *team + 2 * OQ_TEAM_BUFFER_BYTES);
     if (!team)
@@ -52,6 +52,14 @@ oq_status oq_team_join(oq_team **result, oq_error *err) {
                    "%ld processes were started, but MPI sees each alone; use the mpirun of the MPI that omniq was "
                    "built with, or srun --mpi=pmix",
                    launched_ranks());
+}
+
+oq_status oq_team_join(oq_team **team, oq_error *err) {
+    *team = NULL;
+    oq_status status = launched_ranks() > 1 ? join(team, err) : OQ_OK;
+    if (status != OQ_OK)
+        oq_set_message(err, "%s. To let each process work alone, set OMNIQ_MPI=0", err->message);
+    return status;
 }
 
 void oq_team_leave(oq_team *team) {

@@ -58,7 +58,7 @@ def test_the_library_exports_just_what_the_header_declares(prefix):
 
 
 def test_the_commands_find_their_modules(prefix, tiny):
-    for module, flags, variables in [("cuda", ["--device", "cuda"], {}), ("mpi", ["--version"], {"PMI_SIZE": 2})]:
+    for module, flags, variables in [("cuda", ["--device", "cuda"], {}), ("mpi", [], {"PMI_SIZE": 2})]:
         done = run(
             prefix / "bin/omniq-calibrate", tiny, "--dry-run", "--calib", tiny / "tokens.npy", *flags, **variables
         )

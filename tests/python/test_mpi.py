@@ -111,6 +111,17 @@ def test_without_the_module_a_job_is_refused_and_not_run_twice(build_dir, tiny, 
     assert done.returncode == 2 and "MPI module" in done.stderr
 
 
+def test_a_task_of_a_slurm_step_can_work_alone(build_dir, tiny, tmp_path):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "OMNIQ_MPI_MODULE": "/nonexistent"}
+    program = Omniq(build_dir, environment=step)
+    assert all(
+        program.run("sweep", *flags).returncode == 0 for flags in (["--help"], ["--version"], ["--print", "man"])
+    )
+    assert "did you mean" in program.run("calibrate", "--wbit").stderr
+    assert "OMNIQ_MPI=0" in program.run("calibrate", tiny).stderr
+    assert Omniq(build_dir, environment=step | {"OMNIQ_MPI": "0"}).calibrate(tiny, tmp_path / "out")["ranks"] == 1
+
+
 @pytest.mark.parametrize(("second_has", "threads"), [(2, "1 thread"), (1, "2 threads")])
 def test_ranks_on_the_same_processors_divide_them(omniq, ranks, tiny, second_has, threads):
     processors = [str(number) for number in sorted(os.sched_getaffinity(0))[:2]]
