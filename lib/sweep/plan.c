@@ -188,6 +188,12 @@ static oq_status check_replacement(const oq_sweep_job *sweep, const oq_point *po
     return OQ_OK;
 }
 
+uint64_t oq_reference_bytes_to_come(const oq_sweep_job *sweep) {
+    if (sweep->reference_outputs.shelf.device)
+        return 0;
+    return sweep->scored.count * sweep->scored.length * sweep->reference.model.architecture.width * sizeof(float);
+}
+
 static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
     uint64_t kept = 0, passing = 0;
     for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
@@ -195,16 +201,27 @@ static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
         OQ_TRY(oq_point_path(&sweep->directory, point, &path, err));
         bool adds = !point->is_baseline && !oq_is_directory(path.text);
         uint64_t meanwhile = point->work > 0 ? point->scratch_bytes + (adds ? 0 : point->output_bytes) : 0;
+        meanwhile += point->is_finished ? 0 : oq_reference_bytes_to_come(sweep);
         kept += adds ? point->output_bytes : 0;
         passing = meanwhile > passing ? meanwhile : passing;
     }
     return oq_output_check_space(sweep->directory.path, kept + passing * oq_ranks(sweep->options->common->team), err);
 }
 
+static oq_status check_output(const oq_sweep_job *sweep, const oq_point *point, oq_error *err) {
+    const oq_sweep_options *options = sweep->options;
+    oq_path path;
+    OQ_TRY(oq_point_path(&sweep->directory, point, &path, err));
+    OQ_TRY(oq_output_check(path.text, sweep->shared.model_directory.text, options->common->calib,
+                           options->common->n_calib, true, err));
+    OQ_TRY(oq_output_check(path.text, NULL, options->text.values, options->text.count, true, err));
+    return check_replacement(sweep, point, err);
+}
+
 static oq_status check_outputs(const oq_sweep_job *sweep, oq_error *err) {
     for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++)
         if (point->work > 0)
-            OQ_TRY(check_replacement(sweep, point, err));
+            OQ_TRY(check_output(sweep, point, err));
     return check_space(sweep, err);
 }
 

@@ -40,7 +40,8 @@ static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_w
         outputs += other->is_finished ? 0 : other->output_bytes;
     }
     uint64_t bytes =
-        outputs + oq_ranks(sweep->options->common->team) * (point->scratch_bytes + 2 * oq_shared_targets_bytes(bench));
+        outputs + oq_ranks(sweep->options->common->team) *
+                      (point->scratch_bytes + oq_reference_bytes_to_come(sweep) + 2 * oq_shared_targets_bytes(bench));
     if (point->targets_key && point->targets_key != sweep->shared.targets.key && users > 1 &&
         oq_output_check_space(sweep->directory.path, bytes, &no_room) == OQ_OK)
         oq_shared_targets_open(&sweep->shared.targets, bench, sweep->directory.records.text, &no_room);
@@ -68,7 +69,7 @@ static oq_status score(oq_sweep_job *sweep, const char *path, json_t **scores, o
                         .windows = sweep->scored,
                         .kept = &sweep->reference_outputs};
     oq_error no_room;
-    uint64_t bytes = job.windows.count * job.windows.length * sweep->reference.model.architecture.width * sizeof(float);
+    uint64_t bytes = oq_reference_bytes_to_come(sweep);
     if (!job.kept->shelf.device &&
         oq_shelf_open(&job.kept->shelf, job.device, sweep->directory.records.text, bytes, &no_room) != OQ_OK)
         job.kept = NULL;

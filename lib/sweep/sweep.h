@@ -28,6 +28,9 @@ typedef struct {
  * nothing. */
 oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err);
 
+/* What each rank will take of the disk, and has not yet, for the original's outputs on --text. */
+uint64_t oq_reference_bytes_to_come(const oq_sweep_job *sweep);
+
 /* A point's options as one process runs them. */
 oq_calibrate_options oq_point_options(const oq_sweep_job *sweep, const oq_point *point, const char *output);
 

@@ -146,12 +146,12 @@ def test_replacing_a_point_is_said_and_for_another_model_must_be_asked_for(omniq
 
 def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
     sweep("--wbits", 8)
-    (tmp_path / "sweep/w3-g32-best").mkdir()
-    (tmp_path / "sweep/w3-g32-best/mine.txt").write_text("mine")
+    in_the_way = tmp_path / "sweep/.omniq-sweep/w3-g32-best.json"
+    in_the_way.mkdir()
     failed, worked = sweep("--wbits", "3,4", status=1)["points"]
-    assert "not empty" in failed["error"] and failed["kl"] is None and failed["path"] is None
+    assert in_the_way.name in failed["error"] and failed["kl"] is None and failed["path"] is None
     assert worked["error"] is None and worked["kl"] > 0
-    shutil.rmtree(tmp_path / "sweep/w3-g32-best")
+    in_the_way.rmdir()
     assert computed(sweep("--wbits", "3,4")) == ["w3-g32-best"]
 
 
@@ -180,6 +180,14 @@ def test_other_directories_are_left_alone(omniq, sweep, tiny, tmp_path):
     assert "not a sweep's" in sweep("--overwrite", status=2)
     inside = omniq.run("sweep", tiny, "-o", tiny / "sweep", "--calib", tiny / "tokens.npy")
     assert inside.returncode == 2 and "model directory" in inside.stderr
+
+
+def test_a_directory_in_a_points_way_is_found_first(sweep, tmp_path):
+    sweep("--wbits", 8, "--method", "rtn")
+    (tmp_path / "sweep/w3-g32-rtn").mkdir()
+    (tmp_path / "sweep/w3-g32-rtn/mine.txt").write_text("mine")
+    assert "w3-g32-rtn is not empty" in sweep("--wbits", "4,3", "--method", "rtn", "--overwrite", status=2)
+    assert not (tmp_path / "sweep/w4-g32-rtn").exists()
 
 
 def test_without_text_the_held_out_windows_serve(sweep, tmp_path):
