@@ -122,7 +122,8 @@ static oq_point_record recall(const oq_sweep_directory *directory, const oq_poin
            *scores = integer_at(record, "scoring") == scoring ? json_object_get(record, "scores") : NULL;
     if (json_equal(json_object_get(record, "identity"), point->identity) &&
         (point->is_baseline ? scores != NULL : is_intact(checkpoint.text, record)))
-        recalled = (oq_point_record){json_incref(report), json_incref(scores)};
+        recalled = (oq_point_record){json_incref(report), json_incref(json_object_get(record, "command")),
+                                     json_incref(scores)};
     json_decref(record);
     return recalled;
 }
@@ -137,9 +138,10 @@ oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point 
                             oq_point_record record, oq_error *err) {
     oq_path checkpoint;
     OQ_TRY(oq_point_path(directory, point, &checkpoint, err));
-    json_t *all = json_pack("{s:i, s:O, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "identity",
-                            point->identity, "stamp", checksum_files(checkpoint.text, record.report, add_size_and_time),
-                            "crc32", checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
+    json_t *all = json_pack("{s:i, s:O*, s:O, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "command",
+                            record.command, "identity", point->identity, "stamp",
+                            checksum_files(checkpoint.text, record.report, add_size_and_time), "crc32",
+                            checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
                             (json_int_t)scoring, "scores", record.scores, "report", record.report);
     oq_status status = oq_json_replace(directory->records.text, name_record(point, point->is_baseline).text, all, err);
     json_decref(all);
@@ -168,6 +170,7 @@ json_t *oq_earlier_identity(const oq_sweep_directory *directory, const oq_point 
 
 void oq_point_record_free(oq_point_record *record) {
     json_decref(record->report);
+    json_decref(record->command);
     json_decref(record->scores);
     *record = (oq_point_record){0};
 }

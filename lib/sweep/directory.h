@@ -24,7 +24,7 @@ oq_status oq_point_path(const oq_sweep_directory *directory, const oq_point *poi
 
 /* What an earlier sweep left of a point. Each is NULL unless it still holds. */
 typedef struct {
-    json_t *report;
+    json_t *report, *command; /* of the run that wrote the files; the report names its release */
     json_t *scores;
 } oq_point_record;
 

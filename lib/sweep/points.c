@@ -41,6 +41,8 @@ static oq_calibrate_options combination(const oq_sweep_options *o, size_t number
     point.group_size = o->group_sizes.count ? o->group_sizes.values[group] : point.group_size;
     point.abits = o->abits.count ? o->abits.values[abits] : point.abits;
     set_width(o, number, &point);
+    if (point.gguf_type && count_widths(o) > o->gguf_types.count) /* it is meant for the other points */
+        point.max_shard_size = OQ_AUTO;
     point.output = NULL;
     point.team = NULL;
     point.overwrite = point.dry_run = false;

@@ -31,8 +31,9 @@ json_t *oq_planned_entry(const oq_point *point, const json_t *plan) {
     failed |= json_object_set(entry, "path", json_null());
     failed |= copy_keys(entry, NULL, sizes, OQ_COUNT(sizes));
     failed |= copy_keys(entry, NULL, scores, OQ_COUNT(scores));
-    failed |= json_object_update_new(entry, json_pack("{s:n, s:b, s:b, s:o, s:n}", "error", "reused", false, "best",
-                                                      false, "command", oq_point_command(point), "blocks"));
+    failed |= json_object_update_new(entry, json_pack("{s:n, s:b, s:b, s:o, s:s, s:n}", "error", "reused", false,
+                                                      "best", false, "command", oq_point_command(point),
+                                                      "omniq_version", oq_version(), "blocks"));
     if (!failed)
         return entry;
     json_decref(entry);
@@ -53,9 +54,11 @@ static json_t *list_losses(const json_t *blocks) {
 oq_status oq_enter_result(oq_point *point, oq_point_record record, bool reused, oq_error *err) {
     int failed = copy_keys(point->entry, record.report, sizes, OQ_COUNT(sizes));
     failed |= copy_keys(point->entry, record.scores, scores, OQ_COUNT(scores));
-    failed |= json_object_update_new(
-        point->entry, json_pack("{s:s?, s:b, s:o}", "path", point->is_baseline ? NULL : point->name, "reused", reused,
-                                "blocks", list_losses(json_object_get(record.report, "blocks"))));
+    failed |= json_object_update_new(point->entry, json_pack("{s:s?, s:b, s:O*, s:O*, s:o}", "path",
+                                                             point->is_baseline ? NULL : point->name, "reused", reused,
+                                                             "command", record.command, "omniq_version",
+                                                             json_object_get(record.report, "omniq_version"), "blocks",
+                                                             list_losses(json_object_get(record.report, "blocks"))));
     point->is_finished = true;
     return failed ? OQ_NO_MEMORY(err) : OQ_OK;
 }
@@ -112,7 +115,7 @@ json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *poi
         complete &= point->is_finished;
         bool has_scores = !isnan(number_in(point->entry, "kl"));
         scored = !scored && has_scores ? point->entry : scored;
-        if (point->is_baseline ? has_scores : point->is_finished || options->common->dry_run)
+        if (point->is_finished || (options->common->dry_run && !point->is_baseline))
             json_array_append(point->is_baseline ? baselines : entries, point->entry);
     }
     mark_best(entries);

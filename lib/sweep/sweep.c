@@ -87,6 +87,7 @@ static oq_status compute(oq_sweep_job *sweep, oq_point *point, oq_point_record *
         *record = oq_recall_point(&sweep->directory, point, sweep->scoring);
     if (!record->report) {
         OQ_TRY(calibrate(sweep, point, path.text, &record->report, err));
+        record->command = json_incref(json_object_get(point->entry, "command"));
         if (sweep->scored.count) /* in case the scoring is interrupted */
             OQ_TRY(oq_remember_point(&sweep->directory, point, sweep->scoring, *record, err));
     }

@@ -155,6 +155,29 @@ def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
     assert computed(sweep("--wbits", "3,4")) == ["w3-g32-best"]
 
 
+def test_a_shard_size_goes_to_the_points_that_have_shards(sweep, tmp_path):
+    model = make_model(tmp_path / "llama", "llama")
+    flags = ["--gguf-type", "q4_0", "--max-shard-size", "1GB", "--method", "rtn", "--dry-run"]
+    points = sweep("--wbits", 4, *flags, model=model)["points"]
+    assert ["--max-shard-size" in point["command"] for point in points] == [True, False]
+    assert "no effect" in sweep(*flags, model=model, status=2)
+
+
+def test_a_baseline_that_fails_is_listed(sweep, tmp_path):
+    (tmp_path / "sweep/.omniq-sweep/w4-g32-rtn-baseline.json").mkdir(parents=True)
+    [baseline] = sweep()["baselines"]
+    assert "w4-g32-rtn-baseline.json" in baseline["error"] and baseline["kl"] is None
+
+
+def test_a_reused_point_keeps_its_command_and_its_release(sweep, tmp_path):
+    [first] = sweep("--method", "rtn", "--threads", 1)["points"]
+    record = tmp_path / "sweep/.omniq-sweep/w4-g32-rtn.json"
+    record.write_text(record.read_text().replace(f'"{first["omniq_version"]}"', '"0.0.1"'))
+    for flags in ([], ["--eval-windows", 2]):
+        [again] = sweep("--method", "rtn", "--threads", 2, *flags)["points"]
+        assert (again["command"], again["omniq_version"]) == (first["command"], "0.0.1")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
