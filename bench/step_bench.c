@@ -176,10 +176,10 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
 
 static void print_table(void *context, const json_t *result) {
     const benchmark *b = context;
-    double step = number_at(result, "step_seconds"), floor_seconds = number_at(result, "floor_seconds");
+    double step = oq_number_in(result, "step_seconds"), floor_seconds = oq_number_in(result, "floor_seconds");
     printf("%s block, %d tokens, %s, %s\nstep %.2f ms, GEMM floor %.2f ms at %.0f GFLOP/s, ratio %.2f\n", b->shape,
            (int)b->tokens, text_at(result, "device"), text_at(result, "compute_type"), 1e3 * step, 1e3 * floor_seconds,
-           number_at(result, "gemm_gflops"), step / floor_seconds);
+           oq_number_in(result, "gemm_gflops"), step / floor_seconds);
 }
 
 int main(int argc, char **argv) {

@@ -11,24 +11,24 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
 }
 
 static void print_change(const char *label, const json_t *report, const char *before, const char *after) {
-    printf("%-16s %s -> %s", label, format_bytes(number_at(report, before)).text,
-           format_bytes(number_at(report, after)).text);
+    printf("%-16s %s -> %s", label, format_bytes(oq_number_in(report, before)).text,
+           format_bytes(oq_number_in(report, after)).text);
 }
 
 static void print_plan(const json_t *report) {
     const json_t *text = json_object_get(report, "calibration"), *training = json_object_get(report, "training");
     printf("training         effort %s: %.0f windows of %.0f tokens, %.0f epochs, batches of %.0f\n",
-           text_at(training, "effort"), number_at(text, "nsamples"), number_at(text, "seqlen"),
-           number_at(training, "epochs"), number_at(training, "batch_size"));
+           text_at(training, "effort"), oq_number_in(text, "nsamples"), oq_number_in(text, "seqlen"),
+           oq_number_in(training, "epochs"), oq_number_in(training, "batch_size"));
     printf("device           %s (%s), %s\n", text_at(report, "device"), text_at(report, "device_description"),
            text_at(report, "compute_type"));
-    if (number_at(report, "device_memory_bytes") > 0)
+    if (oq_number_in(report, "device_memory_bytes") > 0)
         printf("device memory    %s, with the activation streams on the %s\n",
-               format_bytes(number_at(report, "device_memory_bytes")).text, text_at(report, "streams"));
-    printf("peak memory      about %s\n", format_bytes(number_at(report, "peak_memory_bytes")).text);
+               format_bytes(oq_number_in(report, "device_memory_bytes")).text, text_at(report, "streams"));
+    printf("peak memory      about %s\n", format_bytes(oq_number_in(report, "peak_memory_bytes")).text);
     if (strcmp(text_at(report, "streams"), "disk") == 0)
         printf("activations      on the output's disk\n");
-    printf("time             about %s\n", format_duration(number_at(report, "seconds")).text);
+    printf("time             about %s\n", format_duration(oq_number_in(report, "seconds")).text);
     printf("This was a dry run: nothing was written.\n");
 }
 
@@ -36,7 +36,7 @@ static void print_table(void *context, const json_t *report) {
     const oq_calibrate_options *options = &((calibration_flags *)context)->options;
     print_scheme(report);
     print_change("linear layers", report, "original_linear_bytes", "linear_bytes");
-    printf(" (%.2f bits a weight)\n", number_at(report, "bits_per_weight"));
+    printf(" (%.2f bits a weight)\n", oq_number_in(report, "bits_per_weight"));
     print_change("all weights", report, "original_bytes", "bytes");
     printf("\n");
     if (options->dry_run) {
@@ -44,8 +44,8 @@ static void print_table(void *context, const json_t *report) {
         return;
     }
     print_scores(json_object_get(report, "eval"));
-    printf("time             %s, with %s of memory\n", format_duration(number_at(report, "seconds")).text,
-           format_bytes(number_at(report, "peak_memory_bytes")).text);
+    printf("time             %s, with %s of memory\n", format_duration(oq_number_in(report, "seconds")).text,
+           format_bytes(oq_number_in(report, "peak_memory_bytes")).text);
     print_output(report, options->output);
 }
 

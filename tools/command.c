@@ -9,10 +9,6 @@
 
 #include "tools/manual.h"
 
-double number_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
 const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
@@ -35,14 +31,14 @@ void print_scheme(const json_t *report) {
     if (mixed)
         print_widths(json_object_get(report, "layer_bits"));
     else
-        printf("%.0f bits, ", number_at(report, "wbits"));
+        printf("%.0f bits, ", oq_number_in(report, "wbits"));
     printf("%s, ", json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
     if (text_at(report, "group_size"))
         printf("whole rows\n");
     else
-        printf("groups of %.0f\n", number_at(report, "group_size"));
-    if (number_at(report, "abits") < 16)
-        printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
+        printf("groups of %.0f\n", oq_number_in(report, "group_size"));
+    if (oq_number_in(report, "abits") < 16)
+        printf("activations      %.0f bits, on a grid for each token\n", oq_number_in(report, "abits"));
     if (json_array_size(json_object_get(report, "ignored_layers")))
         printf("ignored layers   %zu\n", json_array_size(json_object_get(report, "ignored_layers")));
 }
@@ -56,16 +52,16 @@ void print_output(const json_t *report, const char *output) {
 }
 
 void print_scores(const json_t *scores) {
-    printf("tokens scored    %.0f, in %.0f windows of %.0f\n", number_at(scores, "tokens"),
-           number_at(scores, "windows"), number_at(scores, "seqlen"));
+    printf("tokens scored    %.0f, in %.0f windows of %.0f\n", oq_number_in(scores, "tokens"),
+           oq_number_in(scores, "windows"), oq_number_in(scores, "seqlen"));
     if (!json_object_get(scores, "kl")) {
-        printf("perplexity       %.3f\n", number_at(scores, "perplexity"));
+        printf("perplexity       %.3f\n", oq_number_in(scores, "perplexity"));
         return;
     }
-    printf("perplexity       %.3f -> %.3f\n", number_at(scores, "reference_perplexity"),
-           number_at(scores, "perplexity"));
-    printf("KL divergence    %.5f nats\n", number_at(scores, "kl"));
-    printf("top-1 agreement  %.1f%%\n", 100 * number_at(scores, "top1_agreement"));
+    printf("perplexity       %.3f -> %.3f\n", oq_number_in(scores, "reference_perplexity"),
+           oq_number_in(scores, "perplexity"));
+    printf("KL divergence    %.5f nats\n", oq_number_in(scores, "kl"));
+    printf("top-1 agreement  %.1f%%\n", 100 * oq_number_in(scores, "top1_agreement"));
 }
 
 static oq_team *team;

@@ -3,8 +3,7 @@
 #ifndef OQ_TOOLS_COMMAND_H
 #define OQ_TOOLS_COMMAND_H
 
-#include <jansson.h>
-
+#include "lib/io/json.h"
 #include "tools/console.h"
 #include "tools/flags.h"
 
@@ -25,7 +24,6 @@ typedef struct {
 
 int command_main(const command *cmd, int argc, char **argv);
 
-double number_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);
 
 /* The lines of a table that give the format and the grids, and those that say where the output is and how to load it.

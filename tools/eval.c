@@ -17,7 +17,7 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
 }
 
 static void print_comparison(const json_t *result) {
-    size_t agreeing = (size_t)number_at(result, "agreeing_tokens");
+    size_t agreeing = (size_t)oq_number_in(result, "agreeing_tokens");
     print_side_by_side((passage){"reference", text_at(result, "reference_continuation")},
                        (passage){"model", text_at(result, "continuation")});
     if (json_equal(json_object_get(result, "tokens"), json_object_get(result, "reference_tokens")))

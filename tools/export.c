@@ -6,9 +6,9 @@ static oq_status run(void *options, const oq_progress *progress, char **json, oq
 }
 
 static void print_table(void *options, const json_t *report) {
-    double rounding = number_at(report, "largest_rounding");
+    double rounding = oq_number_in(report, "largest_rounding");
     print_scheme(report);
-    printf("all weights      %s\n", format_bytes(number_at(report, "bytes")).text);
+    printf("all weights      %s\n", format_bytes(oq_number_in(report, "bytes")).text);
     if (rounding > 0)
         printf("codes            the same; rounding the grids moved a weight by at most %.2g of a step\n", rounding);
     else

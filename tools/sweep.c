@@ -33,12 +33,12 @@ static void print_row(const json_t *point, const char *remark) {
         printf(" failed; results.json says why\n");
         return;
     }
-    printf(" %10s %6.2f", format_bytes(number_at(point, "bytes")).text, number_at(point, "bits_per_weight"));
+    printf(" %10s %6.2f", format_bytes(oq_number_in(point, "bytes")).text, oq_number_in(point, "bits_per_weight"));
     if (json_is_number(json_object_get(point, "kl")))
-        printf(" %11.3f %9.5f", number_at(point, "perplexity"), number_at(point, "kl"));
+        printf(" %11.3f %9.5f", oq_number_in(point, "perplexity"), oq_number_in(point, "kl"));
     else
         printf(" %11s %9s", "", "");
-    printf(" %12s%s\n", format_duration(number_at(point, "seconds")).text,
+    printf(" %12s%s\n", format_duration(oq_number_in(point, "seconds")).text,
            json_is_true(json_object_get(point, "reused")) ? "  reused" : remark);
 }
 
@@ -47,9 +47,9 @@ static void print_table(void *context, const json_t *results) {
     const json_t *points = json_object_get(results, "points"), *baselines = json_object_get(results, "baselines"),
                  *reference = json_object_get(results, "reference");
     printf("  %-24s %10s %6s %11s %9s %12s\n", "point", "size", "bits", "perplexity", "KL", "time");
-    printf("  %-24s %10s", "original", format_bytes(number_at(reference, "bytes")).text);
+    printf("  %-24s %10s", "original", format_bytes(oq_number_in(reference, "bytes")).text);
     if (json_is_number(json_object_get(reference, "perplexity")))
-        printf(" %6s %11.3f", "", number_at(reference, "perplexity"));
+        printf(" %6s %11.3f", "", oq_number_in(reference, "perplexity"));
     printf("\n");
     for (size_t i = 0; i < json_array_size(points); i++)
         print_row(json_array_get(points, i), "");

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -270,6 +271,11 @@ oq_status oq_json_replace(const char *directory, const char *name, const json_t 
     oq_status status = text ? oq_replace_file(directory, name, text, strlen(text), err) : OQ_NO_MEMORY(err);
     free(text);
     return status;
+}
+
+double oq_number_in(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
 static int add_to_crc32(const char *text, size_t size, void *crc) {

@@ -30,6 +30,9 @@ oq_status oq_json_write(const char *path, const json_t *value, oq_error *err);
 /* As oq_replace_file. A NULL value means that memory ran out. */
 oq_status oq_json_replace(const char *directory, const char *name, const json_t *value, oq_error *err);
 
+/* NaN if the key is missing or does not hold a number. */
+double oq_number_in(const json_t *object, const char *key);
+
 /* Of its text, with the keys sorted. */
 uint32_t oq_json_crc32(const json_t *value);
 

@@ -63,8 +63,7 @@ static uint32_t add_size_and_time(uint32_t crc, const char *path) {
 }
 
 /* Of all but the model card, which is the user's to edit. */
-static json_int_t checksum_files(const char *checkpoint, const json_t *report,
-                                 uint32_t (*add)(uint32_t, const char *)) {
+static uint32_t checksum_files(const char *checkpoint, const json_t *report, uint32_t (*add)(uint32_t, const char *)) {
     const json_t *files = json_object_get(report, "files");
     uint32_t crc = 0;
     for (size_t i = 0; i < json_array_size(files); i++) {
@@ -77,15 +76,11 @@ static json_int_t checksum_files(const char *checkpoint, const json_t *report,
     return crc;
 }
 
-static json_int_t integer_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
 /* Contents are read only if a size or a time has changed, as they do in a copy. */
 static bool is_intact(const char *checkpoint, const json_t *record) {
     const json_t *report = json_object_get(record, "report");
-    return integer_at(record, "stamp") == checksum_files(checkpoint, report, add_size_and_time) ||
-           integer_at(record, "crc32") == checksum_files(checkpoint, report, oq_file_crc32);
+    return oq_number_in(record, "stamp") == checksum_files(checkpoint, report, add_size_and_time) ||
+           oq_number_in(record, "crc32") == checksum_files(checkpoint, report, oq_file_crc32);
 }
 
 typedef struct {
@@ -105,7 +100,7 @@ static json_t *read_record(const oq_sweep_directory *directory, record_name name
     oq_error unreadable;
     if (oq_json_read_if_present(directory->records.text, name.text, &record, &unreadable) != OQ_OK)
         return NULL;
-    if (integer_at(record, "format_version") == RECORD_VERSION)
+    if (oq_number_in(record, "format_version") == RECORD_VERSION)
         return record;
     json_decref(record);
     return NULL;
@@ -119,7 +114,7 @@ static oq_point_record recall(const oq_sweep_directory *directory, const oq_poin
     if (oq_point_path(directory, point, &checkpoint, &too_long) != OQ_OK)
         return recalled;
     json_t *record = read_record(directory, name), *report = json_object_get(record, "report"),
-           *scores = integer_at(record, "scoring") == scoring ? json_object_get(record, "scores") : NULL;
+           *scores = oq_number_in(record, "scoring") == scoring ? json_object_get(record, "scores") : NULL;
     if (json_equal(json_object_get(record, "identity"), point->identity) &&
         (point->is_baseline ? scores != NULL : is_intact(checkpoint.text, record)))
         recalled = (oq_point_record){json_incref(report), json_incref(json_object_get(record, "command")),
@@ -140,8 +135,8 @@ oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point 
     OQ_TRY(oq_point_path(directory, point, &checkpoint, err));
     json_t *all = json_pack("{s:i, s:O*, s:O, s:I, s:I, s:I, s:O*, s:O}", "format_version", RECORD_VERSION, "command",
                             record.command, "identity", point->identity, "stamp",
-                            checksum_files(checkpoint.text, record.report, add_size_and_time), "crc32",
-                            checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
+                            (json_int_t)checksum_files(checkpoint.text, record.report, add_size_and_time), "crc32",
+                            (json_int_t)checksum_files(checkpoint.text, record.report, oq_file_crc32), "scoring",
                             (json_int_t)scoring, "scores", record.scores, "report", record.report);
     oq_status status = oq_json_replace(directory->records.text, name_record(point, point->is_baseline).text, all, err);
     json_decref(all);

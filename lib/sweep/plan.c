@@ -47,7 +47,7 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
         OQ_TRY(oq_job_run(job, err));
     else
         job->report = oq_report_plan(job, 0);
-    sweep->original_bytes = json_number_value(json_object_get(job->report, "original_bytes"));
+    sweep->original_bytes = oq_number_in(job->report, "original_bytes");
     point->entry = job->report ? oq_planned_entry(point, job->report) : NULL;
     if (!point->entry || !point->identity)
         return OQ_NO_MEMORY(err);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "lib/sweep/command.h"
-#include "lib/sweep/show.h"
+#include "lib/sweep/show/show.h"
 
 #define RESULTS_VERSION 1
 
@@ -72,24 +72,19 @@ oq_status oq_enter_estimate(oq_point *point, const json_t *plan, oq_error *err) 
     return copy_keys(point->entry, plan, sizes, OQ_COUNT(sizes)) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
-static double number_in(const json_t *entry, const char *key) {
-    const json_t *value = json_object_get(entry, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 /* With the steps and zero points that a packed format would store. */
 static double nominal_width(const json_t *entry) {
-    double target = number_in(entry, "target_bits"), bits = number_in(entry, "wbits"),
-           group = number_in(entry, "group_size");
+    double target = oq_number_in(entry, "target_bits"), bits = oq_number_in(entry, "wbits"),
+           group = oq_number_in(entry, "group_size");
     return isnan(target) ? bits + (isnan(group) ? 0 : (16 + bits) / group) : target;
 }
 
 /* Fewer bits for activations are a gain of their own. */
 static bool beats(const json_t *a, const json_t *b, bool by_width) {
     double sizes_differ =
-        by_width ? nominal_width(a) - nominal_width(b) : number_in(a, "bytes") - number_in(b, "bytes");
-    double kls_differ = number_in(a, "kl") - number_in(b, "kl");
-    return number_in(a, "abits") <= number_in(b, "abits") && sizes_differ <= 0 && kls_differ <= 0 &&
+        by_width ? nominal_width(a) - nominal_width(b) : oq_number_in(a, "bytes") - oq_number_in(b, "bytes");
+    double kls_differ = oq_number_in(a, "kl") - oq_number_in(b, "kl");
+    return oq_number_in(a, "abits") <= oq_number_in(b, "abits") && sizes_differ <= 0 && kls_differ <= 0 &&
            (sizes_differ < 0 || kls_differ < 0);
 }
 
@@ -100,7 +95,7 @@ static void mark_best(json_t *entries) {
         by_width |= strcmp(json_string_value(json_object_get(json_array_get(entries, i), "format")), "dense") == 0;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
-        bool best = !isnan(number_in(entry, "kl"));
+        bool best = !isnan(oq_number_in(entry, "kl"));
         for (size_t k = 0; best && k < json_array_size(entries); k++)
             best = !beats(json_array_get(entries, k), entry, by_width);
         json_object_set(entry, "best", json_boolean(best));
@@ -113,7 +108,7 @@ json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *poi
     bool complete = true;
     for (const oq_point *point = points->items; point < points->items + points->count; point++) {
         complete &= point->is_finished;
-        bool has_scores = !isnan(number_in(point->entry, "kl"));
+        bool has_scores = !isnan(oq_number_in(point->entry, "kl"));
         scored = !scored && has_scores ? point->entry : scored;
         if (point->is_finished || (options->common->dry_run && !point->is_baseline))
             json_array_append(point->is_baseline ? baselines : entries, point->entry);

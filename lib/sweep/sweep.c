@@ -107,9 +107,8 @@ static oq_status run_point(oq_sweep_job *sweep, oq_point *point, oq_error *err) 
     oq_error problem;
     oq_status status = compute(sweep, point, &record, &problem);
     if (status == OQ_OK)
-        oq_note(sweep->caller, "%sKL %.4g at %.1f MB", sweep->doing,
-                json_number_value(json_object_get(record.scores, "kl")),
-                json_number_value(json_object_get(record.report, "bytes")) / 1e6);
+        oq_note(sweep->caller, "%sKL %.4g at %.1f MB", sweep->doing, oq_number_in(record.scores, "kl"),
+                oq_number_in(record.report, "bytes") / 1e6);
     oq_point_record_free(&record);
     if (status == OQ_OK)
         return OQ_OK;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "lib/io/json.h"
-#include "lib/sweep/show.h"
+#include "lib/sweep/show/show.h"
 
 static const struct {
     const char *name;

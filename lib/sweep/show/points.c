@@ -1,13 +1,6 @@
 #include "lib/sweep/show/points.h"
 
-#include <math.h>
-
 #include "lib/status.h"
-
-double oq_number_in(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
 
 bool oq_flag_in(const json_t *object, const char *key) {
     return json_is_true(json_object_get(object, key));

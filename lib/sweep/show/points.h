@@ -1,12 +1,10 @@
-/* Reads the results of a sweep. A key that is missing or null is NaN, false or empty. */
+/* Reads the results of a sweep. A key that is missing or null is false or empty. */
 #ifndef OQ_SWEEP_SHOW_POINTS_H
 #define OQ_SWEEP_SHOW_POINTS_H
 
-#include <jansson.h>
-
+#include "lib/io/json.h"
 #include "lib/text/span.h"
 
-double oq_number_in(const json_t *object, const char *key);
 bool oq_flag_in(const json_t *object, const char *key);
 oq_span oq_text_in(const json_t *object, const char *key);
 

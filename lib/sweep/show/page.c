@@ -1,4 +1,4 @@
-#include "lib/sweep/show.h"
+#include "lib/sweep/show/show.h"
 
 #include "lib/sweep/show/block_chart.h"
 #include "lib/sweep/show/size_chart.h"

@@ -1,4 +1,4 @@
-#include "lib/sweep/show.h"
+#include "lib/sweep/show/show.h"
 
 #include <stdbool.h>
 #include <string.h>
