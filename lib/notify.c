@@ -4,8 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+bool oq_goes_on(const oq_progress *progress, const char *stage, double fraction) {
+    return !progress || !progress->advance || progress->advance(progress->context, stage, fraction);
+}
+
 oq_status oq_advance(const oq_progress *progress, const char *stage, double fraction, oq_error *err) {
-    if (progress && progress->advance && !progress->advance(progress->context, stage, fraction))
+    if (!oq_goes_on(progress, stage, fraction))
         return OQ_FAIL(err, OQ_ERR_CANCELLED, "stopped while %s", stage);
     return OQ_OK;
 }

@@ -55,9 +55,8 @@ typedef struct {
 
 static bool advance(void *context, const char *stage, double fraction) {
     const call *c = context;
-    oq_error stopped;
     uselocale(c->callers);
-    bool goes_on = oq_advance(c->caller, stage, fraction, &stopped) == OQ_OK;
+    bool goes_on = oq_goes_on(c->caller, stage, fraction);
     uselocale(c->ours);
     return goes_on;
 }

@@ -51,7 +51,7 @@ static void print_table(void *context, const json_t *report) {
 
 int main(int argc, char **argv) {
     calibration_flags args;
-    flag_table shared = describe_calibration_flags(&args);
+    describe_calibration_flags(&args);
     oq_calibrate_options *o = &args.options;
     const flag flags[] = {
         {"-o", FLAG_TEXT, &o->output, "OUT", "The directory, or the .gguf file, to write (also --output)."},
@@ -79,15 +79,9 @@ int main(int argc, char **argv) {
 
                     "  omniq-calibrate ./llama -o llama.gguf --gguf-type q4_k_m --dry-run\n",
         .flags = {flags, OQ_COUNT(flags)},
-        .more_flags = shared,
-        .model = &o->model,
-        .device = &o->device,
-        .team = &o->team,
         .context = &args,
         .run = run,
         .print_table = print_table,
     };
-    int exit_code = command_main(&calibrate, argc, argv);
-    free_calibration_flags(&args);
-    return exit_code;
+    return calibration_main(calibrate, &args, argc, argv);
 }

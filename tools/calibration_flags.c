@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-flag_table describe_calibration_flags(calibration_flags *args) {
+void describe_calibration_flags(calibration_flags *args) {
     *args = (calibration_flags){.options = oq_calibrate_defaults()};
     oq_calibrate_options *o = &args->options;
     const flag flags[] = {
@@ -55,7 +55,8 @@ flag_table describe_calibration_flags(calibration_flags *args) {
         {"--save-dir", FLAG_TEXT, &args->save_dir, "OUT", NULL},
     };
     _Static_assert(sizeof flags <= sizeof args->flags, "the table needs more room");
-    return (flag_table){memcpy(args->flags, flags, sizeof flags), OQ_COUNT(flags)};
+    memcpy(args->flags, flags, sizeof flags);
+    args->n_flags = OQ_COUNT(flags);
 }
 
 static oq_status take_output(const char **output, const char *other, oq_error *err) {
@@ -80,8 +81,14 @@ oq_status settle_calibration_flags(calibration_flags *args, oq_error *err) {
     return take_output(&o->output, args->output_dir, err);
 }
 
-void free_calibration_flags(calibration_flags *args) {
+int calibration_main(command cmd, calibration_flags *args, int argc, char **argv) {
+    cmd.more_flags = (flag_table){args->flags, args->n_flags};
+    cmd.model = &args->options.model;
+    cmd.device = &args->options.device;
+    cmd.team = &args->options.team;
+    int exit_code = command_main(&cmd, argc, argv);
     free(args->calib.names);
     free(args->ignore.names);
     free(args->layer_bits.names);
+    return exit_code;
 }

@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
                       .abits = {.kind = FLAG_INTEGER},
                       .group_sizes = {.kind = FLAG_GROUP},
                       .methods = {.kind = FLAG_TEXT}};
-    flag_table shared = describe_calibration_flags(&args.calibration);
+    describe_calibration_flags(&args.calibration);
     oq_calibrate_options *o = &args.calibration.options;
     const flag flags[] = {
         {"-o", FLAG_TEXT, &o->output, "DIR",
@@ -100,19 +100,14 @@ int main(int argc, char **argv) {
         .examples = "  omniq-sweep ./llama -o sweep --wbits 2,3,4,8 --group-size 32,64 --text wiki.test.txt\n"
                     "  omniq-sweep ./llama -o sweep-gguf --gguf-type q2_k,q3_k_m,q4_k_m --json\n",
         .flags = {flags, OQ_COUNT(flags)},
-        .more_flags = shared,
-        .model = &o->model,
-        .device = &o->device,
-        .team = &o->team,
         .context = &args,
         .run = run,
         .print_table = print_table,
     };
-    int exit_code = command_main(&sweep, argc, argv);
+    int exit_code = calibration_main(sweep, &args.calibration, argc, argv);
     void *lists[] = {args.wbits.values,       args.target_bits.values, args.gguf_types.values, args.abits.values,
                      args.group_sizes.values, args.methods.values,     args.text.names};
     for (size_t i = 0; i < OQ_COUNT(lists); i++)
         free(lists[i]);
-    free_calibration_flags(&args.calibration);
     return exit_code;
 }

@@ -168,8 +168,7 @@ static oq_status identify(oq_job *job, oq_error *err) {
 }
 
 static bool pass_advance_on(void *context, const char *stage, double fraction) {
-    oq_error stopped;
-    return oq_advance(((oq_job *)context)->caller, stage, fraction, &stopped) == OQ_OK;
+    return oq_goes_on(((oq_job *)context)->caller, stage, fraction);
 }
 
 static void collect_note(void *context, const char *line) {

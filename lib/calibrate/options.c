@@ -81,10 +81,15 @@ static oq_status check_all_apply(const oq_calibrate_options *options, oq_error *
     return OQ_OK;
 }
 
-oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
-    if (!options->model || !*options->model)
+oq_status oq_check_model_named(const char *model, oq_error *err) {
+    if (!model || !*model)
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
+    return OQ_OK;
+}
+
+oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err) {
+    OQ_TRY(oq_check_model_named(options->model, err));
     if (options->output ? !*options->output : !options->dry_run)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the output directory with -o OUT");
     if (options->wbits != OQ_AUTO && (options->wbits < 2 || options->wbits > 8))

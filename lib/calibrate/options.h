@@ -4,6 +4,8 @@
 
 #include "lib/calibrate/settings.h"
 
+oq_status oq_check_model_named(const char *model, oq_error *err);
+
 /* Whatever the model. */
 oq_status oq_check_options(const oq_calibrate_options *options, oq_error *err);
 

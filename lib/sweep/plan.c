@@ -2,6 +2,7 @@
 #include <zlib.h>
 
 #include "lib/calibrate/identity.h"
+#include "lib/calibrate/options.h"
 #include "lib/calibrate/report.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/notify.h"
@@ -227,9 +228,9 @@ static oq_status check_outputs(const oq_sweep_job *sweep, oq_error *err) {
 
 static oq_status check_options(const oq_sweep_options *options, oq_error *err) {
     const oq_calibrate_options *common = options->common;
-    if (!common || !common->model || !*common->model)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
+    if (!common)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "give the sweep its `common` options");
+    OQ_TRY(oq_check_model_named(common->model, err));
     if (!common->output || !*common->output)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the sweep's directory with -o DIR");
     const char *for_text = options->eval_seqlen != OQ_AUTO    ? "--eval-seqlen"

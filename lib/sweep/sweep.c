@@ -9,10 +9,9 @@
 
 static bool advance(void *context, const char *stage, double fraction) {
     oq_sweep_job *sweep = context;
-    oq_error text, stopped;
+    oq_error text;
     oq_set_message(&text, "%s%s", sweep->doing, stage);
-    return !oq_watch_sees_failure(&sweep->watch) &&
-           oq_advance(sweep->caller, text.message, fraction, &stopped) == OQ_OK;
+    return !oq_watch_sees_failure(&sweep->watch) && oq_goes_on(sweep->caller, text.message, fraction);
 }
 
 /* A line for each block of each point would bury the rest. */
