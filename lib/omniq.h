@@ -2,7 +2,7 @@
  *
  * Build with `pkg-config --cflags --libs omniq`. Each option is that of the commands' flag of the same name, and each
  * result is what they print with --json; the manual describes both. The library never prints or exits. Make one
- * call at a time: each uses all the threads that it is given. */
+ * call at a time: each uses all the threads that it is given. Nothing depends on the caller's locale. */
 #ifndef OQ_OMNIQ_H
 #define OQ_OMNIQ_H
 
@@ -34,7 +34,8 @@ typedef struct {
 /* Either function may be NULL. Both are called from the calling thread. */
 typedef struct {
     /* Called often. `fraction` runs from 0 to 1 within a stage, in proportion to time. Return false to stop the work,
-     * which then ends with OQ_ERR_CANCELLED and writes no output. The same call resumes a calibration or a sweep. */
+     * which then ends with OQ_ERR_CANCELLED and writes no output. The same call resumes a calibration or, without
+     * `overwrite`, a sweep. */
     bool (*advance)(void *context, const char *stage, double fraction);
     /* One line worth showing: news of the work, a choice that was made for the user, or a warning. */
     void (*note)(void *context, const char *line);
@@ -148,8 +149,9 @@ typedef struct {
 
 const char *oq_version(void);
 
-/* Gives NULL if the process was started on its own. Otherwise it starts MPI, unless the program has. */
-oq_status oq_team_join(oq_team **result, oq_error *err);
+/* Gives NULL if the process was started on its own, or OMNIQ_MPI is 0. Otherwise it starts MPI, unless the program
+ * has. */
+oq_status oq_team_join(oq_team **team, oq_error *err);
 void oq_team_leave(oq_team *team);
 
 /* Every rank gets the result or the error. This is true for the one that should show it, and for NULL. */

@@ -33,12 +33,12 @@ static void print_row(const json_t *point, const char *remark) {
         printf(" failed; results.json says why\n");
         return;
     }
-    printf(" %10s %6.2f", format_bytes(number_at(point, "bytes")).text, number_at(point, "bits_per_weight"));
+    printf(" %10s %6.2f", format_bytes(oq_number_in(point, "bytes")).text, oq_number_in(point, "bits_per_weight"));
     if (json_is_number(json_object_get(point, "kl")))
-        printf(" %11.3f %9.5f", number_at(point, "perplexity"), number_at(point, "kl"));
+        printf(" %11.3f %9.5f", oq_number_in(point, "perplexity"), oq_number_in(point, "kl"));
     else
         printf(" %11s %9s", "", "");
-    printf(" %12s%s\n", format_duration(number_at(point, "seconds")).text,
+    printf(" %12s%s\n", format_duration(oq_number_in(point, "seconds")).text,
            json_is_true(json_object_get(point, "reused")) ? "  reused" : remark);
 }
 
@@ -47,9 +47,9 @@ static void print_table(void *context, const json_t *results) {
     const json_t *points = json_object_get(results, "points"), *baselines = json_object_get(results, "baselines"),
                  *reference = json_object_get(results, "reference");
     printf("  %-24s %10s %6s %11s %9s %12s\n", "point", "size", "bits", "perplexity", "KL", "time");
-    printf("  %-24s %10s", "original", format_bytes(number_at(reference, "bytes")).text);
+    printf("  %-24s %10s", "original", format_bytes(oq_number_in(reference, "bytes")).text);
     if (json_is_number(json_object_get(reference, "perplexity")))
-        printf(" %6s %11.3f", "", number_at(reference, "perplexity"));
+        printf(" %6s %11.3f", "", oq_number_in(reference, "perplexity"));
     printf("\n");
     for (size_t i = 0; i < json_array_size(points); i++)
         print_row(json_array_get(points, i), "");
@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
                       .abits = {.kind = FLAG_INTEGER},
                       .group_sizes = {.kind = FLAG_GROUP},
                       .methods = {.kind = FLAG_TEXT}};
-    flag_table shared = describe_calibration_flags(&args.calibration);
+    describe_calibration_flags(&args.calibration);
     oq_calibrate_options *o = &args.calibration.options;
     const flag flags[] = {
         {"-o", FLAG_TEXT, &o->output, "DIR",
@@ -100,19 +100,14 @@ int main(int argc, char **argv) {
         .examples = "  omniq-sweep ./llama -o sweep --wbits 2,3,4,8 --group-size 32,64 --text wiki.test.txt\n"
                     "  omniq-sweep ./llama -o sweep-gguf --gguf-type q2_k,q3_k_m,q4_k_m --json\n",
         .flags = {flags, OQ_COUNT(flags)},
-        .more_flags = shared,
-        .model = &o->model,
-        .device = &o->device,
-        .team = &o->team,
         .context = &args,
         .run = run,
         .print_table = print_table,
     };
-    int exit_code = command_main(&sweep, argc, argv);
+    int exit_code = calibration_main(sweep, &args.calibration, argc, argv);
     void *lists[] = {args.wbits.values,       args.target_bits.values, args.gguf_types.values, args.abits.values,
                      args.group_sizes.values, args.methods.values,     args.text.names};
     for (size_t i = 0; i < OQ_COUNT(lists); i++)
         free(lists[i]);
-    free_calibration_flags(&args.calibration);
     return exit_code;
 }

@@ -24,7 +24,7 @@ oq_status oq_point_path(const oq_sweep_directory *directory, const oq_point *poi
 
 /* What an earlier sweep left of a point. Each is NULL unless it still holds. */
 typedef struct {
-    json_t *report;
+    json_t *report, *command; /* of the run that wrote the files; the report names its release */
     json_t *scores;
 } oq_point_record;
 
@@ -32,6 +32,10 @@ typedef struct {
 oq_point_record oq_recall_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring);
 oq_status oq_remember_point(const oq_sweep_directory *directory, const oq_point *point, uint32_t scoring,
                             oq_point_record record, oq_error *err);
+oq_status oq_forget_point(const oq_sweep_directory *directory, const oq_point *point, oq_error *err);
 void oq_point_record_free(oq_point_record *record);
+
+/* That of the checkpoint which lies where the point's will, or NULL. */
+json_t *oq_earlier_identity(const oq_sweep_directory *directory, const oq_point *point);
 
 #endif

@@ -2,6 +2,7 @@
 #include <zlib.h>
 
 #include "lib/calibrate/identity.h"
+#include "lib/calibrate/options.h"
 #include "lib/calibrate/report.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/notify.h"
@@ -38,7 +39,7 @@ static void name_point(oq_point *point, const oq_settings *settings) {
 static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq_error *err) {
     OQ_TRY(oq_job_prepare(job, err));
     name_point(point, &job->settings);
-    point->fingerprint = oq_job_fingerprint(job);
+    point->identity = oq_output_identity(job);
     point->targets_key = oq_targets_key(&job->bench);
     point->work = job->bench.work.calibration + job->bench.work.scoring;
     point->output_bytes = job->export.weight_file_bytes + job->export.side_file_bytes;
@@ -47,9 +48,9 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
         OQ_TRY(oq_job_run(job, err));
     else
         job->report = oq_report_plan(job, 0);
-    sweep->original_bytes = json_number_value(json_object_get(job->report, "original_bytes"));
+    sweep->original_bytes = oq_number_in(job->report, "original_bytes");
     point->entry = job->report ? oq_planned_entry(point, job->report) : NULL;
-    if (!point->entry)
+    if (!point->entry || !point->identity)
         return OQ_NO_MEMORY(err);
     return sweep->options->common->dry_run ? oq_enter_estimate(point, job->report, err) : OQ_OK;
 }
@@ -72,7 +73,7 @@ static void drop_repeats(oq_points *points) {
         for (size_t k = 0; k < kept; k++)
             repeats |= strcmp(points->items[k].name, points->items[i].name) == 0;
         if (repeats)
-            json_decref(points->items[i].entry);
+            oq_point_free(&points->items[i]);
         else
             points->items[kept++] = points->items[i];
     }
@@ -116,6 +117,27 @@ static oq_status read_text(oq_sweep_job *sweep, oq_error *err) {
                         "use a smaller --eval-seqlen or --eval-windows", err);
 }
 
+/* Each point runs on one rank alone, so nothing later would notice a table that mixes models, texts or devices. */
+static oq_status check_ranks_agree(const oq_sweep_job *sweep, oq_error *err) {
+    const oq_calibrate_options *common = sweep->options->common;
+    int baselines = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
+        baselines += sweep->points.items[i].is_baseline;
+    json_t *whole = json_pack("{s:s, s:o, s:b, s:b, s:i, s:i}", "kind of device",
+                              sweep->shared.device->is_host ? "CPU" : "GPU", "output", oq_json_text(common->output),
+                              "--dry-run", common->dry_run, "--overwrite", common->overwrite, "number of points",
+                              (int)sweep->points.count - baselines, "number of baselines", baselines);
+    oq_status status = oq_check_ranks_agree(common->team, whole, err);
+    json_decref(whole);
+    OQ_TRY(status);
+    for (size_t i = 0; i < sweep->points.count; i++)
+        OQ_TRY(oq_check_ranks_agree(common->team, sweep->points.items[i].identity, err));
+    json_t *scoring = json_pack("{s:o}", "text to score on", json_sprintf("checksum %08x", sweep->scoring));
+    status = oq_check_ranks_agree(common->team, scoring, err);
+    json_decref(scoring);
+    return status;
+}
+
 static oq_status recall(oq_sweep_job *sweep, oq_point *point, oq_error *err) {
     oq_team *team = sweep->options->common->team;
     oq_point_record record = {0};
@@ -151,6 +173,28 @@ static void deal_out(oq_points *points, size_t ranks) {
     }
 }
 
+/* A point's name holds only some of its settings, so a rerun may replace hours of work. */
+static oq_status check_replacement(const oq_sweep_job *sweep, const oq_point *point, oq_error *err) {
+    json_t *earlier = oq_earlier_identity(&sweep->directory, point);
+    oq_error difference;
+    bool differs = earlier && oq_name_difference(earlier, point->identity, &difference);
+    bool same_model = json_equal(json_object_get(earlier, "model"), json_object_get(point->identity, "model"));
+    json_decref(earlier);
+    if (differs && !same_model && !sweep->options->common->overwrite)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "%s in %s was made from %s; choose another directory, or add --overwrite to replace it",
+                       point->name, sweep->directory.path, difference.message);
+    if (differs)
+        oq_note(sweep->caller, "replacing %s, which had %s", point->name, difference.message);
+    return OQ_OK;
+}
+
+uint64_t oq_reference_bytes_to_come(const oq_sweep_job *sweep) {
+    if (sweep->reference_outputs.shelf.device)
+        return 0;
+    return sweep->scored.count * sweep->scored.length * sweep->reference.model.architecture.width * sizeof(float);
+}
+
 static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
     uint64_t kept = 0, passing = 0;
     for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
@@ -158,17 +202,35 @@ static oq_status check_space(const oq_sweep_job *sweep, oq_error *err) {
         OQ_TRY(oq_point_path(&sweep->directory, point, &path, err));
         bool adds = !point->is_baseline && !oq_is_directory(path.text);
         uint64_t meanwhile = point->work > 0 ? point->scratch_bytes + (adds ? 0 : point->output_bytes) : 0;
+        meanwhile += point->is_finished ? 0 : oq_reference_bytes_to_come(sweep);
         kept += adds ? point->output_bytes : 0;
         passing = meanwhile > passing ? meanwhile : passing;
     }
     return oq_output_check_space(sweep->directory.path, kept + passing * oq_ranks(sweep->options->common->team), err);
 }
 
+static oq_status check_output(const oq_sweep_job *sweep, const oq_point *point, oq_error *err) {
+    const oq_sweep_options *options = sweep->options;
+    oq_path path;
+    OQ_TRY(oq_point_path(&sweep->directory, point, &path, err));
+    OQ_TRY(oq_output_check(path.text, sweep->shared.model_directory.text, options->common->calib,
+                           options->common->n_calib, true, err));
+    OQ_TRY(oq_output_check(path.text, NULL, options->text.values, options->text.count, true, err));
+    return check_replacement(sweep, point, err);
+}
+
+static oq_status check_outputs(const oq_sweep_job *sweep, oq_error *err) {
+    for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++)
+        if (point->work > 0)
+            OQ_TRY(check_output(sweep, point, err));
+    return check_space(sweep, err);
+}
+
 static oq_status check_options(const oq_sweep_options *options, oq_error *err) {
     const oq_calibrate_options *common = options->common;
-    if (!common || !common->model || !*common->model)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "name the MODEL: a Hugging Face model directory, or a hub name such as owner/name");
+    if (!common)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "give the sweep its `common` options");
+    OQ_TRY(oq_check_model_named(common->model, err));
     if (!common->output || !*common->output)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the sweep's directory with -o DIR");
     const char *for_text = options->eval_seqlen != OQ_AUTO    ? "--eval-seqlen"
@@ -195,8 +257,9 @@ oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err) {
     OQ_TRY(oq_sweep_directory_check(&sweep->directory, common->output, sweep->shared.model_directory.text, err));
     if (options->text.count)
         OQ_TRY(read_text(sweep, err));
+    OQ_TRY(check_ranks_agree(sweep, err));
     for (size_t i = 0; i < sweep->points.count; i++)
         OQ_TRY(recall(sweep, &sweep->points.items[i], err));
     deal_out(&sweep->points, oq_ranks(common->team));
-    return oq_team_leads(common->team) ? check_space(sweep, err) : OQ_OK;
+    return oq_team_leads(common->team) ? check_outputs(sweep, err) : OQ_OK;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "lib/sweep/command.h"
-#include "lib/sweep/show.h"
+#include "lib/sweep/show/show.h"
 
 #define RESULTS_VERSION 1
 
@@ -31,8 +31,9 @@ json_t *oq_planned_entry(const oq_point *point, const json_t *plan) {
     failed |= json_object_set(entry, "path", json_null());
     failed |= copy_keys(entry, NULL, sizes, OQ_COUNT(sizes));
     failed |= copy_keys(entry, NULL, scores, OQ_COUNT(scores));
-    failed |= json_object_update_new(entry, json_pack("{s:n, s:b, s:b, s:o, s:n}", "error", "reused", false, "best",
-                                                      false, "command", oq_point_command(point), "blocks"));
+    failed |= json_object_update_new(entry, json_pack("{s:n, s:b, s:b, s:o, s:s, s:n}", "error", "reused", false,
+                                                      "best", false, "command", oq_point_command(point),
+                                                      "omniq_version", oq_version(), "blocks"));
     if (!failed)
         return entry;
     json_decref(entry);
@@ -53,9 +54,11 @@ static json_t *list_losses(const json_t *blocks) {
 oq_status oq_enter_result(oq_point *point, oq_point_record record, bool reused, oq_error *err) {
     int failed = copy_keys(point->entry, record.report, sizes, OQ_COUNT(sizes));
     failed |= copy_keys(point->entry, record.scores, scores, OQ_COUNT(scores));
-    failed |= json_object_update_new(
-        point->entry, json_pack("{s:s?, s:b, s:o}", "path", point->is_baseline ? NULL : point->name, "reused", reused,
-                                "blocks", list_losses(json_object_get(record.report, "blocks"))));
+    failed |= json_object_update_new(point->entry, json_pack("{s:s?, s:b, s:O*, s:O*, s:o}", "path",
+                                                             point->is_baseline ? NULL : point->name, "reused", reused,
+                                                             "command", record.command, "omniq_version",
+                                                             json_object_get(record.report, "omniq_version"), "blocks",
+                                                             list_losses(json_object_get(record.report, "blocks"))));
     point->is_finished = true;
     return failed ? OQ_NO_MEMORY(err) : OQ_OK;
 }
@@ -69,33 +72,32 @@ oq_status oq_enter_estimate(oq_point *point, const json_t *plan, oq_error *err) 
     return copy_keys(point->entry, plan, sizes, OQ_COUNT(sizes)) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
-static double number_in(const json_t *entry, const char *key) {
-    const json_t *value = json_object_get(entry, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
-/* A dense checkpoint's size says nothing, so there the width decides. */
-static double size_of(const json_t *entry) {
-    if (strcmp(json_string_value(json_object_get(entry, "format")), "dense") != 0)
-        return number_in(entry, "bytes");
-    double target = number_in(entry, "target_bits"), bits = number_in(entry, "wbits"),
-           group = number_in(entry, "group_size");
+/* With the steps and zero points that a packed format would store. */
+static double nominal_width(const json_t *entry) {
+    double target = oq_number_in(entry, "target_bits"), bits = oq_number_in(entry, "wbits"),
+           group = oq_number_in(entry, "group_size");
     return isnan(target) ? bits + (isnan(group) ? 0 : (16 + bits) / group) : target;
 }
 
 /* Fewer bits for activations are a gain of their own. */
-static bool beats(const json_t *a, const json_t *b) {
-    double sizes_differ = size_of(a) - size_of(b), kls_differ = number_in(a, "kl") - number_in(b, "kl");
-    return number_in(a, "abits") <= number_in(b, "abits") && sizes_differ <= 0 && kls_differ <= 0 &&
+static bool beats(const json_t *a, const json_t *b, bool by_width) {
+    double sizes_differ =
+        by_width ? nominal_width(a) - nominal_width(b) : oq_number_in(a, "bytes") - oq_number_in(b, "bytes");
+    double kls_differ = oq_number_in(a, "kl") - oq_number_in(b, "kl");
+    return oq_number_in(a, "abits") <= oq_number_in(b, "abits") && sizes_differ <= 0 && kls_differ <= 0 &&
            (sizes_differ < 0 || kls_differ < 0);
 }
 
+/* A dense checkpoint's size says nothing, so if there is one, widths decide for all. */
 static void mark_best(json_t *entries) {
+    bool by_width = false;
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        by_width |= strcmp(json_string_value(json_object_get(json_array_get(entries, i), "format")), "dense") == 0;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
-        bool best = !isnan(number_in(entry, "kl"));
+        bool best = !isnan(oq_number_in(entry, "kl"));
         for (size_t k = 0; best && k < json_array_size(entries); k++)
-            best = !beats(json_array_get(entries, k), entry);
+            best = !beats(json_array_get(entries, k), entry, by_width);
         json_object_set(entry, "best", json_boolean(best));
     }
 }
@@ -103,10 +105,12 @@ static void mark_best(json_t *entries) {
 json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *points, double original_bytes,
                            double seconds) {
     json_t *entries = json_array(), *baselines = json_array(), *text = json_array(), *scored = NULL;
+    bool complete = true;
     for (const oq_point *point = points->items; point < points->items + points->count; point++) {
-        bool has_scores = !isnan(number_in(point->entry, "kl"));
+        complete &= point->is_finished;
+        bool has_scores = !isnan(oq_number_in(point->entry, "kl"));
         scored = !scored && has_scores ? point->entry : scored;
-        if (point->is_baseline ? has_scores : point->is_finished || options->common->dry_run)
+        if (point->is_finished || (options->common->dry_run && !point->is_baseline))
             json_array_append(point->is_baseline ? baselines : entries, point->entry);
     }
     mark_best(entries);
@@ -115,11 +119,12 @@ json_t *oq_collect_results(const oq_sweep_options *options, const oq_points *poi
     json_t *eval = scored ? json_pack("{s:O, s:O, s:O}", "tokens", json_object_get(scored, "tokens"), "windows",
                                       json_object_get(scored, "windows"), "seqlen", json_object_get(scored, "seqlen"))
                           : NULL;
-    return json_pack("{s:i, s:s, s:o, s:o, s:o?, s:{s:I, s:O?}, s:f, s:o*, s:o, s:o}", "format_version",
-                     RESULTS_VERSION, "omniq_version", oq_version(), "model", oq_json_text(options->common->model),
-                     "text", text, "eval", eval, "reference", "bytes", (json_int_t)original_bytes, "perplexity",
-                     json_object_get(scored, "reference_perplexity"), "seconds", round(seconds * 1e3) / 1e3, "dry_run",
-                     options->common->dry_run ? json_true() : NULL, "points", entries, "baselines", baselines);
+    return json_pack("{s:i, s:s, s:b, s:o, s:o, s:o?, s:{s:I, s:O?}, s:f, s:o*, s:o, s:o}", "format_version",
+                     RESULTS_VERSION, "omniq_version", oq_version(), "complete", complete, "model",
+                     oq_json_text(options->common->model), "text", text, "eval", eval, "reference", "bytes",
+                     (json_int_t)original_bytes, "perplexity", json_object_get(scored, "reference_perplexity"),
+                     "seconds", round(seconds * 1e3) / 1e3, "dry_run", options->common->dry_run ? json_true() : NULL,
+                     "points", entries, "baselines", baselines);
 }
 
 static oq_status write_view(const char *directory, const char *name, void (*print)(FILE *, const json_t *),

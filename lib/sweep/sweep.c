@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/entries.h"
 #include "lib/notify.h"
 
 static bool advance(void *context, const char *stage, double fraction) {
-    const oq_sweep_job *sweep = context;
-    oq_error text, stopped;
+    oq_sweep_job *sweep = context;
+    oq_error text;
     oq_set_message(&text, "%s%s", sweep->doing, stage);
-    return oq_advance(sweep->caller, text.message, fraction, &stopped) == OQ_OK;
+    return !oq_watch_sees_failure(&sweep->watch) && oq_goes_on(sweep->caller, text.message, fraction);
 }
 
 /* A line for each block of each point would bury the rest. */
@@ -38,7 +39,8 @@ static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_w
         outputs += other->is_finished ? 0 : other->output_bytes;
     }
     uint64_t bytes =
-        outputs + oq_ranks(sweep->options->common->team) * (point->scratch_bytes + 2 * oq_shared_targets_bytes(bench));
+        outputs + oq_ranks(sweep->options->common->team) *
+                      (point->scratch_bytes + oq_reference_bytes_to_come(sweep) + 2 * oq_shared_targets_bytes(bench));
     if (point->targets_key && point->targets_key != sweep->shared.targets.key && users > 1 &&
         oq_output_check_space(sweep->directory.path, bytes, &no_room) == OQ_OK)
         oq_shared_targets_open(&sweep->shared.targets, bench, sweep->directory.records.text, &no_room);
@@ -66,7 +68,7 @@ static oq_status score(oq_sweep_job *sweep, const char *path, json_t **scores, o
                         .windows = sweep->scored,
                         .kept = &sweep->reference_outputs};
     oq_error no_room;
-    uint64_t bytes = job.windows.count * job.windows.length * sweep->reference.model.architecture.width * sizeof(float);
+    uint64_t bytes = oq_reference_bytes_to_come(sweep);
     if (!job.kept->shelf.device &&
         oq_shelf_open(&job.kept->shelf, job.device, sweep->directory.records.text, bytes, &no_room) != OQ_OK)
         job.kept = NULL;
@@ -84,6 +86,7 @@ static oq_status compute(oq_sweep_job *sweep, oq_point *point, oq_point_record *
         *record = oq_recall_point(&sweep->directory, point, sweep->scoring);
     if (!record->report) {
         OQ_TRY(calibrate(sweep, point, path.text, &record->report, err));
+        record->command = json_incref(json_object_get(point->entry, "command"));
         if (sweep->scored.count) /* in case the scoring is interrupted */
             OQ_TRY(oq_remember_point(&sweep->directory, point, sweep->scoring, *record, err));
     }
@@ -103,16 +106,13 @@ static oq_status run_point(oq_sweep_job *sweep, oq_point *point, oq_error *err) 
     oq_error problem;
     oq_status status = compute(sweep, point, &record, &problem);
     if (status == OQ_OK)
-        oq_note(sweep->caller, "%sKL %.4g at %.1f MB", sweep->doing,
-                json_number_value(json_object_get(record.scores, "kl")),
-                json_number_value(json_object_get(record.report, "bytes")) / 1e6);
+        oq_note(sweep->caller, "%sKL %.4g at %.1f MB", sweep->doing, oq_number_in(record.scores, "kl"),
+                oq_number_in(record.report, "bytes") / 1e6);
     oq_point_record_free(&record);
     if (status == OQ_OK)
         return OQ_OK;
     if (status == OQ_ERR_CANCELLED)
-        return OQ_FAIL(err, status,
-                       "stopped at %s. The finished points and blocks are kept, and the same command resumes",
-                       point->name);
+        return OQ_FAIL(err, status, "stopped at %s", point->name);
     oq_note(sweep->caller, "%sfailed: %s", sweep->doing, problem.message);
     return oq_enter_failure(point, problem.message, err);
 }
@@ -122,6 +122,8 @@ static json_t *collect(const oq_sweep_job *sweep) {
 }
 
 static oq_status write_results(const oq_sweep_job *sweep, oq_error *err) {
+    if (!oq_team_leads(sweep->options->common->team))
+        return OQ_OK;
     json_t *results = collect(sweep);
     oq_status status = oq_write_results(sweep->directory.path, results, err);
     json_decref(results);
@@ -139,15 +141,27 @@ static oq_point *next_point(const oq_sweep_job *sweep) {
     return first;
 }
 
-static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
+/* The old results may describe checkpoints that are about to be replaced. Without the old records, a run that leaves
+ * --overwrite out takes up where this one stops. */
+static oq_status take_directory(oq_sweep_job *sweep, oq_error *err) {
+    OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
+    for (size_t i = 0; sweep->options->common->overwrite && i < sweep->points.count; i++)
+        OQ_TRY(oq_forget_point(&sweep->directory, &sweep->points.items[i], err));
+    return write_results(sweep, err);
+}
+
+/* With --overwrite it would start over. */
+static const char *same_command(const oq_sweep_job *sweep) {
+    return sweep->options->common->overwrite ? "the same command without --overwrite" : "the same command";
+}
+
+static oq_status begin(oq_sweep_job *sweep, oq_error *err) {
     oq_team *team = sweep->options->common->team;
-    size_t own = 0, missing = 0, done = 0;
-    for (size_t i = 0; i < sweep->points.count; i++) {
-        own += is_own(sweep, &sweep->points.items[i]);
+    size_t missing = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
         missing += !sweep->points.items[i].is_finished;
-    }
     if (oq_team_leads(team))
-        OQ_TRY(oq_sweep_directory_take(&sweep->directory, err));
+        OQ_TRY(take_directory(sweep, err));
     OQ_TRY(oq_team_agree(team, OQ_OK, err));
     if (!oq_is_directory(sweep->directory.records.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put it on a disk that all nodes share",
@@ -156,17 +170,44 @@ static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
     oq_note(sweep->caller, "%zu of %zu points to compute on %s (%s)%s", missing, sweep->points.count,
             sweep->shared.device->name, sweep->shared.device->description,
             team ? "; the progress shown is rank 0's" : "");
+    return OQ_OK;
+}
+
+static oq_status run_own_points(oq_sweep_job *sweep, oq_error *err) {
+    size_t own = 0, done = 0;
+    for (size_t i = 0; i < sweep->points.count; i++)
+        own += is_own(sweep, &sweep->points.items[i]);
     for (oq_point *point = next_point(sweep); point; point = next_point(sweep)) {
         snprintf(sweep->doing, sizeof sweep->doing, "[%zu/%zu] %s: ", ++done, own, point->name);
         OQ_TRY(run_point(sweep, point, err));
-        if (oq_team_leads(team) && done < own)
-            OQ_TRY(write_results(sweep, err));
-    }
-    for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
-        OQ_TRY(oq_team_broadcast_json(team, point->rank, &point->entry, err));
-        point->is_finished = true;
+        OQ_TRY(write_results(sweep, err));
     }
     return OQ_OK;
+}
+
+static oq_status exchange_entries(oq_sweep_job *sweep, oq_error *err) {
+    oq_team *team = sweep->options->common->team;
+    for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
+        OQ_TRY(oq_team_broadcast_json(team, point->rank, &point->entry, err));
+        OQ_TRY(oq_team_broadcast(team, point->rank, &point->is_finished, sizeof point->is_finished, err));
+    }
+    return OQ_OK;
+}
+
+static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
+    oq_team *team = sweep->options->common->team;
+    OQ_TRY(begin(sweep, err));
+    sweep->watch = oq_watch_start(team);
+    oq_status status = oq_watch_end(&sweep->watch, run_own_points(sweep, err), sweep->caller, err);
+    OQ_TRY(exchange_entries(sweep, err));
+    if (status == OQ_ERR_CANCELLED)
+        oq_set_message(err, "%s. The finished points and blocks are kept, and %s resumes", err->message,
+                       same_command(sweep));
+    status = oq_team_agree(team, status, err);
+    oq_error also;
+    if (status != OQ_OK) /* with what the other ranks have finished */
+        write_results(sweep, &also);
+    return status;
 }
 
 static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {
@@ -181,7 +222,7 @@ static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {
                                                            : oq_write_results(sweep->directory.path, *results, err);
 }
 
-static oq_status sum_up_failures(const json_t *results, oq_error *err) {
+static oq_status sum_up_failures(const oq_sweep_job *sweep, const json_t *results, oq_error *err) {
     const json_t *entries = json_object_get(results, "points"), *first = NULL;
     size_t failures = 0;
     for (size_t i = json_array_size(entries); i--;)
@@ -189,21 +230,22 @@ static oq_status sum_up_failures(const json_t *results, oq_error *err) {
             first = json_array_get(entries, i);
             failures++;
         }
-    return first ? OQ_FAIL(err, OQ_ERR_PARTIAL,
-                           "%zu of %zu points failed, and the same command tries them again. The first was %s: %s",
-                           failures, json_array_size(entries), json_string_value(json_object_get(first, "name")),
-                           json_string_value(json_object_get(first, "error")))
-                 : OQ_OK;
+    return first
+               ? OQ_FAIL(err, OQ_ERR_PARTIAL, "%zu of %zu points failed, and %s tries them again. The first was %s: %s",
+                         failures, json_array_size(entries), same_command(sweep),
+                         json_string_value(json_object_get(first, "name")),
+                         json_string_value(json_object_get(first, "error")))
+               : OQ_OK;
 }
 
-oq_status oq_sweep(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
+oq_status oq_sweep_entry(const oq_sweep_options *options, const oq_progress *progress, char **json, oq_error *err) {
     oq_sweep_job sweep = {.options = options, .caller = progress, .remarks = json_object(), .started = oq_now()};
     json_t *results = NULL;
     sweep.progress = (oq_progress){advance, note, &sweep};
     oq_status status = oq_team_finish(options->common ? options->common->team : NULL, run(&sweep, &results, err), err);
     *json = status == OQ_OK ? oq_json_format(results) : NULL;
     if (status == OQ_OK)
-        status = *json ? sum_up_failures(results, err) : OQ_NO_MEMORY(err);
+        status = *json ? sum_up_failures(&sweep, results, err) : OQ_NO_MEMORY(err);
     json_decref(results);
     json_decref(sweep.remarks);
     free(sweep.scored.ids);

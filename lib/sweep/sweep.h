@@ -4,12 +4,14 @@
 
 #include "lib/calibrate/job.h"
 #include "lib/sweep/results.h"
+#include "lib/team/watch.h"
 
 typedef struct {
     const oq_sweep_options *options;
     const oq_progress *caller;
     oq_progress progress; /* names the point in each stage, and passes each remark on once */
     json_t *remarks;
+    oq_watch watch;
     char doing[96];
     double started, original_bytes;
 
@@ -25,6 +27,9 @@ typedef struct {
 /* Checks every point and the text, finds what earlier sweeps have left, and deals the rest out to the ranks. Writes
  * nothing. */
 oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err);
+
+/* What each rank will take of the disk, and has not yet, for the original's outputs on --text. */
+uint64_t oq_reference_bytes_to_come(const oq_sweep_job *sweep);
 
 /* A point's options as one process runs them. */
 oq_calibrate_options oq_point_options(const oq_sweep_job *sweep, const oq_point *point, const char *output);

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,32 @@ def test_without_the_module_a_job_is_refused_and_not_run_twice(build_dir, tiny, 
     assert done.returncode == 2 and "MPI module" in done.stderr
 
 
+def test_a_task_of_a_slurm_step_can_work_alone(build_dir, tiny, tmp_path):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "OMNIQ_MPI_MODULE": "/nonexistent"}
+    program = Omniq(build_dir, environment=step)
+    assert all(
+        program.run("sweep", *flags).returncode == 0 for flags in (["--help"], ["--version"], ["--print", "man"])
+    )
+    assert "did you mean" in program.run("calibrate", "--wbit").stderr
+    assert "OMNIQ_MPI=0" in program.run("calibrate", tiny).stderr
+    assert Omniq(build_dir, environment=step | {"OMNIQ_MPI": "0"}).calibrate(tiny, tmp_path / "out")["ranks"] == 1
+
+
+@pytest.mark.parametrize(("second_has", "threads"), [(2, "1 thread"), (1, "2 threads")])
+def test_ranks_on_the_same_processors_divide_them(omniq, ranks, tiny, second_has, threads):
+    processors = [str(number) for number in sorted(os.sched_getaffinity(0))[:2]]
+    if len(processors) < 2:
+        pytest.skip("there is one processor")
+    program = omniq.command("calibrate", tiny, "--calib", tiny / "tokens.npy", "--dry-run", "--json")
+    launch = ranks(1).command("calibrate")[: -len(omniq.command("calibrate"))]
+    first, second = (["taskset", "-c", ",".join(processors[:count]), *program] for count in (2, second_has))
+    environment = {name: value for name, value in omniq.environment.items() if name != "OMP_NUM_THREADS"}
+    done = subprocess.run(
+        [*launch, *first, ":", "-np", "1", *second], capture_output=True, text=True, timeout=120, env=environment
+    )
+    assert json.loads(done.stdout)["device_description"].endswith(threads)
+
+
 def children(pid):
     return [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
 
@@ -144,3 +171,57 @@ def test_a_sweep_hands_points_to_ranks(omniq, ranks, tiny, tmp_path, count):
         weights(tmp_path / "shared" / p["path"]) == weights(tmp_path / "alone" / p["path"]) for p in alone["points"]
     )
     assert all(point["reused"] for point in ranks(count).result("sweep", *flags, "-o", tmp_path / "alone")["points"])
+
+
+@pytest.mark.parametrize(
+    "difference", ["model", "number of points", "--seed", "text to score on", "--dry-run", "kind of device"]
+)
+def test_a_sweep_refuses_ranks_that_differ(omniq, ranks, build_dir, tiny, tmp_path, difference):
+    other = shutil.copytree(tiny, tmp_path / "other")
+    if difference == "model":
+        stored = weights(other)
+        (other / "model.safetensors").write_bytes(stored[:-2] + bytes([stored[-2] ^ 1, stored[-1]]))
+    more = {
+        "number of points": ["--wbits", "3,4"],
+        "--seed": ["--seed", 7],
+        "text to score on": ["--eval-windows", 2],
+        "--dry-run": ["--dry-run"],
+        "kind of device": ["--device", "cuda:0"],
+    }.get(difference, [])
+    flags = [
+        "-o",
+        tmp_path / "out",
+        "--calib",
+        tiny / "tokens.npy",
+        "--text",
+        tiny / "tokens.npy",
+        "--compute-type",
+        "f32",
+    ]
+    words = [*ranks(1).command("sweep", tiny, *flags), ":", "-np", "1", *omniq.command("sweep", other, *flags, *more)]
+    environment = omniq.environment | {"OMNIQ_CUDA_MODULE": str(build_dir / "tests/cuda/omniq-cuda-emulated.so")}
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120, env=environment)
+    assert done.returncode == 2 and f"another {difference}" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("methods", "victim"), [("rtn,best", 0), ("rtn,best", 1), ("omniquant,best", 1)])
+def test_a_signal_to_one_rank_stops_a_sweep(ranks, tiny, tmp_path, methods, victim):
+    """Rank 0's point would take hours. With rtn, rank 1 has nothing left to do."""
+    job = ranks(2)
+    flags = ["--method", methods, "--rounding-steps", 1000000, "--epochs", 20000, "--calib", tiny / "tokens.npy"]
+    words = job.command("sweep", tiny, "-o", tmp_path / "out", *flags)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=job.environment) as process:
+        try:
+            next(line for line in process.stderr if "to compute" in line)
+            while "rtn" in methods and not (tmp_path / "out/.omniq-sweep/w4-g32-rtn.json").exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            os.kill(sorted(children(process.pid))[victim], signal.SIGTERM)
+            assert process.wait(60) != 0
+        finally:
+            process.terminate()
+        log = process.stderr.read()
+    assert log.count("the same command resumes") == 1 and ("rank 1: stopped" in log) == (victim == 1)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert not results["complete"] and [point["method"] for point in results["points"]] == ["rtn"] * ("rtn" in methods)

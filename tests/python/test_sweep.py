@@ -92,6 +92,15 @@ def test_the_best_trade_offs_are_marked_everywhere(omniq, sweep, tiny, text, tmp
     ]
 
 
+def test_dense_and_packed_points_are_compared_by_width(omniq, sweep, tmp_path):
+    model = omniq.tiny_model(tmp_path / "gpt2", "gpt2")
+    points = sweep("--wbits", "2,4,8", "--abits", "8,16", "--method", "rtn", "--group-size", 32, model=model)["points"]
+    assert {point["format"] for point in points} > {"dense"}
+    for point in points:
+        rivals = [other for other in points if other["wbits"] <= point["wbits"] and other["abits"] <= point["abits"]]
+        assert point["best"] == all(other["kl"] >= point["kl"] for other in rivals)
+
+
 def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path):
     point = tmp_path / "sweep/w4-g32-best"
     assert computed(sweep("--wbits", 4)) == ["w4-g32-best", "w4-g32-rtn"]
@@ -114,15 +123,59 @@ def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path)
     assert len(computed(sweep("--wbits", 4, "--epochs", 5, "--overwrite"))) == 2
 
 
+def test_a_side_file_of_the_same_size_is_not_the_same(sweep, tiny, tmp_path):
+    for name, token in [("generation_config.json", 1), ("generation_config.json", 2), ("special_tokens_map.json", 2)]:
+        (tiny / "generation_config.json").unlink(missing_ok=True)
+        (tiny / name).write_text(json.dumps({"eos_token_id": token}))
+        assert computed(sweep("--method", "rtn")) == ["w4-g32-rtn"]
+        assert (tmp_path / "sweep/w4-g32-rtn" / name).read_text() == (tiny / name).read_text()
+
+
+def test_replacing_a_point_is_said_and_for_another_model_must_be_asked_for(omniq, sweep, tiny, tmp_path):
+    sweep("--method", "rtn")
+    done = omniq.run(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--method", "rtn", "--format", "dense"
+    )
+    assert done.returncode == 0 and "replacing w4-g32-rtn, which had another --format" in done.stderr
+    before, stored = weights(tmp_path / "sweep/w4-g32-rtn"), weights(tiny)
+    (tiny / "model.safetensors").write_bytes(stored[:-2] + bytes([stored[-2] ^ 1, stored[-1]]))
+    sweep("--method", "best")  # its baseline has the same name
+    assert "another model" in sweep("--method", "rtn", status=2) and weights(tmp_path / "sweep/w4-g32-rtn") == before
+    assert computed(sweep("--method", "rtn", "--overwrite")) == ["w4-g32-rtn"]
+
+
 def test_a_point_that_fails_is_recorded_and_the_others_go_on(sweep, tmp_path):
     sweep("--wbits", 8)
-    (tmp_path / "sweep/w3-g32-best").mkdir()
-    (tmp_path / "sweep/w3-g32-best/mine.txt").write_text("mine")
+    in_the_way = tmp_path / "sweep/.omniq-sweep/w3-g32-best.json"
+    in_the_way.mkdir()
     failed, worked = sweep("--wbits", "3,4", status=1)["points"]
-    assert "not empty" in failed["error"] and failed["kl"] is None and failed["path"] is None
+    assert in_the_way.name in failed["error"] and failed["kl"] is None and failed["path"] is None
     assert worked["error"] is None and worked["kl"] > 0
-    shutil.rmtree(tmp_path / "sweep/w3-g32-best")
+    in_the_way.rmdir()
     assert computed(sweep("--wbits", "3,4")) == ["w3-g32-best"]
+
+
+def test_a_shard_size_goes_to_the_points_that_have_shards(sweep, tmp_path):
+    model = make_model(tmp_path / "llama", "llama")
+    flags = ["--gguf-type", "q4_0", "--max-shard-size", "1GB", "--method", "rtn", "--dry-run"]
+    points = sweep("--wbits", 4, *flags, model=model)["points"]
+    assert ["--max-shard-size" in point["command"] for point in points] == [True, False]
+    assert "no effect" in sweep(*flags, model=model, status=2)
+
+
+def test_a_baseline_that_fails_is_listed(sweep, tmp_path):
+    (tmp_path / "sweep/.omniq-sweep/w4-g32-rtn-baseline.json").mkdir(parents=True)
+    [baseline] = sweep()["baselines"]
+    assert "w4-g32-rtn-baseline.json" in baseline["error"] and baseline["kl"] is None
+
+
+def test_a_reused_point_keeps_its_command_and_its_release(sweep, tmp_path):
+    [first] = sweep("--method", "rtn", "--threads", 1)["points"]
+    record = tmp_path / "sweep/.omniq-sweep/w4-g32-rtn.json"
+    record.write_text(record.read_text().replace(f'"{first["omniq_version"]}"', '"0.0.1"'))
+    for flags in ([], ["--eval-windows", 2]):
+        [again] = sweep("--method", "rtn", "--threads", 2, *flags)["points"]
+        assert (again["command"], again["omniq_version"]) == (first["command"], "0.0.1")
 
 
 @pytest.mark.parametrize(
@@ -150,6 +203,14 @@ def test_other_directories_are_left_alone(omniq, sweep, tiny, tmp_path):
     assert "not a sweep's" in sweep("--overwrite", status=2)
     inside = omniq.run("sweep", tiny, "-o", tiny / "sweep", "--calib", tiny / "tokens.npy")
     assert inside.returncode == 2 and "model directory" in inside.stderr
+
+
+def test_a_directory_in_a_points_way_is_found_first(sweep, tmp_path):
+    sweep("--wbits", 8, "--method", "rtn")
+    (tmp_path / "sweep/w3-g32-rtn").mkdir()
+    (tmp_path / "sweep/w3-g32-rtn/mine.txt").write_text("mine")
+    assert "w3-g32-rtn is not empty" in sweep("--wbits", "4,3", "--method", "rtn", "--overwrite", status=2)
+    assert not (tmp_path / "sweep/w4-g32-rtn").exists()
 
 
 def test_without_text_the_held_out_windows_serve(sweep, tmp_path):
@@ -181,9 +242,50 @@ def test_an_interrupted_sweep_goes_on_and_keeps_a_second_one_out(omniq, sweep, t
         process.send_signal(signal.SIGCONT)
         process.stderr.read()
     assert process.returncode == 128 + signal.SIGTERM
-    assert json.loads((tmp_path / "sweep/results.json").read_text())["points"][0]["kl"] > 0
+    partial = json.loads((tmp_path / "sweep/results.json").read_text())
+    assert partial["points"][0]["kl"] > 0 and partial["complete"] is False
     results = sweep(*flags)
-    assert results["points"][0]["reused"] and not results["points"][2]["reused"]
+    assert results["complete"] and results["points"][0]["reused"] and not results["points"][2]["reused"]
+
+
+def test_an_interrupted_overwrite_goes_on_without_the_flag(omniq, sweep, tiny, text, tmp_path):
+    flags = ["--wbits", "2,3,4", "--rounding-steps", 150]
+    sweep(*flags)
+    words = omniq.command(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--text", text, *flags, "--overwrite"
+    )
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
+        next(line for line in process.stderr if "KL" in line)
+        process.terminate()
+        assert "without --overwrite resumes" in process.stderr.read()
+    first, _, last = sweep(*flags)["points"]
+    assert first["reused"] and not last["reused"]
+
+
+def test_old_results_are_gone_before_their_checkpoints_are(omniq, sweep, tiny, tmp_path):
+    sweep()
+    words = omniq.command(
+        "sweep", tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--rounding-steps", 1000000
+    )
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=omniq.environment) as process:
+        next(line for line in process.stderr if "to compute" in line)
+        process.kill()
+    results = json.loads((tmp_path / "sweep/results.json").read_text())
+    assert results["points"] == [] and results["complete"] is False
+    assert all("has not finished" in (tmp_path / "sweep" / name).read_text() for name in ("report.html", "plot.svg"))
+
+
+def test_the_library_ignores_its_callers_locale_and_leaves_it_to_callbacks(omniq, sweep, tiny, tmp_path):
+    if subprocess.run(
+        ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"], capture_output=True
+    ).returncode:
+        pytest.skip("the locales package is not installed")
+    words = [omniq.build / "tests/sweep/sweep_in_locale", tiny, tiny / "tokens.npy", tmp_path / "german"]
+    environment = omniq.environment | {"LOCPATH": str(tmp_path), "LC_ALL": "de_DE"}
+    assert set(subprocess.check_output(words, text=True, env=environment).split()) == {"0,5"}
+    [point] = sweep("--target-bits", 4.5, scored=())["points"]
+    assert weights(tmp_path / "german" / point["path"]) == weights(tmp_path / "sweep" / point["path"])
+    assert (tmp_path / "german/plot.svg").read_text() == (tmp_path / "sweep/plot.svg").read_text()
 
 
 def test_a_sweep_of_version_1_is_still_taken_up(sweep, tmp_path):

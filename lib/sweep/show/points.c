@@ -1,13 +1,6 @@
 #include "lib/sweep/show/points.h"
 
-#include <math.h>
-
 #include "lib/status.h"
-
-double oq_number_in(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
 
 bool oq_flag_in(const json_t *object, const char *key) {
     return json_is_true(json_object_get(object, key));
@@ -26,6 +19,10 @@ const json_t *oq_point_at(const json_t *results, size_t index) {
     size_t own = oq_count_own_points(results);
     return index < own ? json_array_get(json_object_get(results, "points"), index)
                        : json_array_get(json_object_get(results, "baselines"), index - own);
+}
+
+bool oq_sweep_is_unfinished(const json_t *results) {
+    return json_is_false(json_object_get(results, "complete"));
 }
 
 bool oq_point_worked(const json_t *point) {

@@ -1,18 +1,18 @@
-/* Reads the results of a sweep. A key that is missing or null is NaN, false or empty. */
+/* Reads the results of a sweep. A key that is missing or null is false or empty. */
 #ifndef OQ_SWEEP_SHOW_POINTS_H
 #define OQ_SWEEP_SHOW_POINTS_H
 
-#include <jansson.h>
-
+#include "lib/io/json.h"
 #include "lib/text/span.h"
 
-double oq_number_in(const json_t *object, const char *key);
 bool oq_flag_in(const json_t *object, const char *key);
 oq_span oq_text_in(const json_t *object, const char *key);
 
 /* The sweep's own points come first, and then the baselines. NULL after the last. */
 const json_t *oq_point_at(const json_t *results, size_t index);
 size_t oq_count_own_points(const json_t *results);
+
+bool oq_sweep_is_unfinished(const json_t *results);
 
 bool oq_point_worked(const json_t *point);
 bool oq_point_is_rtn(const json_t *point);
