@@ -60,6 +60,7 @@ oq_score_job oq_job_scoring(const oq_job *job, const oq_checkpoint *written) {
     return (oq_score_job){.device = job->device,
                           .model = written,
                           .reference = &job->source,
+                          .host_room = job->host_room,
                           .windows = oq_windows_slice(samples->windows, samples->n_training,
                                                       samples->windows.count - samples->n_training),
                           .team = job->options->team};

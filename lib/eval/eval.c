@@ -78,9 +78,9 @@ static oq_status score_text(evaluation *e, oq_error *err) {
     if (options->reference)
         OQ_TRY(oq_model_check_length(&e->reference.model, e->job.windows.length, err));
     oq_footprint need;
+    e->job.host_room = oq_host_room(NULL, OQ_AUTO);
     OQ_TRY(oq_score_footprint(&e->job, &need, err));
-    OQ_TRY(oq_check_fit(e->job.device, need, oq_host_room(NULL, OQ_AUTO), "use a smaller --seqlen, or another --device",
-                        err));
+    OQ_TRY(oq_check_fit(e->job.device, need, e->job.host_room, "use a smaller --seqlen, or another --device", err));
     OQ_TRY(oq_checkpoint_check_values(&e->model, e->progress, NULL, err));
     if (options->reference)
         OQ_TRY(oq_checkpoint_check_values(&e->reference, e->progress, NULL, err));

@@ -37,7 +37,7 @@ static void describe(scoring *s, const oq_score_job *job) {
     *s = (scoring){.job = job, .models = {{.checkpoint = job->model}, {.checkpoint = job->reference}}};
     s->n_models = job->reference ? 2 : 1;
     size_t window_bytes = job->windows.length * job->model->model.architecture.width * sizeof(float);
-    s->round_windows = clamp_count(ROUND_BYTES / window_bytes, job->windows.count);
+    s->round_windows = clamp_count(smaller(ROUND_BYTES, job->host_room / 8) / window_bytes, job->windows.count);
     s->work_total = head_work(s);
     for (size_t i = 0; i < s->n_models; i++)
         s->work_total +=

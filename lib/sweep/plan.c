@@ -108,13 +108,15 @@ static oq_status read_text(oq_sweep_job *sweep, oq_error *err) {
     sweep->scoring = (uint32_t)crc32_z((uint32_t)windows->length, (const Bytef *)windows->ids,
                                        windows->count * windows->length * sizeof *windows->ids);
     oq_footprint need;
+    sweep->host_room = oq_host_room(options->common->team, options->common->max_memory);
     OQ_TRY(oq_score_footprint(&(oq_score_job){.device = sweep->shared.device,
                                               .model = &sweep->reference,
                                               .reference = &sweep->reference,
-                                              .windows = *windows},
+                                              .windows = *windows,
+                                              .host_room = sweep->host_room},
                               &need, err));
-    return oq_check_fit(sweep->shared.device, need, oq_host_room(options->common->team, options->common->max_memory),
-                        "use a smaller --eval-seqlen or --eval-windows", err);
+    return oq_check_fit(sweep->shared.device, need, sweep->host_room,
+                        "use a smaller --eval-seqlen, or raise --max-memory", err);
 }
 
 /* Each point runs on one rank alone, so nothing later would notice a table that mixes models, texts or devices. */

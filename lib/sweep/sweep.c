@@ -66,6 +66,7 @@ static oq_status score(oq_sweep_job *sweep, const char *path, json_t **scores, o
                         .model = &written,
                         .reference = &sweep->reference,
                         .windows = sweep->scored,
+                        .host_room = sweep->host_room,
                         .kept = &sweep->reference_outputs};
     oq_error no_room;
     uint64_t bytes = oq_reference_bytes_to_come(sweep);

@@ -21,6 +21,7 @@ typedef struct {
     oq_checkpoint reference;
     oq_windows scored; /* none, without --text */
     uint32_t scoring;  /* a checksum of those */
+    size_t host_room;
     oq_reference_outputs reference_outputs;
 } oq_sweep_job;
 

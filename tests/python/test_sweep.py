@@ -293,3 +293,9 @@ def test_a_sweep_of_version_1_is_still_taken_up(sweep, tmp_path):
     [stored] = json.loads((tmp_path / "sweep/results.json").read_text())["points"]
     [point] = sweep("--method", "rtn", model=FIXTURES / "progress-v1/model", scored=())["points"]
     assert point["reused"] and stored.keys() <= point.keys() and point["kl"] == stored["kl"]
+
+
+def test_a_long_text_is_scored_within_a_memory_limit(sweep, tmp_path):
+    np.save(tmp_path / "long.npy", np.random.default_rng(2).integers(0, 96, (40000, 20)))
+    scored = ("--text", tmp_path / "long.npy")
+    assert len(sweep("--method", "rtn", "--max-memory", "100MB", "--dry-run", scored=scored)["points"]) == 1
