@@ -116,8 +116,34 @@ static const char *missed_by_transformers(const oq_format *format, const oq_sche
     return experts[OQ_QUANTIZED] ? "experts" : NULL;
 }
 
+static oq_status find_odd_shape(void *odd, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)node, (void)err;
+    if (layer->rows % 32 || layer->columns % 32)
+        *(oq_layer *)odd = *layer;
+    return OQ_OK;
+}
+
+/* One that transformers' GPTQ and AWQ kernels do not take. It has 0 rows if there is none. */
+static oq_layer oddly_shaped_layer(const oq_format *format, const oq_scheme *scheme) {
+    oq_layer odd = {0};
+    oq_error unused;
+    if (format == &oq_format_gptq || format == &oq_format_awq)
+        oq_each_quantized(scheme, find_odd_shape, &odd, &unused);
+    return odd;
+}
+
+bool oq_trips_gptq_kernels(const oq_scheme *scheme) {
+    return scheme->grid.bits == 4 && (scheme->grid.group_size < 32 || scheme->grid.group_size > 256);
+}
+
 void oq_warn_of_missed_layers(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
     const char *missed = missed_by_transformers(format, scheme);
+    oq_layer odd = oddly_shaped_layer(format, scheme);
+    if (odd.rows)
+        oq_note(progress,
+                "note: transformers loads %s only if each layer's inputs and outputs are multiples of 32, and %s has "
+                "%zu and %zu; it does load --format dense",
+                format->name, odd.name, odd.columns, odd.rows);
     if (missed && format == &oq_format_compressed_tensors)
         oq_note(progress, "note: transformers 5 cannot load %s from compressed-tensors; it does load --format dense",
                 missed);
@@ -180,11 +206,15 @@ static json_t *command_for_transformers(const oq_format *format, const oq_scheme
     const char *first = packed && family == &oq_family_gpt2 ? "t.GPT2PreTrainedModel._init_weights = lambda *_: None; "
                         : packed && oq_trips_falcon(scheme) ? "del t.FalconPreTrainedModel._init_weights; "
                                                             : "";
-    if (missed_by_transformers(format, scheme))
+    const char *options = format == &oq_format_gptq && oq_trips_gptq_kernels(scheme)
+                              ? ", quantization_config=t.GPTQConfig(4, backend=\"torch\")"
+                              : "";
+    if (missed_by_transformers(format, scheme) || oddly_shaped_layer(format, scheme).rows ||
+        (format == &oq_format_awq && scheme->grid.group_size == 16))
         return NULL;
     return json_sprintf(
-        "python -c 'import sys, transformers as t; %st.AutoModelForCausalLM.from_pretrained(sys.argv[1])' %s", first,
-        word);
+        "python -c 'import sys, transformers as t; %st.AutoModelForCausalLM.from_pretrained(sys.argv[1]%s)' %s", first,
+        options, word);
 }
 
 static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, const char *word, bool is_file) {

@@ -21,6 +21,9 @@ int oq_unusual_bits(const oq_scheme *scheme);
  * width for all layers. */
 bool oq_trips_falcon(const oq_scheme *scheme);
 
+/* Whether transformers' default GPTQ kernels for a CPU fail on this grid, or compute it wrongly. */
+bool oq_trips_gptq_kernels(const oq_scheme *scheme);
+
 /* Notes a grid that vLLM's fast kernel does not take. */
 void oq_warn_of_slow_groups(const oq_scheme *scheme, const oq_progress *progress);
 

@@ -135,7 +135,7 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
             "note: transformers 5.15 and later trip over any packed GPT-2 while loading it, unless you first run "
             "`transformers.GPT2PreTrainedModel._init_weights = lambda *_: None`; --format dense needs no such step");
     oq_warn_of_missed_layers(&oq_format_gptq, scheme, progress);
-    if (scheme->grid.bits == 4 && (scheme->grid.group_size < 32 || scheme->grid.group_size > 256))
+    if (oq_trips_gptq_kernels(scheme))
         oq_note(progress, "note: on a CPU, transformers' default 4-bit GPTQ kernels fail or go wrong unless groups are "
                           "of 32 to 256; load with quantization_config=GPTQConfig(4, backend=\"torch\")");
 }

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 from pytest import approx
-from reference_models import assert_loads_and_scores_alike, make_layout, make_model
+from reference_models import assert_loads_and_scores_alike, make_layout, make_model, scores
 from transformers import GPT2PreTrainedModel
 
 
@@ -112,6 +112,29 @@ def test_only_commands_that_work_are_printed(omniq, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["-c", path])
     monkeypatch.setattr(GPT2PreTrainedModel, "_init_weights", GPT2PreTrainedModel._init_weights)  # to put it back
     exec(program)
+
+
+@pytest.mark.parametrize(("target", "group"), [("gptq", "channel"), ("gptq", 16), ("awq", "channel")])
+def test_the_printed_command_gives_the_model_that_was_scored(omniq, tmp_path, monkeypatch, target, group):
+    model, output = make_model(tmp_path / "model", "llama", torch.float16), tmp_path / "out"
+    report = omniq.calibrate(model, output, "--method", "rtn", "--format", target, "--group-size", group)
+    _, _, program, path = shlex.split(report["load"]["transformers"])
+    monkeypatch.setattr(sys, "argv", ["-c", path])
+    names = {}
+    exec(program.replace("t.AutoModel", "loaded = t.AutoModel"), names)
+    theirs = scores(names["loaded"], model / "tokens.npy")
+    assert theirs["perplexity"] == approx(score(omniq, model, output)["perplexity"], rel=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("target", "width", "note"),
+    [("awq", 96, "want groups of 32"), ("awq", 80, "multiples of 32"), ("gptq", 80, "multiples of 32")],
+)
+def test_what_transformers_cannot_load_gets_a_note_and_no_command(omniq, tmp_path, target, width, note):
+    model = make_model(tmp_path / "model", "llama", torch.float16, intermediate_size=width)
+    report = omniq.calibrate(model, tmp_path / "out", "--method", "rtn", "--format", target, "--group-size", 16)
+    assert "transformers" not in report["load"]
+    assert note in "".join(report["notes"])
 
 
 def test_shards_load_and_are_replaced_whole(omniq, tmp_path):
