@@ -97,6 +97,19 @@ static oq_status find_quantized_expert(void *found, const oq_node *node, const o
     return OQ_OK;
 }
 
+static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq_error *err) {
+    const oq_model *model = scheme->model;
+    oq_layer table = oq_model_outer(model, which);
+    int bits = oq_own_bits(model, table.name);
+    bool ignored = which == OQ_HEAD ? model->ignores_head : model->ignores_embedding;
+    bool tied_to_ignored = oq_scheme_ties(scheme) && (model->ignores_head || model->ignores_embedding);
+    if (!bits || bits == OQ_FLOAT_BITS || !(ignored || tied_to_ignored))
+        return OQ_OK;
+    return OQ_FAIL(err, OQ_ERR_INPUT,
+                   "--layer-bits gives %s %d bits, but --ignore leaves %s in float; leave one of them out", table.name,
+                   bits, ignored ? "it" : "the table that it is tied to");
+}
+
 oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err) {
     if (!*format)
         *format = usual_format(scheme);
@@ -114,6 +127,8 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
     if (oq_scheme_ties(scheme) && head && embedding && head != embedding)
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "--layer-bits gives the head and the embedding different widths, but they are tied");
+    OQ_TRY(check_ignored_table(scheme, OQ_EMBEDDING, err));
+    OQ_TRY(check_ignored_table(scheme, OQ_HEAD, err));
     if ((*format)->settle)
         (*format)->settle(scheme);
     if (!(*format)->symmetric_experts || scheme->grid.symmetric)

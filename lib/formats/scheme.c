@@ -24,7 +24,8 @@ oq_grid_rule oq_scheme_rule(const oq_scheme *scheme) {
 
 int oq_table_bits(const oq_scheme *scheme, oq_outer which) {
     const oq_model *model = scheme->model;
-    int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
+    int head = model->ignores_head ? OQ_FLOAT_BITS : oq_own_bits(model, model->family->head);
+    int embedding = model->ignores_embedding ? OQ_FLOAT_BITS : oq_own_bits(model, model->family->embedding);
     if (oq_scheme_ties(scheme))
         return head ? head : embedding;
     return which == OQ_HEAD ? head : embedding;

@@ -17,7 +17,8 @@ typedef struct {
     /* What the blocks are built with. */
     oq_activation_grid activations;
     json_t *ignored; /* optional: an object whose keys name the layers that stay as they are */
-    json_t *widths;  /* optional: the bits of the layers that have their own, by name; experts go by their pattern */
+    bool ignores_embedding, ignores_head;
+    json_t *widths; /* optional: the bits of the layers that have their own, by name; experts go by their pattern */
     oq_grid_rule grid_rule; /* optional */
 } oq_model;
 

@@ -67,28 +67,42 @@ static oq_status try_layer(void *context, const oq_node *node, const oq_layer *l
     return failed ? OQ_NO_MEMORY(err) : OQ_OK;
 }
 
-/* Command lines from other tools name the head, which is in float already. */
+static bool matches_tensor(const oq_name_pattern *pattern, const oq_tensor *tensor) {
+    const char *dot = strrchr(tensor->name, '.');
+    char stem[200];
+    snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - tensor->name) : 0, tensor->name);
+    return oq_name_matches(pattern, stem);
+}
+
+/* The file may spell the name without the family's prefix. */
+static bool matches_table(const oq_model *model, const oq_name_pattern *pattern, const char *name) {
+    const oq_tensor *tensor = oq_model_find(model, name, ".weight");
+    return oq_name_matches(pattern, name) || (tensor && matches_tensor(pattern, tensor));
+}
+
+/* Command lines from other tools name such layers as a vision tower's, which are in float already. */
 static bool matches_outside_blocks(const oq_model *model, const oq_name_pattern *pattern) {
     for (size_t i = 0; i < model->tensors.count; i++) {
         const oq_tensor *tensor = &model->tensors.tensors[i];
-        const char *dot = strrchr(tensor->name, '.');
-        char stem[200];
-        snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - tensor->name) : 0, tensor->name);
         if (tensor->shape.rank == 2 && oq_model_place_of(model, tensor) == OQ_OUTSIDE_BLOCKS &&
-            oq_name_matches(pattern, stem))
+            matches_tensor(pattern, tensor))
             return true;
     }
-    return oq_name_matches(pattern, model->family->head);
+    return false;
 }
 
-static oq_status apply(const oq_model *model, const char *text, json_t *ignored, oq_error *err) {
+static oq_status apply(oq_model *model, const char *text, json_t *ignored, oq_error *err) {
     search s = {.ignored = ignored};
     oq_status status = oq_name_pattern_compile(&s.pattern, text, err);
     if (status != OQ_OK)
         oq_add_context(err, "--ignore");
     else
         status = oq_model_each_layer(model, try_layer, &s, err);
-    if (status == OQ_OK && !s.found && !matches_outside_blocks(model, &s.pattern))
+    bool embedding = status == OQ_OK && matches_table(model, &s.pattern, model->family->embedding);
+    bool head = status == OQ_OK && matches_table(model, &s.pattern, model->family->head);
+    model->ignores_embedding |= embedding;
+    model->ignores_head |= head;
+    if (status == OQ_OK && !s.found && !embedding && !head && !matches_outside_blocks(model, &s.pattern))
         status = OQ_FAIL(err, OQ_ERR_INPUT, "--ignore '%s' matches no linear layer; their names are like %s", text,
                          s.example.name);
     oq_name_pattern_free(&s.pattern);
@@ -115,6 +129,7 @@ static oq_status check_layer(void *context, const oq_node *node, const oq_layer 
 oq_status oq_model_ignore(oq_model *model, const char *const *patterns, size_t count, oq_error *err) {
     json_t *ignored = json_object();
     oq_status status = ignored ? OQ_OK : OQ_NO_MEMORY(err);
+    model->ignores_embedding = model->ignores_head = false;
     for (size_t i = 0; status == OQ_OK && i < count; i++)
         status = apply(model, patterns[i], ignored, err);
     json_decref(model->ignored);

@@ -15,7 +15,8 @@ oq_status oq_name_pattern_compile(oq_name_pattern *pattern, const char *text, oq
 bool oq_name_matches(const oq_name_pattern *pattern, const char *name);
 void oq_name_pattern_free(oq_name_pattern *pattern);
 
-/* Leaves the linear layers that the patterns of --ignore match in float. Refuses a pattern that matches nothing. */
+/* Leaves the linear layers and tables that the patterns of --ignore match in float. Refuses a pattern that matches
+ * nothing. */
 oq_status oq_model_ignore(oq_model *model, const char *const *patterns, size_t count, oq_error *err);
 
 #endif

@@ -220,6 +220,8 @@ def test_the_type_follows_the_flags_and_the_width(omniq, tiny, wide, tmp_path, f
         ("mistral", ["--format", "awq"], "names a GGUF file"),
         ("mistral", ["--abits", 8], "no place for --abits"),
         ("mistral", ["--max-shard-size", "1MB"], "would have no effect"),
+        ("mistral", ["--ignore", "lm_head", "--layer-bits", "lm_head=4"], "--ignore leaves it in float"),
+        ("gemma", ["--ignore", "embed_tokens", "--layer-bits", "lm_head=4"], "the table that it is tied to"),
         ("opt", [], "llama.cpp does not run opt"),
         ("falcon rw", [], "does not apply biases"),
         ("qwen3 moe", [], "norm_topk_prob"),
@@ -247,3 +249,19 @@ def test_mixed_widths_take_types_of_their_own(omniq, llama_cpp, wide, tmp_path):
     assert [types[f"{name}.weight"] for name in ("blk.0.ffn_down", "output", "token_embd")] == ["Q8_0", "Q5_K", "F32"]
     assert len(report["gguf_layers"]) > 2 and 3.9 < report["bits_per_weight"] <= 4
     assert_llama_cpp_agrees(omniq, llama_cpp, wide, tmp_path / "out.gguf")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "tied", "floats"),
+    [
+        ("lm_head", False, ["output"]),
+        ("embed_tokens", False, ["token_embd"]),
+        ("re:.*(head|embed|down)", False, ["token_embd", "output"]),
+        ("lm_head", True, ["token_embd"]),
+    ],
+)
+def test_ignored_tables_stay_in_float(omniq, tmp_path, pattern, tied, floats):
+    model = make_model(tmp_path / "model", "llama", tie_word_embeddings=tied)
+    omniq.calibrate(model, tmp_path / "out.gguf", "--method", "rtn", "--ignore", pattern)
+    types = types_in(tmp_path / "out.gguf")
+    assert [name for name in ("token_embd", "output") if types.get(f"{name}.weight") == "F32"] == floats
