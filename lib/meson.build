@@ -19,7 +19,7 @@ sources = files(
   'formats/gptq.c', 'formats/layers.c', 'formats/mlx.c', 'formats/parts.c', 'formats/scheme.c',
   'formats/gguf/blocks.c', 'formats/gguf/config.c', 'formats/gguf/format.c', 'formats/gguf/metadata.c',
   'formats/gguf/names.c', 'formats/gguf/recipes.c',
-  'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c',
+  'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c', 'rewrite/suggestion.c',
   'run/embedding.c', 'run/head.c', 'run/originals.c', 'run/runner.c', 'run/setup.c', 'run/shelf.c',
   'run/stream.c', 'run/windows.c',
   'eval/continuation.c', 'eval/eval.c', 'eval/generator.c', 'eval/predictions.c', 'eval/score.c', 'eval/stop_tokens.c',

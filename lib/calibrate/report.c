@@ -48,10 +48,15 @@ json_t *oq_report_block(size_t index, const oq_block_result *result, double seco
     return joined(joined(block, trouble), describe_experts(&result->experts));
 }
 
+static json_t *list_texts(const char *const *texts, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, oq_json_text(texts[i]));
+    return list;
+}
+
 static json_t *describe_text(const oq_job *job) {
-    json_t *files = json_array();
-    for (size_t i = 0; i < job->options->n_calib; i++)
-        json_array_append_new(files, oq_json_text(job->options->calib[i]));
+    json_t *files = list_texts(job->options->calib, job->options->n_calib);
     json_t *field = job->options->text_field ? oq_json_text(job->options->text_field) : json_null();
     const oq_settings *settings = &job->settings;
     return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I}", "files", files, "text_field", field, "crc32",
@@ -92,7 +97,9 @@ static json_t *describe_job(const oq_job *job) {
                             "seed", (json_int_t)settings->seed, "calibration", describe_text(job), "training",
                             describe_training(settings));
     json_t *more =
-        json_pack("{s:o, s:I, s:I, s:O}", "target_bits",
+        json_pack("{s:o, s:o, s:o, s:I, s:I, s:O}", "revision",
+                  job->options->revision ? oq_json_text(job->options->revision) : json_null(), "ignore",
+                  list_texts(job->options->ignore, job->options->n_ignore), "target_bits",
                   job->options->target_bits == OQ_AUTO ? json_null() : json_real(job->options->target_bits), "ranks",
                   (json_int_t)settings->ranks, "fingerprint", (json_int_t)oq_job_fingerprint(job), "notes", job->notes);
     return joined(joined(joined(joined(what, oq_describe_export(&job->export)), how), more), describe_sizes(job));

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "lib/formats/engines.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/models/widths.h"
+#include "lib/rewrite/suggestion.h"
 
 typedef struct {
     oq_checkpoint *source;
@@ -80,46 +80,6 @@ static oq_status fit_scheme(oq_checkpoint *source, const oq_format *format, oq_s
     return oq_format_choose(scheme, &format, err);
 }
 
-/* The nearest width that the format has, with its own choice of groups. */
-static int nearest_bits(const oq_format *format, int bits) {
-    bool lacks = bits == 7 ? format == &oq_format_gguf || format == &oq_format_mlx || format == &oq_format_gptq
-                           : bits > 4 && bits < 7 && format == &oq_format_gptq;
-    return !bits || format == &oq_format_awq ? 4 : lacks ? 8 : bits;
-}
-
-static void add_word(oq_error *err, const char *flag, const char *text) {
-    json_t *word = text ? oq_shell_word(text) : NULL;
-    if (word)
-        oq_set_message(err, "%s%s %s", err->message, flag, json_string_value(word));
-    json_decref(word);
-}
-
-static void suggest(const oq_format *format, const oq_scheme *scheme, const json_t *report, const char *output,
-                    oq_error *err) {
-    const char *model = json_string_value(json_object_get(report, "model"));
-    int bits = scheme->grid.bits ? scheme->grid.bits : (int)json_integer_value(json_object_get(report, "wbits"));
-    oq_scheme plain = {.model = scheme->model, .grid = {.bits = nearest_bits(format, bits), .group_size = 32}};
-    plain.recipe = oq_gguf_recipe_holding(oq_block_grid(OQ_Q4_0));
-    oq_error reason;
-    if (oq_format_holds(format, &plain, &reason) != OQ_OK) {
-        oq_set_message(err, "%s. Nor would a new calibration fit it", err->message);
-        return;
-    }
-    oq_set_message(err, "%s. Calibrate for that format instead: omniq-calibrate", err->message);
-    add_word(err, "", model ? model : "MODEL");
-    add_word(err, " -o", output);
-    oq_set_message(err, "%s --format %s --wbits %d", err->message, format->name, plain.grid.bits);
-    plain.grid.group_size = scheme->grid.group_size;
-    if (format != &oq_format_gguf && plain.grid.group_size && oq_format_holds(format, &plain, &reason) == OQ_OK)
-        oq_set_message(err, "%s --group-size %zu", err->message, plain.grid.group_size);
-    if (format != &oq_format_gguf && scheme->grid.symmetric)
-        oq_set_message(err, "%s --symmetric", err->message);
-    const json_t *text = json_object_get(report, "calibration"), *files = json_object_get(text, "files");
-    for (size_t i = 0; i < json_array_size(files); i++)
-        add_word(err, i ? "" : " --calib", json_string_value(json_array_get(files, i)));
-    add_word(err, " --text-field", json_string_value(json_object_get(text, "text_field")));
-}
-
 oq_status oq_plan_rewrite(oq_checkpoint *source, const oq_format *format, const json_t *report, const char *output,
                           oq_scheme *scheme, oq_error *err) {
     *scheme = (oq_scheme){.model = &source->model, .activations = source->model.activations};
@@ -127,9 +87,8 @@ oq_status oq_plan_rewrite(oq_checkpoint *source, const oq_format *format, const 
     if (status == OQ_OK)
         source->model.grid_rule = oq_scheme_rule(scheme);
     if (status == OQ_ERR_UNSUPPORTED) {
-        json_object_clear(source->model.widths);
         oq_add_context(err, "the %s format cannot take the codes of %s", format->name, source->model.directory.text);
-        suggest(format, scheme, report, output, err);
+        oq_suggest_calibration(&source->model, format, scheme->grid, report, output, err);
     }
     return status;
 }

@@ -77,6 +77,30 @@ def test_a_refusal_prints_the_command_that_works(omniq, tmp_path, flags, target)
     assert (tmp_path / "$out").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "target", "changes"),
+    [
+        (["--wbits", 3, "--ignore", "down_proj", "--method", "rtn"], "awq", {"wbits": 4}),
+        (["--wbits", 3, "--group-size", "channel", "--symmetric", "--method", "rtn"], "awq", {"wbits": 4}),
+        (["--format", "dense", "--abits", 8, "--method", "omniquant", "--ignore", "mlp"], "compressed-tensors", {}),
+        (["--abits", 8, "--method", "rtn", "--nsamples", 5], "gptq", {"abits": 16}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("has_patterns", [True, False])
+def test_the_suggested_command_keeps_the_settings(omniq, tmp_path, flags, target, changes, has_patterns):
+    model = make_model(tmp_path / "model", "phi3")
+    source = omniq.calibrate(model, tmp_path / "source", "--effort", "quick", "--seed", 7, *flags)
+    if not has_patterns:
+        del source["ignore"]
+        (tmp_path / "source/omniq-report.json").write_text(json.dumps(source))
+    done = omniq.run("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    plan = omniq.result("calibrate", "--dry-run", *shlex.split(done.stderr.split("omniq-calibrate ")[1]))
+    keys = ["wbits", "abits", "group_size", "symmetric", "ignored_layers", "method", "seed", "calibration"]
+    assert plan["training"]["effort"] == "quick"
+    assert {key: plan[key] for key in keys} == {key: source[key] for key in keys} | changes
+
+
 @pytest.mark.parametrize("flags", [["--group-size", 32], ["--group-size", 32, "--symmetric", "--ignore", "down_proj"]])
 def test_awq_loads(omniq, tmp_path, flags):
     model = make_model(tmp_path / "model", "llama", torch.float16, attention_bias=True)
