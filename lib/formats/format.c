@@ -97,6 +97,38 @@ static oq_status find_quantized_expert(void *found, const oq_node *node, const o
     return OQ_OK;
 }
 
+static oq_status fit_groups(void *size, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    if (node->kind == OQ_NODE_LINEAR && layer->treatment != OQ_ROUTER && layer->columns % 32)
+        *(size_t *)size = 0;
+    return OQ_OK;
+}
+
+/* The other formats would not be given GGUF's grid, but a plain one with its bits. */
+static oq_scheme outside_gguf(const oq_scheme *scheme) {
+    oq_scheme plain = *scheme;
+    oq_error unused;
+    plain.recipe = NULL;
+    plain.quantizes_tables = false;
+    plain.grid = (oq_grid){.bits = scheme->grid.bits, .group_size = 32, .step_type = OQ_F16};
+    oq_model_each_layer(scheme->model, fit_groups, &plain.grid.group_size, &unused);
+    return plain;
+}
+
+/* `err` has the reason. */
+static oq_status refuse_naming_others(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    oq_scheme tried = scheme->recipe ? outside_gguf(scheme) : *scheme;
+    oq_error able = {""}, ignored;
+    for (size_t i = 0; i < OQ_COUNT(formats); i++)
+        if (oq_format_holds(formats[i], &tried, &ignored) == OQ_OK)
+            oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
+    if (scheme->recipe)
+        oq_set_message(&able, "%s with --wbits %d, and drop any --gguf-type, --group-size and .gguf ending of -o",
+                       able.message, tried.grid.bits);
+    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
+                   format->name, err->message, able.message);
+}
+
 static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq_error *err) {
     const oq_model *model = scheme->model;
     oq_layer table = oq_model_outer(model, which);
@@ -113,14 +145,8 @@ static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq
 oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err) {
     if (!*format)
         *format = usual_format(scheme);
-    if (oq_format_holds(*format, scheme, err) != OQ_OK) {
-        oq_error able = {""}, ignored;
-        for (size_t i = 0; i < OQ_COUNT(formats); i++)
-            if (oq_format_holds(formats[i], scheme, &ignored) == OQ_OK)
-                oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. Change that, or use --format %s",
-                       (*format)->name, err->message, able.message);
-    }
+    if (oq_format_holds(*format, scheme, err) != OQ_OK)
+        return refuse_naming_others(*format, scheme, err);
     const oq_model *model = scheme->model;
     int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
     scheme->unties = model->architecture.tied && head && head != OQ_FLOAT_BITS && !(*format)->packs_embedding;

@@ -265,3 +265,15 @@ def test_ignored_tables_stay_in_float(omniq, tmp_path, pattern, tied, floats):
     omniq.calibrate(model, tmp_path / "out.gguf", "--method", "rtn", "--ignore", pattern)
     types = types_in(tmp_path / "out.gguf")
     assert [name for name in ("token_embd", "output") if types.get(f"{name}.weight") == "F32"] == floats
+
+
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [("q4_k", "compressed-tensors or gptq or awq or dense"), ("q6_k", "compressed-tensors or dense")],
+)
+def test_a_refusal_names_the_formats_that_work(omniq, tmp_path, name, formats):
+    model = make_layout(tmp_path / "model", "opt")
+    done = omniq.run("calibrate", model, "--dry-run", "--gguf-type", name)
+    assert f"use --format {formats} with --wbits {name[1]}, and drop any --gguf-type" in done.stderr
+    for other in formats.split(" or "):
+        omniq.calibrate(model, tmp_path / "out", "--dry-run", "--format", other, "--wbits", name[1])
