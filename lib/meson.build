@@ -16,7 +16,7 @@ sources = files(
   'models/families/qwen.c',
   'formats/awq.c', 'formats/card.c', 'formats/checkpoint.c', 'formats/compressed_config.c',
   'formats/compressed_tensors.c', 'formats/dense.c', 'formats/engines.c', 'formats/export.c', 'formats/format.c',
-  'formats/gptq.c', 'formats/layers.c', 'formats/mlx.c', 'formats/parts.c', 'formats/scheme.c',
+  'formats/gptq.c', 'formats/layers.c', 'formats/mlx.c', 'formats/origin.c', 'formats/parts.c', 'formats/scheme.c',
   'formats/gguf/blocks.c', 'formats/gguf/config.c', 'formats/gguf/format.c', 'formats/gguf/metadata.c',
   'formats/gguf/names.c', 'formats/gguf/recipes.c',
   'rewrite/plan.c', 'rewrite/regrid.c', 'rewrite/rewrite.c', 'rewrite/suggestion.c',

@@ -6,7 +6,6 @@
 #include "lib/formats/engines.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/hub/side_files.h"
-#include "lib/io/unicode.h"
 #include "lib/output/staging.h"
 
 static oq_status count_type(void *counts, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -45,59 +44,16 @@ json_t *oq_describe_export(const oq_export *export) {
     const oq_scheme *scheme = export->scheme;
     const oq_grid *grid = &scheme->grid;
     double bits = 8 * (double)export->linear_bytes / (double)export->linear_weights;
-    return json_pack("{s:s, s:o, s:o, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "format",
-                     export->format->name, "layer_bits", list_widths(scheme), "gguf_layers", count_types(scheme),
-                     "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits", grid->bits, "abits",
-                     oq_abits(scheme->activations), "group_size",
+    return json_pack("{s:s, s:s?, s:s, s:o, s:o, s:s?, s:i, s:i, s:o, s:b, s:b, s:b, s:o, s:f, s:I, s:I}", "model_name",
+                     export->origin.name, "hub_name", *export->origin.hub_name ? export->origin.hub_name : NULL,
+                     "format", export->format->name, "layer_bits", list_widths(scheme), "gguf_layers",
+                     count_types(scheme), "gguf_type", scheme->recipe ? scheme->recipe->name : NULL, "wbits",
+                     grid->bits, "abits", oq_abits(scheme->activations), "group_size",
                      grid->group_size ? json_integer((json_int_t)grid->group_size) : json_string("channel"),
                      "symmetric", grid->symmetric, "quantize_qkv", scheme->activations.qkv, "symmetric_experts",
                      scheme->symmetric_experts, "ignored_layers", oq_list_layers(scheme->model, OQ_IGNORED),
                      "bits_per_weight", round(bits * 1e4) / 1e4, "bytes", (json_int_t) export->weight_file_bytes,
                      "linear_bytes", (json_int_t) export->linear_bytes);
-}
-
-/* Copies the lines of the source card's front matter that name its licence, and says whether there were any. */
-static bool copy_licence(FILE *card, const char *source_directory) {
-    oq_path path;
-    oq_error no_card;
-    oq_mapped_file file;
-    char *text = NULL, *rest;
-    size_t length;
-    if (oq_path_join(&path, source_directory, OQ_CARD_NAME, &no_card) != OQ_OK ||
-        oq_map_file(path.text, &file, &no_card) != OQ_OK)
-        return false;
-    bool found = false, readable = oq_decode_text(file.data, file.size, path.text, &text, &length, &no_card) == OQ_OK;
-    char *matter = readable && length > 3 && strncmp(text, "---", 3) == 0 ? strndup(text + 3, length - 3) : NULL;
-    bool within = false;
-    for (char *line = matter ? strtok_r(matter, "\r\n", &rest) : NULL; line && strncmp(line, "---", 3) != 0;
-         line = strtok_r(NULL, "\r\n", &rest)) {
-        within = strncmp(line, "license", strlen("license")) == 0 || (within && (*line == ' ' || *line == '-'));
-        found |= within && fprintf(card, "%s\n", line) > 0;
-    }
-    free(matter);
-    free(readable ? text : NULL);
-    oq_unmap_file(&file);
-    return found;
-}
-
-/* A local path would mean nothing to a reader, and may be private, so only its last part is shown. Anything that
- * Markdown or YAML could take for more than text becomes a question mark. */
-static oq_path source_name(const char *model, bool *on_hub) {
-    oq_path name = {""}, real;
-    if (*model == '.' && realpath(model, real.text))
-        model = real.text;
-    const char *slash = strchr(model, '/'), *end = model + strlen(model);
-    *on_hub = slash && slash > model && slash[1] && !strchr(slash + 1, '/') && !oq_is_directory(model);
-    while (end > model && end[-1] == '/')
-        end--;
-    const char *start = *on_hub ? model : end;
-    while (start > model && start[-1] != '/')
-        start--;
-    snprintf(name.text, sizeof name.text, "%.*s", (int)(end - start), start);
-    for (char *c = name.text; *c; c++)
-        if ((unsigned char)*c < ' ' || strchr("`\"\\", *c))
-            *c = '?';
-    return name;
 }
 
 static double number_in(const json_t *object, const char *key) {
@@ -135,7 +91,8 @@ static void print_quality(FILE *card, const json_t *report) {
     if (!scores)
         return;
     fprintf(card,
-            "\nOn %.0f tokens of the calibration text that were held out%s, perplexity went from %.3f to %.3f. The "
+            "\nAs omniq computes it, on %.0f tokens of the calibration text that were held out%s, perplexity went from "
+            "%.3f to %.3f. The "
             "KL\ndivergence from the "
             "original was %.5f nats, and both put the same token first at %.1f%% of the positions.\n",
             number_in(scores, "tokens"),
@@ -144,23 +101,65 @@ static void print_quality(FILE *card, const json_t *report) {
             100 * number_in(scores, "top1_agreement"));
 }
 
-static void print_card(FILE *card, const oq_export *export, const json_t *report, json_t *commands) {
-    const char *model = json_string_value(json_object_get(report, "model")), *engine;
-    bool on_hub;
-    oq_path name = source_name(model ? model : "", &on_hub);
-    json_t *command;
+static bool has_licence_file(const oq_export *export) {
+    for (size_t i = 0; i < json_array_size(export->side_files); i++) {
+        const char *name = json_string_value(json_array_get(export->side_files, i));
+        if (strcasestr(name, "licen") || strcasestr(name, "copying"))
+            return true;
+    }
+    return false;
+}
+
+/* Another tool's checkpoint has no method in its report. */
+static void print_heading(FILE *card, const oq_export *export, const json_t *report) {
+    const oq_origin *origin = &export->origin;
     fprintf(card, "---\n");
-    bool licensed = copy_licence(card, export->source->model.directory.text);
-    if (on_hub)
-        fprintf(card, "base_model: \"%s\"\nbase_model_relation: quantized\n", name.text);
-    fprintf(card, "tags: [omniq, %s]\n---\n\n# `%s`, quantized with omniq\n\n", export->format->name, name.text);
-    fprintf(card, licensed ? "It is under the source model's licence, which is named above.\n\n"
-                           : "The source model's licence applies. Its card names none, so ask its authors.\n\n");
-    print_settings(card, export, report);
-    print_quality(card, report);
+    if (origin->licence)
+        fprintf(card, "%s\n", origin->licence);
+    if (*origin->hub_name)
+        fprintf(card, "base_model: \"%s\"\nbase_model_relation: quantized\n", origin->hub_name);
+    fprintf(card, "tags: [omniq, %s]\n---\n\n# `%s`, %s with omniq\n\n%s\n\n", export->format->name,
+            *origin->hub_name ? origin->hub_name : origin->name,
+            json_object_get(report, "method") ? "quantized" : "converted",
+            origin->licence ? "It is under the source model's licence, which is named above."
+            : has_licence_file(export)
+                ? "It is under the source model's licence, whose file is in this directory."
+                : "The source model's licence applies. Its card names none, so ask its authors.");
+}
+
+typedef struct {
+    FILE *card;
+    bool started;
+} note_list;
+
+static void print_note(void *context, const char *line) {
+    note_list *list = context;
+    const char *label_end = strstr(line, ": ");
+    fprintf(list->card, "%s- %s.\n", list->started ? "" : "\nWhat to know about engines and this format:\n\n",
+            label_end ? label_end + 2 : line);
+    list->started = true;
+}
+
+static void print_commands(FILE *card, json_t *commands) {
+    const char *engine;
+    json_t *command;
+    if (!json_object_size(commands)) {
+        fprintf(card, "\nNo engine is known to load it everywhere; `omniq-eval` does.\n");
+        return;
+    }
     fprintf(card, "\nTo load it, from this directory:\n\n```sh\n");
     json_object_foreach(commands, engine, command) fprintf(card, "%s\n", json_string_value(command));
-    fprintf(card, "```\n\n" OQ_REPORT_NAME " has all settings.\n");
+    fprintf(card, "```\n");
+}
+
+static void print_card(FILE *card, const oq_export *export, const json_t *report, json_t *commands) {
+    print_heading(card, export, report);
+    print_settings(card, export, report);
+    print_quality(card, report);
+    oq_format_warn(export->format, export->scheme,
+                   &(oq_progress){.note = print_note, .context = &(note_list){card, false}});
+    print_commands(card, commands);
+    fprintf(card, "\n" OQ_REPORT_NAME " has all settings.\n");
 }
 
 static oq_status write_card(oq_export *export, const json_t *report, const char *directory, oq_error *err) {

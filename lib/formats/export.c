@@ -100,12 +100,14 @@ static oq_status measure_side_files(oq_export *export, oq_error *err) {
 }
 
 oq_export_layout oq_layout_for(const char *output, int64_t max_shard_size) {
-    return (oq_export_layout){max_shard_size < 0 ? 0 : (uint64_t)max_shard_size, output && oq_output_is_file(output)};
+    return (oq_export_layout){.shard_bytes = max_shard_size < 0 ? 0 : (uint64_t)max_shard_size,
+                              .weights_only = output && oq_output_is_file(output)};
 }
 
 oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const oq_format *format,
                          const oq_scheme *scheme, oq_export_layout layout, oq_error *err) {
     *export = (oq_export){.source = source, .format = format, .scheme = scheme, .files = json_array()};
+    oq_find_origin(source->model.directory.text, layout.source_report, &export->origin);
     export->writer.framework = format == &oq_format_mlx ? "mlx" : NULL;
     if (layout.shard_bytes && is_gguf(export))
         return OQ_FAIL(err, OQ_ERR_INPUT,
@@ -292,6 +294,7 @@ oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error 
 
 void oq_export_free(oq_export *export) {
     oq_writer_free(&export->writer);
+    oq_origin_free(&export->origin);
     json_decref(export->side_files);
     json_decref(export->files);
     *export = (oq_export){0};

@@ -3,12 +3,14 @@
 #define OQ_FORMATS_EXPORT_H
 
 #include "lib/formats/layers.h"
+#include "lib/formats/origin.h"
 
 /* Start from {0}, and free it after a failure too. */
 typedef struct {
     const oq_checkpoint *source;
     const oq_format *format;
     const oq_scheme *scheme;
+    oq_origin origin;
     oq_tensor_writer writer;
     json_t *side_files;
     json_t *files; /* relative paths, as they are written */
@@ -20,8 +22,9 @@ typedef struct {
 } oq_export;
 
 typedef struct {
-    uint64_t shard_bytes; /* 0 for the usual size */
-    bool weights_only;    /* no side files */
+    uint64_t shard_bytes;        /* 0 for the usual size */
+    bool weights_only;           /* no side files */
+    const json_t *source_report; /* if the source is an output of omniq */
 } oq_export_layout;
 
 /* From -o, which may be NULL, and --max-shard-size, which may be negative. */

@@ -48,8 +48,9 @@ static oq_status prepare(rewriting *r, oq_error *err) {
     OQ_TRY(oq_checkpoint_open(&r->source, path.text, err));
     OQ_TRY(read_report(r, path.text, err));
     OQ_TRY(oq_plan_rewrite(&r->source, format, r->report, options->output, &r->scheme, err));
-    OQ_TRY(oq_export_plan(&r->export, &r->source, format, &r->scheme,
-                          oq_layout_for(options->output, options->max_shard_size), err));
+    oq_export_layout layout = oq_layout_for(options->output, options->max_shard_size);
+    layout.source_report = r->report;
+    OQ_TRY(oq_export_plan(&r->export, &r->source, format, &r->scheme, layout, err));
     OQ_TRY(oq_output_check_space(options->output, r->export.weight_file_bytes + r->export.side_file_bytes, err));
     oq_format_warn(format, &r->scheme, r->progress);
     return oq_checkpoint_check_values(&r->source, r->progress, NULL, err);

@@ -204,3 +204,54 @@ def test_the_card_and_the_load_commands(omniq, tmp_path):
     for command in report["load"].values():
         last_word = f'for word in {command}; do last=$word; done; printf %s "$last"'
         assert subprocess.run(["sh", "-c", last_word], capture_output=True, text=True).stdout == str(output)
+
+
+def card(output):
+    _, front, body = (output / "README.md").read_text().split("---\n", 2)
+    return yaml.safe_load(front), body
+
+
+@pytest.mark.parametrize("inside", ["", "snapshots/" + "a" * 40])
+def test_a_cached_model_keeps_its_hub_name(omniq, tmp_path, inside):
+    folder = tmp_path / "models--acme--tiny"
+    (folder / "snapshots").mkdir(parents=True)
+    (folder / "refs").mkdir()
+    (folder / "refs/main").write_text("a" * 40)
+    tokens = omniq.tiny_model(folder / "snapshots" / ("a" * 40)) / "tokens.npy"
+    report = omniq.result("calibrate", folder / inside, "-o", tmp_path / "source", "--calib", tokens, "--method", "rtn")
+    assert (report["model_name"], report["hub_name"]) == ("tiny", "acme/tiny")
+    omniq.result("export", tmp_path / "source", "--format", "gptq", "-o", tmp_path / "out")
+    for front, body in (card(tmp_path / "source"), card(tmp_path / "out")):
+        assert front["base_model"] == "acme/tiny"
+        assert "# `acme/tiny`, quantized with omniq" in body
+
+
+def test_a_local_path_is_never_taken_for_a_hub_name(omniq, tmp_path):
+    (tmp_path / "m").mkdir()
+    model = omniq.tiny_model(tmp_path / "m/llama")
+    (model / "LICENSE").write_text("Use it.")
+    omniq.run("calibrate", "m/llama", "-o", "source", "--calib", model / "tokens.npy", "--method", "rtn", cwd=tmp_path)
+    omniq.result("export", tmp_path / "source", "--format", "gptq", "-o", tmp_path / "out")
+    front, body = card(tmp_path / "out")
+    assert "base_model" not in front
+    assert "# `llama`, quantized" in body
+    assert "whose file is in this directory" in body
+
+
+def test_another_tools_checkpoint_is_only_converted(omniq, tiny, tmp_path):
+    omniq.calibrate(tiny, tmp_path / "theirs", "--method", "rtn")
+    (tmp_path / "theirs/omniq-report.json").unlink()
+    omniq.result("export", tmp_path / "theirs", "--format", "gptq", "-o", tmp_path / "out")
+    assert "# `theirs`, converted with omniq" in card(tmp_path / "out")[1]
+
+
+@pytest.mark.parametrize(
+    ("layout", "target", "note", "loads"),
+    [("phi3", "gguf", "does not apply this model's sliding window", True), ("falcon 40b", "gptq", "a Falcon's", False)],
+)
+def test_the_card_has_the_notes_on_engines(omniq, tmp_path, layout, target, note, loads):
+    omniq.calibrate(make_layout(tmp_path / "model", layout), tmp_path / "source", "--method", "rtn")
+    omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    body = card(tmp_path / "out")[1]
+    assert note in body
+    assert ("To load it" in body) == loads
