@@ -117,7 +117,7 @@ oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const o
     if (!layout.weights_only)
         OQ_TRY(measure_side_files(export, err));
     return is_gguf(export)
-               ? oq_gguf_lay_out(&export->writer, scheme, &export->weight_file_bytes, err)
+               ? oq_gguf_lay_out(&export->writer, scheme, &export->origin, &export->weight_file_bytes, err)
                : oq_writer_lay_out(&export->writer, layout.shard_bytes ? layout.shard_bytes : USUAL_SHARD_BYTES,
                                    &export->weight_file_bytes, err);
 }

@@ -277,3 +277,24 @@ def test_a_refusal_names_the_formats_that_work(omniq, tmp_path, name, formats):
     assert f"use --format {formats} with --wbits {name[1]}, and drop any --gguf-type" in done.stderr
     for other in formats.split(" or "):
         omniq.calibrate(model, tmp_path / "out", "--dry-run", "--format", other, "--wbits", name[1])
+
+
+@pytest.mark.parametrize("licence", ["license: other # ours", "license:\n- 'other'\n- mit", "license: [other, mit]"])
+def test_the_file_names_its_source_and_licence(omniq, tmp_path, licence):
+    model = make_model(tmp_path / "models--acme--Phi-3-as-Llama/snapshots" / ("a" * 40), "llama")
+    (model / "README.md").write_text(f'---\n{licence}\nlanguage: en\nlicense_name: "mine"\n---\n')
+    omniq.calibrate(model, tmp_path / "direct.gguf", "--method", "rtn")
+    omniq.calibrate(model, tmp_path / "packed", "--method", "rtn")
+    omniq.result("export", tmp_path / "packed", "-o", tmp_path / "exported.gguf")
+    expected = {
+        "name": "Phi 3-as-Llama",
+        "license": "other",
+        "license.name": "mine",
+        "base_model.count": 1,
+        "base_model.0.name": "Phi-3-as-Llama",
+        "base_model.0.organization": "acme",
+        "base_model.0.repo_url": "https://huggingface.co/acme/Phi-3-as-Llama",
+    }
+    for name in ("direct.gguf", "exported.gguf"):
+        fields = gguf.GGUFReader(tmp_path / name).fields
+        assert {key: fields[f"general.{key}"].contents() for key in expected} == expected

@@ -138,7 +138,38 @@ static bool has_phi3_tokens(const json_t *metadata) {
     return found == OQ_COUNT(needed);
 }
 
-oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, uint64_t *file_bytes, oq_error *err) {
+/* It says "phi3" or "phi-3" exactly when llama.cpp should strip those spaces. */
+static json_t *general_name(const oq_origin *origin, bool as_phi3) {
+    if (as_phi3)
+        return json_sprintf("%s%s", origin->name,
+                            strcasestr(origin->name, "phi3") || strcasestr(origin->name, "phi-3") ? "" : " (phi3)");
+    char name[2 * sizeof origin->name], *end = name;
+    for (const char *rest = origin->name; *rest;) {
+        size_t mark = strncasecmp(rest, "phi3", 4) == 0 ? 4 : strncasecmp(rest, "phi-3", 5) == 0 ? 5 : 0;
+        end = mark ? stpcpy(mempcpy(end, rest, 3), " 3") : mempcpy(end, rest, 1);
+        rest += mark ? mark : 1;
+    }
+    return json_stringn(name, (size_t)(end - name));
+}
+
+static bool describe_origin(const oq_origin *origin, bool as_phi3, json_t *metadata) {
+    json_t *own =
+        json_pack("{s:o, s:o*, s:o*, s:o*}", "general.name", general_name(origin, as_phi3), "general.license",
+                  oq_licence_value(origin, "license"), "general.license.name", oq_licence_value(origin, "license_name"),
+                  "general.license.link", oq_licence_value(origin, "license_link"));
+    if (json_object_update_new(metadata, own) != 0)
+        return false;
+    if (!*origin->hub_name)
+        return true;
+    json_t *base =
+        json_pack("{s:i, s:s, s:s%, s:s+}", "general.base_model.count", 1, "general.base_model.0.name", origin->name,
+                  "general.base_model.0.organization", origin->hub_name, strcspn(origin->hub_name, "/"),
+                  "general.base_model.0.repo_url", "https://huggingface.co/", origin->hub_name);
+    return json_object_update_new(metadata, base) == 0;
+}
+
+oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_origin *origin,
+                          uint64_t *file_bytes, oq_error *err) {
     const oq_model *model = scheme->model;
     describing d = {.architecture = oq_gguf_architecture(model->family)};
     d.metadata = json_pack("{s:s, s:i, s:i}", "general.architecture", d.architecture, "general.file_type",
@@ -150,8 +181,9 @@ oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, uin
     oq_status status = d.failed ? OQ_NO_MEMORY(err)
                                 : oq_describe_tokenizer(model->directory.text, oq_model_text_config(model),
                                                         model->architecture.vocabulary, d.metadata, err);
-    if (status == OQ_OK && model->family == &oq_family_phi3 && has_phi3_tokens(d.metadata))
-        status = json_object_set_new(d.metadata, "general.name", json_string("phi3")) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+    if (status == OQ_OK &&
+        !describe_origin(origin, model->family == &oq_family_phi3 && has_phi3_tokens(d.metadata), d.metadata))
+        status = OQ_NO_MEMORY(err);
     if (status == OQ_OK)
         status = oq_writer_lay_out_gguf(writer, d.metadata, file_bytes, err);
     json_decref(d.metadata);
