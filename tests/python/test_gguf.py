@@ -298,3 +298,9 @@ def test_the_file_names_its_source_and_licence(omniq, tmp_path, licence):
     for name in ("direct.gguf", "exported.gguf"):
         fields = gguf.GGUFReader(tmp_path / name).fields
         assert {key: fields[f"general.{key}"].contents() for key in expected} == expected
+
+
+def test_dynamic_rope_is_noted(omniq, tmp_path):
+    model = make_model(tmp_path / "model", "llama", **rope(rope_type="dynamic", factor=4.0))
+    note = omniq.calibrate(model, tmp_path / "out.gguf", "--dry-run")["notes"][-1]
+    assert "dynamic RoPE, so its results differ beyond 64 tokens" in note

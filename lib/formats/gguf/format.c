@@ -55,6 +55,10 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     if (model->architecture.embedding_scale == 1)
         oq_warn_of_window(model, "llama.cpp", progress);
     oq_warn_of_long_factors(model, "with a long context, llama.cpp", progress);
+    if (strcmp(oq_model_rope(model, false, 0, NULL).type, "dynamic") == 0)
+        oq_note(progress,
+                "note: llama.cpp does not apply this model's dynamic RoPE, so its results differ beyond %zu tokens",
+                model->architecture.max_positions);
     if (model->family->other_linears)
         oq_note(progress, "note: the GGUF file holds the language model alone, without the vision tower");
 }
