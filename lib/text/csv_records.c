@@ -32,7 +32,7 @@ static oq_status choose_columns(table *t, oq_error *err) {
         void *only = json_object_iter(header->columns);
         t->headless = !header->all_words && !header->has_index;
         /* Not under its own name, which may be a whole document and would be hashed for every row. */
-        t->columns = (oq_fields){1, {"the only column"}, {json_object_iter_value(only)}};
+        t->columns = (oq_fields){1, {"the only column"}, {json_object_iter_value(only)}, NULL};
     } else if (!t->columns.count && wanted) {
         return OQ_FAIL(err, OQ_ERR_INPUT, "there is no column '%s'; give --text-field one of %s", wanted,
                        oq_list_keys(header->columns).text);

@@ -47,13 +47,18 @@ const char *oq_path_after(const char *path, const char *key) {
     return strncmp(path, key, length) == 0 && path[length] == '.' ? path + length + 1 : NULL;
 }
 
-static json_t *follow_path(json_t *object, const char *path) {
+/* Stops at a list. In a table a conversation is a cell, which becomes a list only later. */
+static json_t *follow_path(json_t *object, const char *path, const char **unfollowed) {
     json_t *found = json_object_get(object, path), *value;
     const char *key;
     json_object_foreach(object, key, value) {
         const char *rest = found ? NULL : oq_path_after(path, key);
-        if (rest)
-            found = follow_path(value, rest);
+        if (rest && (json_is_array(value) || (oq_is_chat_field(key) && !json_is_object(value)))) {
+            found = value;
+            *unfollowed = rest;
+        } else if (rest) {
+            found = follow_path(value, rest, unfollowed);
+        }
     }
     return found;
 }
@@ -95,8 +100,9 @@ static oq_status sort_known(json_t *record, oq_fields *slots, oq_error *err) {
 
 oq_status oq_choose_fields(json_t *record, const char *wanted, oq_fields *chosen, oq_error *err) {
     chosen->count = 0;
+    chosen->rest = NULL;
     if (wanted) {
-        json_t *value = follow_path(record, wanted);
+        json_t *value = follow_path(record, wanted, &chosen->rest);
         if (value)
             add_field(chosen, wanted, value);
         return OQ_OK;

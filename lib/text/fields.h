@@ -14,6 +14,7 @@ typedef struct {
     size_t count;
     const char *names[OQ_KNOWN_FIELDS];
     json_t *values[OQ_KNOWN_FIELDS];
+    const char *rest; /* of a path that has reached a list, to follow in each of its items; or NULL */
 } oq_fields;
 
 /* Takes `wanted`, a key or a path of keys with dots between them, or if that is NULL the fields with known names.

@@ -171,7 +171,7 @@ static oq_status read_lone_object(oq_records *records, json_t *object, oq_error 
     oq_fields fields;
     OQ_TRY(oq_choose_fields(object, wanted, &fields, err));
     if (fields.count && wanted && is_list_of_objects(fields.values[0]))
-        return read_list(records, fields.values[0], NULL, err);
+        return read_list(records, fields.values[0], fields.rest, err);
     if (fields.count && are_columns(&fields)) {
         OQ_TRY(oq_records_offer(records, object, err));
         return read_columns(records, &fields, err);

@@ -23,6 +23,20 @@ static json_t *first_member(const json_t *object, const char *const *keys) {
     return found;
 }
 
+static oq_status append_fields(oq_records *records, const oq_fields *fields, oq_error *err);
+
+/* A turn may have the fields of a record, such as a request and its reply. */
+static oq_status append_exchange(oq_records *records, const char *name, json_t *turn, oq_error *err) {
+    oq_fields fields;
+    OQ_TRY(oq_choose_fields(turn, NULL, &fields, err));
+    if (fields.count)
+        return append_fields(records, &fields, err);
+    return OQ_FAIL(err, OQ_ERR_INPUT,
+                   "'%s' holds an object with %s, and no 'content', 'value' or 'text'; rename the key that has the "
+                   "text, or give the path to it as --text-field KEY.KEY",
+                   name, oq_list_keys(turn).text);
+}
+
 /* Goes down through turns and their parts, no deeper than the JSON parser allows. */
 static oq_status append_value(oq_records *records, const char *name, json_t *value, oq_error *err) {
     static const char *const text_keys[] = {"content", "value", "text", "parts", NULL};
@@ -40,11 +54,19 @@ static oq_status append_value(oq_records *records, const char *name, json_t *val
     if (inner)
         return append_value(records, name, inner, err);
     if (json_object_size(value) && !first_member(value, keys_of_images_and_calls))
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "'%s' holds an object with %s, and no 'content', 'value' or 'text'; rename the key that has the "
-                       "text, or give the path to it as --text-field KEY.KEY",
-                       name, oq_list_keys(value).text);
+        return append_exchange(records, name, value, err);
     return OQ_OK;
+}
+
+/* Takes what `path` leads to in each item of a list, or with NULL the value itself. */
+static oq_status append_at(oq_records *records, const char *name, json_t *value, const char *path, oq_error *err) {
+    if (!path)
+        return append_value(records, name, value, err);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        OQ_TRY(append_at(records, name, json_array_get(value, i), path, err));
+    oq_fields found;
+    OQ_TRY(oq_choose_fields(value, path, &found, err));
+    return found.count ? append_at(records, name, found.values[0], found.rest, err) : OQ_OK;
 }
 
 static bool spells_turns(oq_span text) {
@@ -53,7 +75,8 @@ static bool spells_turns(oq_span text) {
 }
 
 /* A table has no lists, so it holds a conversation as a string of JSON. */
-static oq_status append_spelled_turns(oq_records *records, const char *name, oq_span text, oq_error *err) {
+static oq_status append_spelled_turns(oq_records *records, const char *name, oq_span text, const char *path,
+                                      oq_error *err) {
     json_t *turns;
     oq_status status = oq_json_parse(text.data, text.size, name, &turns, err);
     if (status == OQ_ERR_INPUT)
@@ -62,21 +85,27 @@ static oq_status append_spelled_turns(oq_records *records, const char *name, oq_
                        "in pandas with to_json('calib.jsonl', orient='records', lines=True)",
                        name);
     OQ_TRY(status);
-    status = append_value(records, name, turns, err);
+    status = append_at(records, name, turns, path, err);
     json_decref(turns);
     return status;
 }
 
 static oq_status append_field(oq_records *records, const oq_fields *fields, size_t i, oq_error *err) {
     json_t *value = fields->values[i];
-    if (json_is_string(value) && oq_is_chat_field(fields->names[i]) && spells_turns(span_of(value)))
-        return append_spelled_turns(records, fields->names[i], span_of(value), err);
+    if (json_is_string(value) && (fields->rest || oq_is_chat_field(fields->names[i])) && spells_turns(span_of(value)))
+        return append_spelled_turns(records, fields->names[i], span_of(value), fields->rest, err);
     if (fields->count > 1 && (json_is_number(value) || json_is_boolean(value))) { /* such as the answer to a sum */
         char digits[64];
         size_t size = json_dumpb(value, digits, sizeof digits, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         return append_part(records, (oq_span){digits, size}, err);
     }
-    return append_value(records, fields->names[i], value, err);
+    return append_at(records, fields->names[i], value, fields->rest, err);
+}
+
+static oq_status append_fields(oq_records *records, const oq_fields *fields, oq_error *err) {
+    for (size_t i = 0; i < fields->count; i++)
+        OQ_TRY(append_field(records, fields, i, err));
+    return OQ_OK;
 }
 
 static void end_record(oq_records *records) {
@@ -104,10 +133,9 @@ oq_status oq_records_add_value(oq_records *records, json_t *value, oq_error *err
 }
 
 oq_status oq_records_add_fields(oq_records *records, const oq_fields *fields, oq_error *err) {
-    for (size_t i = 0; i < fields->count; i++) {
+    for (size_t i = 0; i < fields->count; i++)
         OQ_TRY(remember(&records->taken, fields->names[i], err));
-        OQ_TRY(append_field(records, fields, i, err));
-    }
+    OQ_TRY(append_fields(records, fields, err));
     end_record(records);
     return OQ_OK;
 }

@@ -105,6 +105,11 @@ static const sample record_shapes[] = {
     {"x.jsonl", "{`instruction`: `c`, `output`: `d`, `text`: `a`}", NULL, "a", "out 'instruction', 'output'"},
     {"x.jsonl", "{`text`: `c`, `body`: `a`}{`text`: `d`}{`body`: `b`}", "body", TWO, "1 of 3"},
     {"x.jsonl", "{`t`: {`de`: `c`, `en`: `a`}}{`t.en`: `b`}", "t.en", TWO, "reading 't.en'"},
+    {"x.jsonl", "{`conversation`: [{`input`: `a`, `output`: `b`}, {`output`: `d`, `input`: `c`}]}", NULL, "a\nb\nc\nd",
+     NULL},
+    {"x.jsonl", "{`messages`: [{`said`: `a`}, {}, {`said`: `b`}]}{`messages`: [{`said`: `c`}]}", "messages.said",
+     "a\nb\n\nc", "reading 'messages.said'"},
+    {"x.jsonl", "{`d`: {`l`: [{`m`: [{`s`: `a`}, {`s`: `b`}]}]}}{}", "d.l.m.s", "a\nb", "1 of 2"},
 };
 
 static const sample tables[] = {
@@ -128,6 +133,7 @@ static const sample tables[] = {
     {"x.csv", "text,body\nc,a\nd,b\n", "body", TWO, "leaving out 'text'"},
     {"x.csv", "output,instruction,input\nb,a,\n", NULL, "a\nb", NULL},
     {"x.csv", "messages\n`[{``content``: ``a``}, {``content``: ``b``}]`\n[]\n", NULL, "a\nb", "1 of 2"},
+    {"x.csv", "messages\n`[{``said``: ``a``}, {``said``: ``b``}]`\n", "messages.said", "a\nb", "'messages.said'"},
     {"x.tsv", "text\tn\n`a\tb`\t1\n", NULL, "a\tb", "'n'"},
     {"x.tsv", "text\tn\n`a`\t1\n`b,` c\t2\n", NULL, "`a`\n\n`b,` c", "since line 3"},
 };
