@@ -1,5 +1,7 @@
 #include "lib/text/records.h"
 
+#include <strings.h>
+
 #include "lib/io/json.h"
 #include "lib/notify.h"
 
@@ -23,6 +25,30 @@ static json_t *first_member(const json_t *object, const char *const *keys) {
     return found;
 }
 
+/* By any word of the type, as in input_image and tool_use. */
+static bool has_textless_type(const json_t *part) {
+    static const char *const words[] = {"image", "audio",    "video", "file",    "document",
+                                        "tool",  "function", "call",  "redacted"};
+    const char *type = json_string_value(json_object_get(part, "type"));
+    while (type && *type) {
+        size_t length = strcspn(type, "_-");
+        for (size_t i = 0; i < OQ_COUNT(words); i++)
+            if (length == strlen(words[i]) && strncasecmp(type, words[i], length) == 0)
+                return true;
+        type += length + (type[length] != 0);
+    }
+    return false;
+}
+
+/* Data sets give every turn the key for calls, so an empty one counts only if the turn has nothing but a role besides.
+ */
+static bool only_calls(const json_t *turn) {
+    static const char *const keys[] = {"tool_calls", "function_call", NULL};
+    const json_t *calls = first_member(turn, keys);
+    return json_array_size(calls) || json_object_size(calls) || json_string_length(calls) ||
+           (calls && json_object_size(turn) == 1U + (json_object_get(turn, "role") != NULL));
+}
+
 static oq_status append_fields(oq_records *records, const oq_fields *fields, oq_error *err);
 
 /* A turn may have the fields of a record, such as a request and its reply. */
@@ -39,8 +65,7 @@ static oq_status append_exchange(oq_records *records, const char *name, json_t *
 
 /* Goes down through turns and their parts, no deeper than the JSON parser allows. */
 static oq_status append_value(oq_records *records, const char *name, json_t *value, oq_error *err) {
-    static const char *const text_keys[] = {"content", "value", "text", "parts", NULL};
-    static const char *const keys_of_images_and_calls[] = {"type", "tool_calls", "function_call", NULL};
+    static const char *const text_keys[] = {"content", "value", "text", "parts", "message", "thinking", NULL};
     if (json_is_string(value))
         return append_part(records, span_of(value), err);
     if (json_is_number(value) || json_is_boolean(value))
@@ -53,7 +78,7 @@ static oq_status append_value(oq_records *records, const char *name, json_t *val
     json_t *inner = first_member(value, text_keys);
     if (inner)
         return append_value(records, name, inner, err);
-    if (json_object_size(value) && !first_member(value, keys_of_images_and_calls))
+    if (json_object_size(value) && !has_textless_type(value) && !only_calls(value))
         return append_exchange(records, name, value, err);
     return OQ_OK;
 }
