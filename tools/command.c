@@ -28,11 +28,9 @@ static void print_widths(json_t *widths) {
     }
 }
 
-void print_scheme(const json_t *report) {
-    const char *type = text_at(report, "gguf_type");
-    bool mixed = json_object_size(json_object_get(report, "layer_bits"));
-    printf("format           %s%s%s, ", text_at(report, "format"), type ? " " : "", type ? type : "");
-    if (mixed)
+static void print_grid(const json_t *report) {
+    printf("%s, ", text_at(report, "format"));
+    if (json_object_size(json_object_get(report, "layer_bits")))
         print_widths(json_object_get(report, "layer_bits"));
     else
         printf("%.0f bits, ", number_at(report, "wbits"));
@@ -41,6 +39,24 @@ void print_scheme(const json_t *report) {
         printf("whole rows\n");
     else
         printf("groups of %.0f\n", number_at(report, "group_size"));
+}
+
+/* Mixes and fallbacks make these differ from the type that was asked for. */
+static void print_block_types(const json_t *report) {
+    const char *type;
+    json_t *count;
+    printf("gguf");
+    json_object_foreach(json_object_get(report, "gguf_layers"), type, count)
+        printf(", %lld layer%s in %s", json_integer_value(count), json_integer_value(count) == 1 ? "" : "s", type);
+    printf(" (--gguf-type %s)\n", text_at(report, "gguf_type"));
+}
+
+void print_scheme(const json_t *report) {
+    printf("format           ");
+    if (text_at(report, "gguf_type"))
+        print_block_types(report);
+    else
+        print_grid(report);
     if (number_at(report, "abits") < 16)
         printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
     if (json_array_size(json_object_get(report, "ignored_layers")))

@@ -188,8 +188,10 @@ def test_a_damaged_scale_is_named(omniq, tiny, tmp_path):
 def test_fallbacks_are_noted(omniq, tmp_path):
     model = make_model(tmp_path / "model", "llama", intermediate_size=72)
     done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", "--gguf-type", "Q4_K")
-    assert "blocks of Q4_K do not fit the 64 inputs of attn_q, which gets Q5_0 instead" in done.stderr
-    assert "do not fit the 72 inputs of ffn_down, which gets floats instead" in done.stderr
+    assert done.stderr.count("do not fit") == 1
+    assert "Q5_0 in place of Q4_K for the 64 inputs of token_embd, attn_q, attn_k" in done.stderr
+    assert "; floats in place of Q4_K for the 72 inputs of ffn_down" in done.stderr
+    assert "gguf, 12 layers in Q5_0 (--gguf-type q4_k)\n" in done.stdout
     assert f"llama-completion -m {tmp_path}/out/model.gguf" in done.stdout
     assert "| Layers in Q5_0 | 12 |" in (tmp_path / "out/README.md").read_text()
     kinds = types_in(tmp_path / "out/model.gguf")

@@ -195,31 +195,44 @@ oq_status oq_gguf_ignore_misfits(oq_model *model, oq_error *err) {
 
 typedef struct {
     const oq_scheme *scheme;
-    const oq_progress *progress;
-    json_t *noted;
-} noting;
+    json_t *roles; /* a set for each kind of fallback, under its description */
+} fallbacks;
 
-static oq_status note_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const noting *n = context;
-    const oq_model *model = n->scheme->model;
+static oq_status list_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    const fallbacks *f = context;
+    const oq_model *model = f->scheme->model;
     bool misfit = layer->treatment == OQ_IGNORED && layer->columns % SMALLEST_BLOCK;
-    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(n->scheme, OQ_EMBEDDING);
-    if (asked || (node && !oq_is_quantized(node, layer) && !misfit) || json_object_get(n->noted, layer->role))
+    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(f->scheme, OQ_EMBEDDING);
+    if (asked || (node && !oq_is_quantized(node, layer) && !misfit))
         return OQ_OK;
-    oq_block_type wanted = wanted_type(n->scheme->recipe, model, layer);
+    oq_block_type wanted = wanted_type(f->scheme->recipe, model, layer);
     if (fits(wanted, layer->columns))
         return OQ_OK;
-    oq_note(n->progress, "note: blocks of %s do not fit the %zu inputs of %s, which gets %s instead",
-            oq_block_name(wanted), layer->columns, oq_gguf_role(model, layer),
-            layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats");
-    return json_object_set_new(n->noted, layer->role, json_true()) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
+    oq_error kind;
+    oq_set_message(&kind, "%s in place of %s for the %zu inputs of",
+                   layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats", oq_block_name(wanted),
+                   layer->columns);
+    json_t *own = json_pack("{s:{s:n}}", kind.message, oq_gguf_role(model, layer));
+    int failed = json_object_update_recursive(f->roles, own);
+    json_decref(own);
+    return failed ? OQ_NO_MEMORY(err) : OQ_OK;
 }
 
 void oq_gguf_note_fallbacks(const oq_scheme *scheme, const oq_progress *progress) {
-    noting n = {scheme, progress, json_object()};
-    oq_error no_memory;
+    fallbacks f = {scheme, json_object()};
+    oq_error no_memory, list = {""};
     oq_layer embedding = oq_scheme_outer(scheme, OQ_EMBEDDING);
-    if (!scheme->quantizes_tables || note_fallback(&n, NULL, &embedding, &no_memory) == OQ_OK)
-        oq_model_each_layer(scheme->model, note_fallback, &n, &no_memory);
-    json_decref(n.noted);
+    if (!scheme->quantizes_tables || list_fallback(&f, NULL, &embedding, &no_memory) == OQ_OK)
+        oq_model_each_layer(scheme->model, list_fallback, &f, &no_memory);
+    const char *kind;
+    json_t *roles;
+    json_object_foreach(f.roles, kind, roles) {
+        oq_set_message(&list, "%s%s%s", list.message, *list.message ? "; " : "", kind);
+        for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
+            oq_set_message(&list, "%s%s %s", list.message, at == json_object_iter(roles) ? "" : ",",
+                           json_object_iter_key(at));
+    }
+    if (*list.message)
+        oq_note(progress, "note: where a type's blocks do not fit, the file has %s", list.message);
+    json_decref(f.roles);
 }
