@@ -168,6 +168,12 @@ oq_status oq_records_add_fields(oq_records *records, const oq_fields *fields, oq
 oq_status oq_records_add_object(oq_records *records, json_t *object, const char *wanted, oq_error *err) {
     oq_fields fields;
     OQ_TRY(oq_choose_fields(object, wanted, &fields, err));
+    void *only = json_object_size(object) == 1 ? json_object_iter(object) : NULL;
+    json_t *lone = json_object_iter_value(only);
+    if (!fields.count && !wanted && (json_is_string(lone) || json_is_null(lone))) {
+        fields = (oq_fields){1, {json_object_iter_key(only)}, {lone}, NULL};
+        records->took_lone_field = true;
+    }
     if (!fields.count && !wanted && json_object_size(object))
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "cannot tell which field holds the text; the record has %s; pick one with --text-field KEY",
@@ -192,6 +198,9 @@ oq_status oq_records_finish(oq_records *records, oq_error *err) {
     if (json_object_size(records->offered))
         oq_note(records->progress, "%s: reading %s, and leaving out %s", records->name,
                 oq_list_keys(records->taken).text, oq_list_keys(records->offered).text);
+    else if (records->took_lone_field)
+        oq_note(records->progress, "%s: reading %s, taking a record's only field for its text", records->name,
+                oq_list_keys(records->taken).text);
     if (records->empty)
         oq_note(records->progress, "%s: skipping %zu of %zu records for having no text", records->name, records->empty,
                 records->empty + records->count);

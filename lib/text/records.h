@@ -13,7 +13,7 @@ typedef struct {
     oq_buffer text;
     size_t count, empty;     /* records with text, and without */
     json_t *offered, *taken; /* sets: the names of all fields, and of those that were read */
-    bool in_record;
+    bool in_record, took_lone_field;
 } oq_records;
 
 /* The three that add leave it to the caller to say where in the file a failure lies. */

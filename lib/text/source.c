@@ -178,8 +178,11 @@ static oq_status gunzip(const char *name, oq_span rest, oq_buffer *out, oq_error
     oq_status status = OQ_OK;
     for (size_t size = rest.size; rest.size && status == OQ_OK;) {
         status = inflate_member(&stream, name, size, &rest, out, err);
-        while (rest.size && rest.data[0] == 0) /* padding, which gzip itself accepts */
+        while (rest.size && strchr(" \t\r\n", rest.data[0])) /* this takes the zeros of padding too */
             rest = oq_span_slice(rest, 1, rest.size);
+        if (status == OQ_OK && rest.size && rest.data[0] != '\x1f')
+            status =
+                OQ_FAIL(err, OQ_ERR_INPUT, "%s has other data after the end of its gzip data; compress it again", name);
     }
     inflateEnd(&stream);
     return status;

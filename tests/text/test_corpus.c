@@ -98,6 +98,11 @@ static void gzip_members_are_all_read_and_must_be_whole(void **state) {
         assert_ids(corpus.ids, corpus.count, B, SPACE, AB, LF, B);
         oq_corpus_free(&corpus);
     }
+    packed[size] = '\n';
+    assert_ok(read_bytes(packed, size + 1, &corpus, &err));
+    oq_corpus_free(&corpus);
+    packed[size + 1] = 'x';
+    assert_refused(read_bytes(packed, size + 2, &corpus, &err), "sample has other data after");
     for (size_t cut = 2; cut < size; cut++)
         if (cut != first)
             assert_refused(read_bytes(packed, cut, &corpus, &err), "sample is a truncated gzip");

@@ -109,6 +109,7 @@ static const sample record_shapes[] = {
      "{`messages`: [{`type`: `message`, `message`: `a`}, {`type`: `tool_use`, `input`: {`q`: 1}},"
      "{`type`: `input_audio`}, {`role`: `r`, `id`: `1`, `tool_calls`: [{}]}, {`type`: `thinking`, `thinking`: `b`}]}",
      NULL, "a\nb", NULL},
+    {"x.jsonl", "{`prompt`: `a`}{`prompt`: null}{`prompt`: `b`}", NULL, TWO, "reading 'prompt', taking"},
     {"x.jsonl", "{`conversation`: [{`input`: `a`, `output`: `b`}, {`output`: `d`, `input`: `c`}]}", NULL, "a\nb\nc\nd",
      NULL},
     {"x.jsonl", "{`messages`: [{`said`: `a`}, {}, {`said`: `b`}]}{`messages`: [{`said`: `c`}]}", "messages.said",
@@ -167,7 +168,7 @@ static const sample refusals[] = {
     {"pipe", "[{`text`: `a`},\n{`te", NULL, "give it as a .txt file", NULL},
     {"x.jsonl", "`a`\n{`id`: 1, `b\\nc`: `b`}", NULL,
      "line 2: cannot tell which field holds the text; the record has 'id', 'b c'", NULL},
-    {"x.json", "[`a`, {`prompt`: `b`}]", NULL, "record 2: cannot tell", NULL},
+    {"x.json", "[`a`, {`prompt`: `b`, `n`: 1}]", NULL, "record 2: cannot tell", NULL},
     {"x.json", "{`body`: `a`, `tags`: [`b`]}", NULL, "has 'body', 'tags'", NULL},
     {"x.jsonl", "{`text`: `a`, `messages`: " TURNS "}", NULL, "both 'text' and 'messages'", NULL},
     {"x.jsonl", "{`text`: `a`, `TEXT`: `b`}", NULL, "both 'text' and 'TEXT'", NULL},
