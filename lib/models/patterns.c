@@ -129,10 +129,11 @@ static oq_status check_layer(void *context, const oq_node *node, const oq_layer 
 oq_status oq_model_ignore(oq_model *model, const char *const *patterns, size_t count, oq_error *err) {
     json_t *ignored = json_object();
     oq_status status = ignored ? OQ_OK : OQ_NO_MEMORY(err);
+    json_decref(model->ignored); /* the search finds only layers that are not ignored yet */
+    model->ignored = NULL;
     model->ignores_embedding = model->ignores_head = false;
     for (size_t i = 0; status == OQ_OK && i < count; i++)
         status = apply(model, patterns[i], ignored, err);
-    json_decref(model->ignored);
     model->ignored = ignored;
     OQ_TRY(status);
     tally t = {.ignored = ignored};
