@@ -144,7 +144,7 @@ static void print_commands(FILE *card, json_t *commands) {
     const char *engine;
     json_t *command;
     if (!json_object_size(commands)) {
-        fprintf(card, "\nNo engine is known to load it everywhere; `omniq-eval` does.\n");
+        fprintf(card, "\nThe notes above say why no command to load it is given. `omniq-eval` reads it.\n");
         return;
     }
     fprintf(card, "\nTo load it, from this directory:\n\n```sh\n");

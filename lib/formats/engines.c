@@ -210,7 +210,7 @@ static json_t *command_for_transformers(const oq_format *format, const oq_scheme
                               ? ", quantization_config=t.GPTQConfig(4, backend=\"torch\")"
                               : "";
     if (missed_by_transformers(format, scheme) || oddly_shaped_layer(format, scheme).rows ||
-        (format == &oq_format_awq && scheme->grid.group_size == 16))
+        (format == &oq_format_awq && scheme->grid.group_size < 32))
         return NULL;
     return json_sprintf(
         "python -c 'import sys, transformers as t; %st.AutoModelForCausalLM.from_pretrained(sys.argv[1]%s)' %s", first,

@@ -138,7 +138,7 @@ def test_only_commands_that_work_are_printed(omniq, tmp_path, monkeypatch):
     exec(program)
 
 
-@pytest.mark.parametrize(("target", "group"), [("gptq", "channel"), ("gptq", 16), ("awq", "channel")])
+@pytest.mark.parametrize(("target", "group"), [("gptq", "channel"), ("gptq", 16), ("awq", 32)])
 def test_the_printed_command_gives_the_model_that_was_scored(omniq, tmp_path, monkeypatch, target, group):
     model, output = make_model(tmp_path / "model", "llama", torch.float16), tmp_path / "out"
     report = omniq.calibrate(model, output, "--method", "rtn", "--format", target, "--group-size", group)
@@ -151,12 +151,17 @@ def test_the_printed_command_gives_the_model_that_was_scored(omniq, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("target", "width", "note"),
-    [("awq", 96, "want groups of 32"), ("awq", 80, "multiples of 32"), ("gptq", 80, "multiples of 32")],
+    ("target", "group", "width", "note"),
+    [
+        ("awq", 16, 96, "want groups of 32"),
+        ("awq", "channel", 96, "want groups of 32"),
+        ("awq", 16, 80, "multiples of 32"),
+        ("gptq", 16, 80, "multiples of 32"),
+    ],
 )
-def test_what_transformers_cannot_load_gets_a_note_and_no_command(omniq, tmp_path, target, width, note):
+def test_what_transformers_cannot_load_gets_a_note_and_no_command(omniq, tmp_path, target, group, width, note):
     model = make_model(tmp_path / "model", "llama", torch.float16, intermediate_size=width)
-    report = omniq.calibrate(model, tmp_path / "out", "--method", "rtn", "--format", target, "--group-size", 16)
+    report = omniq.calibrate(model, tmp_path / "out", "--method", "rtn", "--format", target, "--group-size", group)
     assert "transformers" not in report["load"]
     assert note in "".join(report["notes"])
 
