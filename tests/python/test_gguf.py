@@ -13,6 +13,7 @@ import torch
 from pytest import approx
 from reference_models import load, log_probabilities, make_layout, make_model
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
@@ -306,3 +307,14 @@ def test_dynamic_rope_is_noted(omniq, tmp_path):
     model = make_model(tmp_path / "model", "llama", **rope(rope_type="dynamic", factor=4.0))
     note = omniq.calibrate(model, tmp_path / "out.gguf", "--dry-run")["notes"][-1]
     assert "dynamic RoPE, so its results differ beyond 64 tokens" in note
+
+
+@pytest.mark.parametrize(("name", "written"), [("tuned", "tuned (phi3)"), ("Phi-3-mini", "Phi-3-mini")])
+def test_a_phi3_is_named_so_that_llama_cpp_knows_it(omniq, tmp_path, name, written):
+    model = make_model(tmp_path / name, "phi3")
+    tokenizer = Tokenizer(models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|endoftext|>"])
+    tokenizer.save(str(model / "tokenizer.json"))
+    omniq.calibrate(model, tmp_path / "out.gguf", "--method", "rtn")
+    assert gguf.GGUFReader(tmp_path / "out.gguf").fields["general.name"].contents() == written
