@@ -1,5 +1,7 @@
 #include "lib/text/records.h"
 
+#include <strings.h>
+
 #include "lib/io/json.h"
 #include "lib/notify.h"
 
@@ -23,10 +25,47 @@ static json_t *first_member(const json_t *object, const char *const *keys) {
     return found;
 }
 
+/* By any word of the type, as in input_image and tool_use. */
+static bool has_textless_type(const json_t *part) {
+    static const char *const words[] = {"image", "audio",    "video", "file",    "document",
+                                        "tool",  "function", "call",  "redacted"};
+    const char *type = json_string_value(json_object_get(part, "type"));
+    while (type && *type) {
+        size_t length = strcspn(type, "_-");
+        for (size_t i = 0; i < OQ_COUNT(words); i++)
+            if (length == strlen(words[i]) && strncasecmp(type, words[i], length) == 0)
+                return true;
+        type += length + (type[length] != 0);
+    }
+    return false;
+}
+
+/* Data sets give every turn the key for calls, so an empty one counts only if the turn has nothing but a role besides.
+ */
+static bool only_calls(const json_t *turn) {
+    static const char *const keys[] = {"tool_calls", "function_call", NULL};
+    const json_t *calls = first_member(turn, keys);
+    return json_array_size(calls) || json_object_size(calls) || json_string_length(calls) ||
+           (calls && json_object_size(turn) == 1U + (json_object_get(turn, "role") != NULL));
+}
+
+static oq_status append_fields(oq_records *records, const oq_fields *fields, oq_error *err);
+
+/* A turn may have the fields of a record, such as a request and its reply. */
+static oq_status append_exchange(oq_records *records, const char *name, json_t *turn, oq_error *err) {
+    oq_fields fields;
+    OQ_TRY(oq_choose_fields(turn, NULL, &fields, err));
+    if (fields.count)
+        return append_fields(records, &fields, err);
+    return OQ_FAIL(err, OQ_ERR_INPUT,
+                   "'%s' holds an object with %s, and no 'content', 'value' or 'text'; rename the key that has the "
+                   "text, or give the path to it as --text-field KEY.KEY",
+                   name, oq_list_keys(turn).text);
+}
+
 /* Goes down through turns and their parts, no deeper than the JSON parser allows. */
 static oq_status append_value(oq_records *records, const char *name, json_t *value, oq_error *err) {
-    static const char *const text_keys[] = {"content", "value", "text", "parts", NULL};
-    static const char *const keys_of_images_and_calls[] = {"type", "tool_calls", "function_call", NULL};
+    static const char *const text_keys[] = {"content", "value", "text", "parts", "message", "thinking", NULL};
     if (json_is_string(value))
         return append_part(records, span_of(value), err);
     if (json_is_number(value) || json_is_boolean(value))
@@ -39,12 +78,20 @@ static oq_status append_value(oq_records *records, const char *name, json_t *val
     json_t *inner = first_member(value, text_keys);
     if (inner)
         return append_value(records, name, inner, err);
-    if (json_object_size(value) && !first_member(value, keys_of_images_and_calls))
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "'%s' holds an object with %s, and no 'content', 'value' or 'text'; rename the key that has the "
-                       "text, or give the path to it as --text-field KEY.KEY",
-                       name, oq_list_keys(value).text);
+    if (json_object_size(value) && !has_textless_type(value) && !only_calls(value))
+        return append_exchange(records, name, value, err);
     return OQ_OK;
+}
+
+/* Takes what `path` leads to in each item of a list, or with NULL the value itself. */
+static oq_status append_at(oq_records *records, const char *name, json_t *value, const char *path, oq_error *err) {
+    if (!path)
+        return append_value(records, name, value, err);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        OQ_TRY(append_at(records, name, json_array_get(value, i), path, err));
+    oq_fields found;
+    OQ_TRY(oq_choose_fields(value, path, &found, err));
+    return found.count ? append_at(records, name, found.values[0], found.rest, err) : OQ_OK;
 }
 
 static bool spells_turns(oq_span text) {
@@ -53,7 +100,8 @@ static bool spells_turns(oq_span text) {
 }
 
 /* A table has no lists, so it holds a conversation as a string of JSON. */
-static oq_status append_spelled_turns(oq_records *records, const char *name, oq_span text, oq_error *err) {
+static oq_status append_spelled_turns(oq_records *records, const char *name, oq_span text, const char *path,
+                                      oq_error *err) {
     json_t *turns;
     oq_status status = oq_json_parse(text.data, text.size, name, &turns, err);
     if (status == OQ_ERR_INPUT)
@@ -62,21 +110,27 @@ static oq_status append_spelled_turns(oq_records *records, const char *name, oq_
                        "in pandas with to_json('calib.jsonl', orient='records', lines=True)",
                        name);
     OQ_TRY(status);
-    status = append_value(records, name, turns, err);
+    status = append_at(records, name, turns, path, err);
     json_decref(turns);
     return status;
 }
 
 static oq_status append_field(oq_records *records, const oq_fields *fields, size_t i, oq_error *err) {
     json_t *value = fields->values[i];
-    if (json_is_string(value) && oq_is_chat_field(fields->names[i]) && spells_turns(span_of(value)))
-        return append_spelled_turns(records, fields->names[i], span_of(value), err);
+    if (json_is_string(value) && (fields->rest || oq_is_chat_field(fields->names[i])) && spells_turns(span_of(value)))
+        return append_spelled_turns(records, fields->names[i], span_of(value), fields->rest, err);
     if (fields->count > 1 && (json_is_number(value) || json_is_boolean(value))) { /* such as the answer to a sum */
         char digits[64];
         size_t size = json_dumpb(value, digits, sizeof digits, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         return append_part(records, (oq_span){digits, size}, err);
     }
-    return append_value(records, fields->names[i], value, err);
+    return append_at(records, fields->names[i], value, fields->rest, err);
+}
+
+static oq_status append_fields(oq_records *records, const oq_fields *fields, oq_error *err) {
+    for (size_t i = 0; i < fields->count; i++)
+        OQ_TRY(append_field(records, fields, i, err));
+    return OQ_OK;
 }
 
 static void end_record(oq_records *records) {
@@ -104,10 +158,9 @@ oq_status oq_records_add_value(oq_records *records, json_t *value, oq_error *err
 }
 
 oq_status oq_records_add_fields(oq_records *records, const oq_fields *fields, oq_error *err) {
-    for (size_t i = 0; i < fields->count; i++) {
+    for (size_t i = 0; i < fields->count; i++)
         OQ_TRY(remember(&records->taken, fields->names[i], err));
-        OQ_TRY(append_field(records, fields, i, err));
-    }
+    OQ_TRY(append_fields(records, fields, err));
     end_record(records);
     return OQ_OK;
 }
@@ -115,6 +168,12 @@ oq_status oq_records_add_fields(oq_records *records, const oq_fields *fields, oq
 oq_status oq_records_add_object(oq_records *records, json_t *object, const char *wanted, oq_error *err) {
     oq_fields fields;
     OQ_TRY(oq_choose_fields(object, wanted, &fields, err));
+    void *only = json_object_size(object) == 1 ? json_object_iter(object) : NULL;
+    json_t *lone = json_object_iter_value(only);
+    if (!fields.count && !wanted && (json_is_string(lone) || json_is_null(lone))) {
+        fields = (oq_fields){1, {json_object_iter_key(only)}, {lone}, NULL};
+        records->took_lone_field = true;
+    }
     if (!fields.count && !wanted && json_object_size(object))
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "cannot tell which field holds the text; the record has %s; pick one with --text-field KEY",
@@ -139,6 +198,9 @@ oq_status oq_records_finish(oq_records *records, oq_error *err) {
     if (json_object_size(records->offered))
         oq_note(records->progress, "%s: reading %s, and leaving out %s", records->name,
                 oq_list_keys(records->taken).text, oq_list_keys(records->offered).text);
+    else if (records->took_lone_field)
+        oq_note(records->progress, "%s: reading %s, taking a record's only field for its text", records->name,
+                oq_list_keys(records->taken).text);
     if (records->empty)
         oq_note(records->progress, "%s: skipping %zu of %zu records for having no text", records->name, records->empty,
                 records->empty + records->count);

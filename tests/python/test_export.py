@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 from pytest import approx
-from reference_models import assert_loads_and_scores_alike, make_layout, make_model
+from reference_models import assert_loads_and_scores_alike, make_layout, make_model, scores
 from transformers import GPT2PreTrainedModel
 
 
@@ -77,6 +77,30 @@ def test_a_refusal_prints_the_command_that_works(omniq, tmp_path, flags, target)
     assert (tmp_path / "$out").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "target", "changes"),
+    [
+        (["--wbits", 3, "--ignore", "down_proj", "--method", "rtn"], "awq", {"wbits": 4}),
+        (["--wbits", 3, "--group-size", "channel", "--symmetric", "--method", "rtn"], "awq", {"wbits": 4}),
+        (["--format", "dense", "--abits", 8, "--method", "omniquant", "--ignore", "mlp"], "compressed-tensors", {}),
+        (["--abits", 8, "--method", "rtn", "--nsamples", 5], "gptq", {"abits": 16}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("has_patterns", [True, False])
+def test_the_suggested_command_keeps_the_settings(omniq, tmp_path, flags, target, changes, has_patterns):
+    model = make_model(tmp_path / "model", "phi3")
+    source = omniq.calibrate(model, tmp_path / "source", "--effort", "quick", "--seed", 7, *flags)
+    if not has_patterns:
+        del source["ignore"]
+        (tmp_path / "source/omniq-report.json").write_text(json.dumps(source))
+    done = omniq.run("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    plan = omniq.result("calibrate", "--dry-run", *shlex.split(done.stderr.split("omniq-calibrate ")[1]))
+    keys = ["wbits", "abits", "group_size", "symmetric", "ignored_layers", "method", "seed", "calibration"]
+    assert plan["training"]["effort"] == "quick"
+    assert {key: plan[key] for key in keys} == {key: source[key] for key in keys} | changes
+
+
 @pytest.mark.parametrize("flags", [["--group-size", 32], ["--group-size", 32, "--symmetric", "--ignore", "down_proj"]])
 def test_awq_loads(omniq, tmp_path, flags):
     model = make_model(tmp_path / "model", "llama", torch.float16, attention_bias=True)
@@ -112,6 +136,34 @@ def test_only_commands_that_work_are_printed(omniq, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["-c", path])
     monkeypatch.setattr(GPT2PreTrainedModel, "_init_weights", GPT2PreTrainedModel._init_weights)  # to put it back
     exec(program)
+
+
+@pytest.mark.parametrize(("target", "group"), [("gptq", "channel"), ("gptq", 16), ("awq", 32)])
+def test_the_printed_command_gives_the_model_that_was_scored(omniq, tmp_path, monkeypatch, target, group):
+    model, output = make_model(tmp_path / "model", "llama", torch.float16), tmp_path / "out"
+    report = omniq.calibrate(model, output, "--method", "rtn", "--format", target, "--group-size", group)
+    _, _, program, path = shlex.split(report["load"]["transformers"])
+    monkeypatch.setattr(sys, "argv", ["-c", path])
+    names = {}
+    exec(program.replace("t.AutoModel", "loaded = t.AutoModel"), names)
+    theirs = scores(names["loaded"], model / "tokens.npy")
+    assert theirs["perplexity"] == approx(score(omniq, model, output)["perplexity"], rel=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("target", "group", "width", "note"),
+    [
+        ("awq", 16, 96, "want groups of 32"),
+        ("awq", "channel", 96, "want groups of 32"),
+        ("awq", 16, 80, "multiples of 32"),
+        ("gptq", 16, 80, "multiples of 32"),
+    ],
+)
+def test_what_transformers_cannot_load_gets_a_note_and_no_command(omniq, tmp_path, target, group, width, note):
+    model = make_model(tmp_path / "model", "llama", torch.float16, intermediate_size=width)
+    report = omniq.calibrate(model, tmp_path / "out", "--method", "rtn", "--format", target, "--group-size", group)
+    assert "transformers" not in report["load"]
+    assert note in "".join(report["notes"])
 
 
 def test_shards_load_and_are_replaced_whole(omniq, tmp_path):
@@ -157,3 +209,54 @@ def test_the_card_and_the_load_commands(omniq, tmp_path):
     for command in report["load"].values():
         last_word = f'for word in {command}; do last=$word; done; printf %s "$last"'
         assert subprocess.run(["sh", "-c", last_word], capture_output=True, text=True).stdout == str(output)
+
+
+def card(output):
+    _, front, body = (output / "README.md").read_text().split("---\n", 2)
+    return yaml.safe_load(front), body
+
+
+@pytest.mark.parametrize("inside", ["", "snapshots/" + "a" * 40])
+def test_a_cached_model_keeps_its_hub_name(omniq, tmp_path, inside):
+    folder = tmp_path / "models--acme--tiny"
+    (folder / "snapshots").mkdir(parents=True)
+    (folder / "refs").mkdir()
+    (folder / "refs/main").write_text("a" * 40)
+    tokens = omniq.tiny_model(folder / "snapshots" / ("a" * 40)) / "tokens.npy"
+    report = omniq.result("calibrate", folder / inside, "-o", tmp_path / "source", "--calib", tokens, "--method", "rtn")
+    assert (report["model_name"], report["hub_name"]) == ("tiny", "acme/tiny")
+    omniq.result("export", tmp_path / "source", "--format", "gptq", "-o", tmp_path / "out")
+    for front, body in (card(tmp_path / "source"), card(tmp_path / "out")):
+        assert front["base_model"] == "acme/tiny"
+        assert "# `acme/tiny`, quantized with omniq" in body
+
+
+def test_a_local_path_is_never_taken_for_a_hub_name(omniq, tmp_path):
+    (tmp_path / "m").mkdir()
+    model = omniq.tiny_model(tmp_path / "m/llama")
+    (model / "LICENSE").write_text("Use it.")
+    omniq.run("calibrate", "m/llama", "-o", "source", "--calib", model / "tokens.npy", "--method", "rtn", cwd=tmp_path)
+    omniq.result("export", tmp_path / "source", "--format", "gptq", "-o", tmp_path / "out")
+    front, body = card(tmp_path / "out")
+    assert "base_model" not in front
+    assert "# `llama`, quantized" in body
+    assert "whose file is in this directory" in body
+
+
+def test_another_tools_checkpoint_is_only_converted(omniq, tiny, tmp_path):
+    omniq.calibrate(tiny, tmp_path / "theirs", "--method", "rtn")
+    (tmp_path / "theirs/omniq-report.json").unlink()
+    omniq.result("export", tmp_path / "theirs", "--format", "gptq", "-o", tmp_path / "out")
+    assert "# `theirs`, converted with omniq" in card(tmp_path / "out")[1]
+
+
+@pytest.mark.parametrize(
+    ("layout", "target", "note", "loads"),
+    [("phi3", "gguf", "does not apply this model's sliding window", True), ("falcon 40b", "gptq", "a Falcon's", False)],
+)
+def test_the_card_has_the_notes_on_engines(omniq, tmp_path, layout, target, note, loads):
+    omniq.calibrate(make_layout(tmp_path / "model", layout), tmp_path / "source", "--method", "rtn")
+    omniq.result("export", tmp_path / "source", "--format", target, "-o", tmp_path / "out")
+    body = card(tmp_path / "out")[1]
+    assert note in body
+    assert ("To load it" in body) == loads

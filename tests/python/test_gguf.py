@@ -13,6 +13,7 @@ import torch
 from pytest import approx
 from reference_models import load, log_probabilities, make_layout, make_model
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
@@ -188,8 +189,10 @@ def test_a_damaged_scale_is_named(omniq, tiny, tmp_path):
 def test_fallbacks_are_noted(omniq, tmp_path):
     model = make_model(tmp_path / "model", "llama", intermediate_size=72)
     done = omniq.run("calibrate", model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", "--gguf-type", "Q4_K")
-    assert "blocks of Q4_K do not fit the 64 inputs of attn_q, which gets Q5_0 instead" in done.stderr
-    assert "do not fit the 72 inputs of ffn_down, which gets floats instead" in done.stderr
+    assert done.stderr.count("do not fit") == 1
+    assert "Q5_0 in place of Q4_K for the 64 inputs of token_embd, attn_q, attn_k" in done.stderr
+    assert "; floats in place of Q4_K for the 72 inputs of ffn_down" in done.stderr
+    assert "gguf, 12 layers in Q5_0 (--gguf-type q4_k)\n" in done.stdout
     assert f"llama-completion -m {tmp_path}/out/model.gguf" in done.stdout
     assert "| Layers in Q5_0 | 12 |" in (tmp_path / "out/README.md").read_text()
     kinds = types_in(tmp_path / "out/model.gguf")
@@ -220,6 +223,8 @@ def test_the_type_follows_the_flags_and_the_width(omniq, tiny, wide, tmp_path, f
         ("mistral", ["--format", "awq"], "names a GGUF file"),
         ("mistral", ["--abits", 8], "no place for --abits"),
         ("mistral", ["--max-shard-size", "1MB"], "would have no effect"),
+        ("mistral", ["--ignore", "lm_head", "--layer-bits", "lm_head=4"], "--ignore leaves it in float"),
+        ("gemma", ["--ignore", "embed_tokens", "--layer-bits", "lm_head=4"], "the table that it is tied to"),
         ("opt", [], "llama.cpp does not run opt"),
         ("falcon rw", [], "does not apply biases"),
         ("qwen3 moe", [], "norm_topk_prob"),
@@ -247,3 +252,69 @@ def test_mixed_widths_take_types_of_their_own(omniq, llama_cpp, wide, tmp_path):
     assert [types[f"{name}.weight"] for name in ("blk.0.ffn_down", "output", "token_embd")] == ["Q8_0", "Q5_K", "F32"]
     assert len(report["gguf_layers"]) > 2 and 3.9 < report["bits_per_weight"] <= 4
     assert_llama_cpp_agrees(omniq, llama_cpp, wide, tmp_path / "out.gguf")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "tied", "floats"),
+    [
+        ("lm_head", False, ["output"]),
+        ("embed_tokens", False, ["token_embd"]),
+        ("re:.*(head|embed|down)", False, ["token_embd", "output"]),
+        ("lm_head", True, ["token_embd"]),
+    ],
+)
+def test_ignored_tables_stay_in_float(omniq, tmp_path, pattern, tied, floats):
+    model = make_model(tmp_path / "model", "llama", tie_word_embeddings=tied)
+    omniq.calibrate(model, tmp_path / "out.gguf", "--method", "rtn", "--ignore", pattern)
+    types = types_in(tmp_path / "out.gguf")
+    assert [name for name in ("token_embd", "output") if types.get(f"{name}.weight") == "F32"] == floats
+
+
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [("q4_k", "compressed-tensors or gptq or awq or dense"), ("q6_k", "compressed-tensors or dense")],
+)
+def test_a_refusal_names_the_formats_that_work(omniq, tmp_path, name, formats):
+    model = make_layout(tmp_path / "model", "opt")
+    done = omniq.run("calibrate", model, "--dry-run", "--gguf-type", name)
+    assert f"use --format {formats} with --wbits {name[1]}, and drop any --gguf-type" in done.stderr
+    for other in formats.split(" or "):
+        omniq.calibrate(model, tmp_path / "out", "--dry-run", "--format", other, "--wbits", name[1])
+
+
+@pytest.mark.parametrize("licence", ["license: other # ours", "license:\n- 'other'\n- mit", "license: [other, mit]"])
+def test_the_file_names_its_source_and_licence(omniq, tmp_path, licence):
+    model = make_model(tmp_path / "models--acme--Phi-3-as-Llama/snapshots" / ("a" * 40), "llama")
+    (model / "README.md").write_text(f'---\n{licence}\nlanguage: en\nlicense_name: "mine"\n---\n')
+    omniq.calibrate(model, tmp_path / "direct.gguf", "--method", "rtn")
+    omniq.calibrate(model, tmp_path / "packed", "--method", "rtn")
+    omniq.result("export", tmp_path / "packed", "-o", tmp_path / "exported.gguf")
+    expected = {
+        "name": "Phi 3-as-Llama",
+        "license": "other",
+        "license.name": "mine",
+        "base_model.count": 1,
+        "base_model.0.name": "Phi-3-as-Llama",
+        "base_model.0.organization": "acme",
+        "base_model.0.repo_url": "https://huggingface.co/acme/Phi-3-as-Llama",
+    }
+    for name in ("direct.gguf", "exported.gguf"):
+        fields = gguf.GGUFReader(tmp_path / name).fields
+        assert {key: fields[f"general.{key}"].contents() for key in expected} == expected
+
+
+def test_dynamic_rope_is_noted(omniq, tmp_path):
+    model = make_model(tmp_path / "model", "llama", **rope(rope_type="dynamic", factor=4.0))
+    note = omniq.calibrate(model, tmp_path / "out.gguf", "--dry-run")["notes"][-1]
+    assert "dynamic RoPE, so its results differ beyond 64 tokens" in note
+
+
+@pytest.mark.parametrize(("name", "written"), [("tuned", "tuned (phi3)"), ("Phi-3-mini", "Phi-3-mini")])
+def test_a_phi3_is_named_so_that_llama_cpp_knows_it(omniq, tmp_path, name, written):
+    model = make_model(tmp_path / name, "phi3")
+    tokenizer = Tokenizer(models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|endoftext|>"])
+    tokenizer.save(str(model / "tokenizer.json"))
+    omniq.calibrate(model, tmp_path / "out.gguf", "--method", "rtn")
+    assert gguf.GGUFReader(tmp_path / "out.gguf").fields["general.name"].contents() == written

@@ -105,6 +105,16 @@ static const sample record_shapes[] = {
     {"x.jsonl", "{`instruction`: `c`, `output`: `d`, `text`: `a`}", NULL, "a", "out 'instruction', 'output'"},
     {"x.jsonl", "{`text`: `c`, `body`: `a`}{`text`: `d`}{`body`: `b`}", "body", TWO, "1 of 3"},
     {"x.jsonl", "{`t`: {`de`: `c`, `en`: `a`}}{`t.en`: `b`}", "t.en", TWO, "reading 't.en'"},
+    {"x.jsonl",
+     "{`messages`: [{`type`: `message`, `message`: `a`}, {`type`: `tool_use`, `input`: {`q`: 1}},"
+     "{`type`: `input_audio`}, {`role`: `r`, `id`: `1`, `tool_calls`: [{}]}, {`type`: `thinking`, `thinking`: `b`}]}",
+     NULL, "a\nb", NULL},
+    {"x.jsonl", "{`prompt`: `a`}{`prompt`: null}{`prompt`: `b`}", NULL, TWO, "reading 'prompt', taking"},
+    {"x.jsonl", "{`conversation`: [{`input`: `a`, `output`: `b`}, {`output`: `d`, `input`: `c`}]}", NULL, "a\nb\nc\nd",
+     NULL},
+    {"x.jsonl", "{`messages`: [{`said`: `a`}, {}, {`said`: `b`}]}{`messages`: [{`said`: `c`}]}", "messages.said",
+     "a\nb\n\nc", "reading 'messages.said'"},
+    {"x.jsonl", "{`d`: {`l`: [{`m`: [{`s`: `a`}, {`s`: `b`}]}]}}{}", "d.l.m.s", "a\nb", "1 of 2"},
 };
 
 static const sample tables[] = {
@@ -128,6 +138,7 @@ static const sample tables[] = {
     {"x.csv", "text,body\nc,a\nd,b\n", "body", TWO, "leaving out 'text'"},
     {"x.csv", "output,instruction,input\nb,a,\n", NULL, "a\nb", NULL},
     {"x.csv", "messages\n`[{``content``: ``a``}, {``content``: ``b``}]`\n[]\n", NULL, "a\nb", "1 of 2"},
+    {"x.csv", "messages\n`[{``said``: ``a``}, {``said``: ``b``}]`\n", "messages.said", "a\nb", "'messages.said'"},
     {"x.tsv", "text\tn\n`a\tb`\t1\n", NULL, "a\tb", "'n'"},
     {"x.tsv", "text\tn\n`a`\t1\n`b,` c\t2\n", NULL, "`a`\n\n`b,` c", "since line 3"},
 };
@@ -157,13 +168,15 @@ static const sample refusals[] = {
     {"pipe", "[{`text`: `a`},\n{`te", NULL, "give it as a .txt file", NULL},
     {"x.jsonl", "`a`\n{`id`: 1, `b\\nc`: `b`}", NULL,
      "line 2: cannot tell which field holds the text; the record has 'id', 'b c'", NULL},
-    {"x.json", "[`a`, {`prompt`: `b`}]", NULL, "record 2: cannot tell", NULL},
+    {"x.json", "[`a`, {`prompt`: `b`, `n`: 1}]", NULL, "record 2: cannot tell", NULL},
     {"x.json", "{`body`: `a`, `tags`: [`b`]}", NULL, "has 'body', 'tags'", NULL},
     {"x.jsonl", "{`text`: `a`, `messages`: " TURNS "}", NULL, "both 'text' and 'messages'", NULL},
     {"x.jsonl", "{`text`: `a`, `TEXT`: `b`}", NULL, "both 'text' and 'TEXT'", NULL},
     {"x.jsonl", "{`text`: `a`}\n{`n`: 1}", "body", "no field 'body'; give --text-field one of 'text', 'n'", NULL},
     {"x.jsonl", "{`n`: 1}", "n", "'n' holds a number", NULL},
     {"x.jsonl", "{`messages`: [{`role`: `user`, `said`: `a`}]}", NULL, "an object with 'role', 'said'", NULL},
+    {"x.jsonl", "{`messages`: [{`type`: `profile`, `said`: `a`}]}", NULL, "an object with 'type', 'said'", NULL},
+    {"x.jsonl", "{`messages`: [{`tool_calls`: null, `said`: `a`}]}", NULL, "with 'tool_calls', 'said'", NULL},
     {"x.jsonl", "{`text`: null}\n{`text`: ``}", NULL, "every record is empty in 'text'", NULL},
     {"x.json", "[]", NULL, "no records", NULL},
     {"x.json", "[1, 2]", NULL, ".npy", NULL},
