@@ -56,10 +56,6 @@ json_t *oq_describe_export(const oq_export *export) {
                      "linear_bytes", (json_int_t) export->linear_bytes);
 }
 
-static double number_in(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
 static void print_settings(FILE *card, const oq_export *export, const json_t *report) {
     const oq_scheme *scheme = export->scheme;
     const char *method = json_string_value(json_object_get(report, "method")), *type;
@@ -80,8 +76,8 @@ static void print_settings(FILE *card, const oq_export *export, const json_t *re
     }
     if (scheme->activations.bits)
         fprintf(card, "| Activations | %d bits |\n", scheme->activations.bits);
-    fprintf(card, "| Size | %.1f MB; %.2f bits for each quantized weight |\n", number_in(report, "bytes") / 1e6,
-            number_in(report, "bits_per_weight"));
+    fprintf(card, "| Size | %.1f MB; %.2f bits for each quantized weight |\n", oq_number_in(report, "bytes") / 1e6,
+            oq_number_in(report, "bits_per_weight"));
     if (method && !method[strspn(method, "abcdefghijklmnopqrstuvwxyz")])
         fprintf(card, "| Method | %s |\n", method);
 }
@@ -95,10 +91,10 @@ static void print_quality(FILE *card, const json_t *report) {
             "%.3f to %.3f. The "
             "KL\ndivergence from the "
             "original was %.5f nats, and both put the same token first at %.1f%% of the positions.\n",
-            number_in(scores, "tokens"),
-            number_in(report, "largest_rounding") > 0 ? ", and before this format rounded the grids" : "",
-            number_in(scores, "reference_perplexity"), number_in(scores, "perplexity"), number_in(scores, "kl"),
-            100 * number_in(scores, "top1_agreement"));
+            oq_number_in(scores, "tokens"),
+            oq_number_in(report, "largest_rounding") > 0 ? ", and before this format rounded the grids" : "",
+            oq_number_in(scores, "reference_perplexity"), oq_number_in(scores, "perplexity"),
+            oq_number_in(scores, "kl"), 100 * oq_number_in(scores, "top1_agreement"));
 }
 
 static bool has_licence_file(const oq_export *export) {
