@@ -48,13 +48,8 @@ oq_status oq_save_block(const char *directory, oq_block_origin origin, oq_device
     oq_status status = text ? write_parts(&file, &head, record, text, err) : OQ_NO_MEMORY(err);
     free(text);
     oq_shelf_close(&file);
-    if (status == OQ_OK && rename(draft.text, path.text) != 0)
-        status = OQ_FAIL(err, OQ_ERR_IO, "cannot write %s: %s", path.text, strerror(errno));
-    if (status != OQ_OK)
-        unlink(draft.text);
-    oq_flush_directory(directory);
     *crc32 = head.record_crc32;
-    return status;
+    return oq_finish_draft(directory, draft.text, path.text, status, err);
 }
 
 oq_block_state oq_examine_saved_block(const uint8_t *file, size_t size, oq_block_origin expected, json_t **result,

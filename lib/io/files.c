@@ -202,17 +202,22 @@ void oq_flush_directory(const char *path) {
     }
 }
 
+oq_status oq_finish_draft(const char *directory, const char *draft, const char *path, oq_status written,
+                          oq_error *err) {
+    oq_status status = written;
+    if (status == OQ_OK && rename(draft, path) != 0)
+        status = OQ_FAIL(err, OQ_ERR_IO, "cannot write %s: %s", path, strerror(errno));
+    if (status != OQ_OK)
+        unlink(draft);
+    oq_flush_directory(directory);
+    return status;
+}
+
 oq_status oq_replace_file(const char *directory, const char *name, const void *data, size_t size, oq_error *err) {
     oq_path draft, path;
     OQ_TRY(oq_path_format(&draft, err, "%s/.%s.draft", directory, name));
     OQ_TRY(oq_path_join(&path, directory, name, err));
-    oq_status status = oq_write_file(draft.text, data, size, err);
-    if (status == OQ_OK && rename(draft.text, path.text) != 0)
-        status = OQ_FAIL(err, OQ_ERR_IO, "cannot write %s: %s", path.text, strerror(errno));
-    if (status != OQ_OK)
-        unlink(draft.text);
-    oq_flush_directory(directory);
-    return status;
+    return oq_finish_draft(directory, draft.text, path.text, oq_write_file(draft.text, data, size, err), err);
 }
 
 oq_status oq_copy_file(const char *from, const char *to, oq_error *err) {

@@ -69,6 +69,9 @@ oq_status oq_write_file(const char *path, const void *data, size_t size, oq_erro
 /* Makes renames last through a power cut, where the filesystem offers that. */
 void oq_flush_directory(const char *path);
 
+/* Puts a draft in the place of `path` if it was `written` well, and otherwise removes it. */
+oq_status oq_finish_draft(const char *directory, const char *draft, const char *path, oq_status written, oq_error *err);
+
 /* The old file stays until the new one is whole and on the disk. */
 oq_status oq_replace_file(const char *directory, const char *name, const void *data, size_t size, oq_error *err);
 
