@@ -88,14 +88,18 @@ typedef struct {
     void (*round_panel)(oq_device *, const oq_round_panel_op *);
 } oq_backend;
 
+typedef enum { OQ_BF16_NEVER, OQ_BF16_IN_SEARCHES, OQ_BF16_ALWAYS } oq_bf16_use;
+
 /* A back end puts this first in a struct of its own. */
 struct oq_device {
     const oq_backend *ops;
-    char name[16];         /* "cpu", "cuda:0" */
-    char description[128]; /* for people: the instruction set or the card */
-    char note[512];        /* why `auto` did not choose a GPU, or empty */
-    oq_float_type compute_type;
-    bool is_host; /* device memory is the host's memory, so staging copies gain nothing */
+    char name[16];              /* "cpu", "cuda:0" */
+    char description[128];      /* for people: the instruction set or the card */
+    char note[512];             /* why `auto` did not choose a GPU, or empty */
+    oq_float_type compute_type; /* of every oq_operand */
+    oq_bf16_use bf16_use;       /* when float operands are rounded to bf16 as they enter a linear or a product */
+    bool searching;             /* set by the caller around ops whose results only guide a search */
+    bool is_host;               /* device memory is the host's memory, so staging copies gain nothing */
 
     /* Device memory that any op may scribble on; see oq_device_reserve. */
     void *workspace;

@@ -9,8 +9,16 @@
 
 static const char *const type_names[] = {[OQ_F32] = "f32", [OQ_F16] = "f16", [OQ_BF16] = "bf16"};
 
+oq_float_type oq_product_type(const oq_device *device) {
+    return device->bf16_use == OQ_BF16_ALWAYS ? OQ_BF16 : device->compute_type;
+}
+
 const char *oq_compute_type_name(const oq_device *device) {
-    return type_names[device->compute_type];
+    return type_names[oq_product_type(device)];
+}
+
+const char *oq_search_type_name(const oq_device *device) {
+    return type_names[device->bf16_use == OQ_BF16_NEVER ? device->compute_type : OQ_BF16];
 }
 
 static bool parse_compute_type(const char *name, oq_float_type *type) {
@@ -33,9 +41,13 @@ static int card_index(const char *name, int own) {
 }
 
 static oq_status open_cpu(const oq_float_type *type, oq_device **device, oq_error *err) {
-    if (type && *type != OQ_F32)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "--compute-type %s: the CPU computes in f32 only", type_names[*type]);
-    return oq_cpu_open(getenv("OMNIQ_CPU_ISA"), device, err);
+    OQ_TRY(oq_cpu_open(getenv("OMNIQ_CPU_ISA"), device, err));
+    oq_status status = oq_cpu_choose_type(*device, type, err);
+    if (status != OQ_OK) {
+        oq_device_close(*device);
+        *device = NULL;
+    }
+    return status;
 }
 
 static oq_status open_cuda(int index, const oq_float_type *type, oq_device **device, oq_error *err) {

@@ -18,8 +18,12 @@ typedef struct {
 oq_status oq_device_open(const oq_device_request *request, oq_device **device, oq_error *err);
 void oq_device_close(oq_device *device);
 
-/* As --compute-type spells it. */
+/* What the factors of matrix products are rounded to, outside searches. */
+oq_float_type oq_product_type(const oq_device *device);
+
+/* That type, and the one within searches, as --compute-type spells them. */
 const char *oq_compute_type_name(const oq_device *device);
+const char *oq_search_type_name(const oq_device *device);
 
 /* Grows the workspace to what ops within these extents need. Call it before running them. */
 oq_status oq_device_reserve(oq_device *device, const oq_extents *extents, oq_error *err);

@@ -20,8 +20,9 @@ static void print_plan(const json_t *report) {
     printf("training         effort %s: %.0f windows of %.0f tokens, %.0f epochs, batches of %.0f\n",
            text_at(training, "effort"), oq_number_in(text, "nsamples"), oq_number_in(text, "seqlen"),
            oq_number_in(training, "epochs"), oq_number_in(training, "batch_size"));
-    printf("device           %s (%s), %s\n", text_at(report, "device"), text_at(report, "device_description"),
-           text_at(report, "compute_type"));
+    const char *type = text_at(report, "compute_type");
+    printf("device           %s (%s), %s%s\n", text_at(report, "device"), text_at(report, "device_description"), type,
+           strcmp(type, text_at(report, "search_type")) == 0 ? "" : ", with searches in bf16");
     if (oq_number_in(report, "device_memory_bytes") > 0)
         printf("device memory    %s, with the activation streams on the %s\n",
                format_bytes(oq_number_in(report, "device_memory_bytes")).text, text_at(report, "streams"));

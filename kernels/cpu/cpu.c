@@ -9,6 +9,13 @@
 #include "kernels/philox.h"
 #include "kernels/sizes.h"
 
+void oq_cpu_keep_failure(oq_device *device, int status) {
+    if (status != dnnl_success) {
+#pragma omp atomic write
+        ((oq_cpu_device *)device)->failure = status;
+    }
+}
+
 void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, oq_matrix a, oq_matrix b, float beta,
                  float *c, size_t c_stride) {
     if (k == 0) { /* as for an expert that got no tokens; oneDNN would leave the result unwritten */
@@ -20,10 +27,15 @@ void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, o
     dnnl_status_t status =
         dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', (dnnl_dim_t)m, (dnnl_dim_t)n, (dnnl_dim_t)k,
                    alpha, a.data, (dnnl_dim_t)a.stride, b.data, (dnnl_dim_t)b.stride, beta, c, (dnnl_dim_t)c_stride);
-    if (status != dnnl_success) {
-#pragma omp atomic write
-        ((oq_cpu_device *)device)->failure = (int)status;
-    }
+    oq_cpu_keep_failure(device, status);
+}
+
+void oq_cpu_product(oq_device *device, const oq_product_op *op) {
+    if (op->of_operands && oq_cpu_in_bf16(device) && op->rows && op->columns && op->inner)
+        oq_cpu_bf16_product(device, op);
+    else
+        oq_cpu_gemm(device, op->rows, op->columns, op->inner, op->scale, op->a, op->b, op->add ? 1 : 0, op->y,
+                    op->y_stride);
 }
 
 void oq_cpu_add_shares(const oq_device *device, size_t scratch_count, size_t offset, size_t count, float *sums) {
@@ -39,9 +51,9 @@ void oq_cpu_add_shares(const oq_device *device, size_t scratch_count, size_t off
 }
 
 static size_t workspace_bytes(const oq_device *device, const oq_extents *extents) {
-    (void)device;
     size_t threads = (size_t)omp_get_max_threads();
-    size_t row_wise = threads * larger(2 * oq_cpu_padded(larger(extents->rows, extents->columns)), OQ_CPU_PANEL_FLOATS);
+    size_t tiles = device->bf16_use == OQ_BF16_NEVER ? OQ_CPU_PANEL_FLOATS : OQ_CPU_BF16_FLOATS;
+    size_t row_wise = threads * larger(2 * oq_cpu_padded(larger(extents->rows, extents->columns)), tiles);
     size_t scores = threads * oq_cpu_attention_floats(extents->length);
     size_t key_value_gradients =
         extents->windows * extents->length * 2 * extents->shape.heads * extents->shape.head_size;
@@ -102,11 +114,6 @@ static void gather(oq_device *device, const oq_gather_op *op) {
     }
 }
 
-static void product(oq_device *device, const oq_product_op *op) {
-    oq_cpu_gemm(device, op->rows, op->columns, op->inner, op->scale, op->a, op->b, op->add ? 1 : 0, op->y,
-                op->y_stride);
-}
-
 static void random_words(oq_device *device, const oq_random_op *op) {
     (void)device;
     for (size_t i = 0; i < op->count; i++)
@@ -133,14 +140,26 @@ oq_status oq_cpu_open_with(void (*install)(oq_backend *), const char *isa, oq_de
                             .prefetch = copy,
                             .sync = first_failure,
                             .gather = gather,
-                            .product = product,
+                            .product = oq_cpu_product,
                             .random = random_words};
     install(&cpu->ops);
+    cpu->is_avx512 = strcmp(isa, "avx512") == 0;
     cpu->device = (oq_device){.ops = &cpu->ops, .name = "cpu", .compute_type = OQ_F32, .is_host = true};
     int threads = omp_get_max_threads();
     snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %d thread%s", isa, threads,
              threads == 1 ? "" : "s");
     *device = &cpu->device;
+    return OQ_OK;
+}
+
+oq_status oq_cpu_choose_type(oq_device *device, const oq_float_type *type, oq_error *err) {
+    bool able = ((oq_cpu_device *)device)->is_avx512 && oq_cpu_has_bf16();
+    if (type && *type == OQ_F16)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "--compute-type f16: the CPU computes in f32 or bf16");
+    if (type && *type == OQ_BF16 && !able)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "--compute-type bf16: the CPU needs AVX-512 with bf16 for that");
+    if (able && !(type && *type == OQ_F32))
+        device->bf16_use = type ? OQ_BF16_ALWAYS : OQ_BF16_IN_SEARCHES;
     return OQ_OK;
 }
 

@@ -9,6 +9,7 @@
 typedef struct {
     oq_device device;
     oq_backend ops;
+    bool is_avx512;
     int failure; /* the first status of a failed matrix product, or 0 */
 } oq_cpu_device;
 
@@ -20,12 +21,31 @@ typedef struct {
 #define OQ_CPU_PANEL_COLUMNS ((size_t)192)
 #define OQ_CPU_PANEL_FLOATS (OQ_CPU_PANEL_ROWS * (OQ_CPU_PANEL_COLUMNS + 16))
 
+/* A product in bf16 goes in tiles of this side and depth. A thread's scratch holds a padded tile of each factor. */
+#define OQ_CPU_BF16_SIDE ((size_t)1024)
+#define OQ_CPU_BF16_DEPTH ((size_t)512)
+#define OQ_CPU_BF16_FLOATS (OQ_CPU_BF16_SIDE * (OQ_CPU_BF16_DEPTH + 32))
+
 /* Loops over fewer elements than this stay on one thread. */
 #define OQ_CPU_PARALLEL_MIN ((size_t)1 << 14)
 
 /* c[m, n] = alpha * a . b + beta * c, with k the inner size. Threaded, unless called from a parallel region. */
 void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, oq_matrix a, oq_matrix b, float beta,
                  float *c, size_t c_stride);
+
+/* Keeps a status of oneDNN's for the next `sync`, unless it is success. */
+void oq_cpu_keep_failure(oq_device *device, int status);
+
+static inline bool oq_cpu_in_bf16(const oq_device *device) {
+    return device->bf16_use == OQ_BF16_ALWAYS || (device->bf16_use == OQ_BF16_IN_SEARCHES && device->searching);
+}
+
+/* The `product` op. It uses the workspace, and is not for parallel regions. */
+void oq_cpu_product(oq_device *device, const oq_product_op *op);
+
+/* The second needs the first to be true, and no size to be 0. */
+bool oq_cpu_has_bf16(void);
+void oq_cpu_bf16_product(oq_device *device, const oq_product_op *op);
 
 /* Rounds a row up to whole cache lines, which also holds any whole vector. */
 static inline size_t oq_cpu_padded(size_t count) {

@@ -19,6 +19,6 @@ foreach name, flags : instruction_sets
 endforeach
 
 cpu = declare_dependency(
-  link_with: static_library('oq_cpu', 'cpu.c', 'fit_grid.c', 'host_memory.c', link_with: vector_builds,
+  link_with: static_library('oq_cpu', 'bf16_gemm.c', 'cpu.c', 'fit_grid.c', 'host_memory.c', link_with: vector_builds,
     dependencies: [base, openmp, dnnl]),
   dependencies: [base, openmp, dnnl])

@@ -24,6 +24,13 @@ static json_t *words(const char *const *list, size_t length) {
     return array;
 }
 
+/* On a CPU, auto is one setting whatever the processor makes of it, so that a run can move to another. */
+static const char *compute_type(const oq_job *job) {
+    const char *asked = job->options->device.compute_type;
+    return job->device->is_host && asked && strcmp(asked, "f32") == 0 ? "f32 throughout"
+                                                                      : oq_compute_type_name(job->device);
+}
+
 json_t *oq_job_identity(const oq_job *job) {
     const oq_calibrate_options *options = job->options;
     const oq_settings *s = &job->settings;
@@ -37,7 +44,7 @@ json_t *oq_job_identity(const oq_job *job) {
         {"calibration text", checksum(job->samples.crc32)},
         {"BOS token", json_integer(job->samples.bos)},
         {"number of ranks", count(s->ranks)},
-        {"--compute-type", json_string(oq_compute_type_name(job->device))},
+        {"--compute-type", json_string(compute_type(job))},
         {"--method", json_string(s->method)},
         {"--effort", json_string(s->effort)},
         {"--seed", count(s->seed)},

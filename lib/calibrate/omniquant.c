@@ -1,5 +1,6 @@
 #include "lib/calibrate/omniquant.h"
 
+#include "kernels/device.h"
 #include "lib/calibrate/fold.h"
 #include "lib/calibrate/start.h"
 #include "lib/notify.h"
@@ -37,7 +38,7 @@ static void fall_back_on_rtn(oq_tuning *t) {
 static oq_status verify_let(oq_tuning *t, bool *dropped, oq_error *err) {
     restore_best(t);
     oq_status status = oq_check_equivalence(t->bench, &t->result->drift, err);
-    *dropped = status == OQ_ERR_NUMERIC && t->device->compute_type != OQ_F32;
+    *dropped = status == OQ_ERR_NUMERIC && oq_product_type(t->device) != OQ_F32;
     if (!*dropped)
         return status;
     oq_note(t->bench->progress,

@@ -102,6 +102,13 @@ static oq_status run_backward(polishing *p, float *carried, oq_error *err) {
     return p->device->ops->download(p->device, &p->state, p->bench->trainer.state, sizeof p->state, err);
 }
 
+static oq_status take_step(polishing *p, float *carried, oq_error *err) {
+    OQ_TRY(run_forward(p, carried, err));
+    OQ_TRY(learn_head(p, carried, err));
+    OQ_TRY(oq_workbench_advance(p->bench, 3 * p->bench->work.head * (double)p->batches.count, err));
+    return run_backward(p, carried, err);
+}
+
 oq_status oq_polish(oq_workbench *bench, size_t *steps, oq_error *err) {
     const oq_settings *settings = bench->settings;
     polishing p = {
@@ -119,10 +126,10 @@ oq_status oq_polish(oq_workbench *bench, size_t *steps, oq_error *err) {
         double warmth = fmin(((double)step + 1) / WARM_UP_STEPS, 1),
                left = 1 - (double)step / (double)settings->polish_steps;
         p.rate = (float)(settings->polish_rate * warmth * left);
-        OQ_TRY(run_forward(&p, bench->trainer.target, err));
-        OQ_TRY(learn_head(&p, bench->trainer.target, err));
-        OQ_TRY(oq_workbench_advance(bench, 3 * bench->work.head * (double)p.batches.count, err));
-        OQ_TRY(run_backward(&p, bench->trainer.target, err));
+        p.device->searching = true;
+        oq_status status = take_step(&p, bench->trainer.target, err);
+        p.device->searching = false;
+        OQ_TRY(status);
     }
     *steps = p.state.steps;
     return OQ_OK;

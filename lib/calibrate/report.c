@@ -93,9 +93,9 @@ static json_t *describe_job(const oq_job *job) {
                   oq_version(), "model", oq_json_text(job->options->model), "model_crc32",
                   (json_int_t)job->shared->weights_crc32, "model_type", job->source.model.family->model_type, "method",
                   settings->method, "device", job->device->name, "compute_type", oq_compute_type_name(job->device));
-    json_t *how = json_pack("{s:o, s:I, s:o, s:o}", "device_description", oq_json_text(job->device->description),
-                            "seed", (json_int_t)settings->seed, "calibration", describe_text(job), "training",
-                            describe_training(settings));
+    json_t *how = json_pack("{s:o, s:s, s:I, s:o, s:o}", "device_description", oq_json_text(job->device->description),
+                            "search_type", oq_search_type_name(job->device), "seed", (json_int_t)settings->seed,
+                            "calibration", describe_text(job), "training", describe_training(settings));
     json_t *more =
         json_pack("{s:o, s:o, s:o, s:I, s:I, s:O}", "revision",
                   job->options->revision ? oq_json_text(job->options->revision) : json_null(), "ignore",

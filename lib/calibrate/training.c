@@ -46,7 +46,9 @@ oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err) {
         oq_read_batch(&batches, &bench->quantized, oq_block_input(t->block));
         oq_read_batch(&batches, bench->settings->aug_loss ? &bench->blended : &bench->original, bench->trainer.target);
         double left = 1 - (double)step / (double)schedule.steps;
+        t->device->searching = true;
         oq_trainer_gradient(&bench->trainer, schedule.mode, batches.count, batches.all);
+        t->device->searching = false;
         OQ_TRY(oq_trainer_sum(&bench->trainer, bench->team, err));
         oq_trainer_update(&bench->trainer, (float)(schedule.rates[0] * left), (float)(schedule.rates[1] * left));
         OQ_TRY(oq_workbench_advance(bench, OQ_TRAINING_PASSES * (double)batches.count, err));

@@ -30,7 +30,10 @@ static oq_status try_second_order(oq_tuning *t, oq_error *err) {
     unrounded.quantize = false;
     unrounded.activations = true;
     oq_block_build_weights(t->block, unrounded);
-    OQ_TRY(oq_round_second_order(t->bench, t->target_rms, err));
+    t->device->searching = true;
+    oq_status status = oq_round_second_order(t->bench, t->target_rms, err);
+    t->device->searching = false;
+    OQ_TRY(status);
     OQ_TRY(oq_judge(t, (oq_weight_mode){.recorded = true}, err));
     t->result->second_order = t->best.recorded;
     if (!t->result->second_order)

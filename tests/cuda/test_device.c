@@ -70,13 +70,16 @@ static void the_compute_type_follows_the_card(void **state) {
     expect_device("cuda", "f32", "cuda:0", OQ_F32);
     setenv("OMNIQ_EMULATED_CAPABILITY", "75", 1);
     expect_refusal("cuda", "bf16", OQ_ERR_UNSUPPORTED, "bf16 needs sm_80");
+    setenv("OMNIQ_CPU_ISA", "portable", 1);
     expect_refusal("auto", "bf16", OQ_ERR_UNSUPPORTED, "bf16 needs sm_80");
+    expect_refusal("cpu", "bf16", OQ_ERR_UNSUPPORTED, "bf16: the CPU needs AVX-512 with bf16");
+    unsetenv("OMNIQ_CPU_ISA");
     setenv("OMNIQ_EMULATED_CAPABILITY", "70", 1);
     expect_device("cuda", NULL, "cuda:0", OQ_F16);
     setenv("OMNIQ_EMULATED_CAPABILITY", "61", 1);
     expect_device("cuda", NULL, "cuda:0", OQ_F32);
     expect_refusal("cuda", "f16", OQ_ERR_UNSUPPORTED, "f16 needs sm_70");
-    expect_refusal("cpu", "bf16", OQ_ERR_UNSUPPORTED, "bf16: the CPU computes in f32 only");
+    expect_refusal("cpu", "f16", OQ_ERR_UNSUPPORTED, "f16: the CPU computes in f32 or bf16");
     expect_refusal("cuda", "tf32", OQ_ERR_INPUT, "not 'tf32'");
 }
 

@@ -13,6 +13,8 @@ sixteen_lanes = static_library('oq_cpu_sixteen_lanes', vector_sources,
 # Threads that spin while they wait are slow when there are more of them than processors.
 test('cpu-ops', executable('test-cpu-ops', 'test_cpu_ops.c', link_with: sixteen_lanes, dependencies: op_harness),
   env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels', timeout: 300)
+test('bf16-products', executable('test-bf16-products', 'test_bf16_products.c', dependencies: [kernels, test_support]),
+  env: {'OMP_WAIT_POLICY': 'passive'})
 test('gradients', executable('test-gradients', 'test_gradients.c', dependencies: op_harness),
   env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels', timeout: 120)
 # It visits all 2^32 floats, which takes too long without optimization.

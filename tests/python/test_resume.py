@@ -99,6 +99,7 @@ def change_a_weight(model):
         (lambda model: np.save(model / "tokens.npy", np.load(model / "tokens.npy")[::-1]), [], "calibration text"),
         (None, ["--wbits", 4], "another --wbits (3, against 4 here)"),
         (None, ["--seed", 5], "--seed"),
+        (None, ["--compute-type", "f32"], "--compute-type"),
         (None, ["--lwc-lr", 0.03], "--lwc-lr"),
         (None, ["--layer-bits", "down_proj=8"], "--layer-bits"),
     ],

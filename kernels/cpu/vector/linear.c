@@ -4,6 +4,20 @@
 /* Threads take strips of columns, so that each column is summed in row order. */
 #define STRIP ((size_t)128)
 
+static void multiply(oq_device *device, size_t rows, size_t columns, size_t inner, oq_matrix a, oq_matrix b, bool add,
+                     float *y) {
+    oq_cpu_product(device, &(oq_product_op){.rows = rows,
+                                            .columns = columns,
+                                            .inner = inner,
+                                            .a = a,
+                                            .b = b,
+                                            .of_operands = true,
+                                            .scale = 1,
+                                            .add = add,
+                                            .y = y,
+                                            .y_stride = columns});
+}
+
 static void linear_forward(oq_device *device, const oq_linear_op *op) {
     float *y = op->wide_y ? op->wide_y : (float *)op->y;
     if (op->bias) {
@@ -12,7 +26,7 @@ static void linear_forward(oq_device *device, const oq_linear_op *op) {
             memcpy(y + token * op->outputs, op->bias, op->outputs * sizeof(float));
     }
     oq_matrix x = {(const float *)op->x, op->inputs, false}, weight = {(const float *)op->weight, op->inputs, true};
-    oq_cpu_gemm(device, op->tokens, op->outputs, op->inputs, 1, x, weight, op->bias ? 1 : 0, y, op->outputs);
+    multiply(device, op->tokens, op->outputs, op->inputs, x, weight, op->bias != NULL, y);
 }
 
 /* oneDNN would walk down the weight's columns where they lie, at half speed when the rows' length makes them collide in
@@ -39,11 +53,14 @@ static void input_gradient(oq_device *device, const oq_linear_op *op) {
 
 static void linear_backward(oq_device *device, const oq_linear_op *op) {
     const float *d_y = (const float *)op->d_y;
-    if (op->d_x)
+    if (op->d_x && oq_cpu_in_bf16(device))
+        multiply(device, op->tokens, op->inputs, op->outputs, (oq_matrix){d_y, op->outputs, false},
+                 (oq_matrix){op->weight, op->inputs, false}, op->add_to_d_x, (float *)op->d_x);
+    else if (op->d_x)
         input_gradient(device, op);
     if (op->d_weight)
-        oq_cpu_gemm(device, op->outputs, op->inputs, op->tokens, 1, (oq_matrix){d_y, op->outputs, true},
-                    (oq_matrix){(const float *)op->x, op->inputs, false}, 0, op->d_weight, op->inputs);
+        multiply(device, op->outputs, op->inputs, op->tokens, (oq_matrix){d_y, op->outputs, true},
+                 (oq_matrix){op->x, op->inputs, false}, false, op->d_weight);
     if (!op->d_bias)
         return;
 #pragma omp parallel for schedule(static) if (op->tokens * op->outputs >= OQ_CPU_PARALLEL_MIN)

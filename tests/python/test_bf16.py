@@ -1,0 +1,53 @@
+"""Whole runs on a processor with bf16 instructions."""
+
+import numpy as np
+import pytest
+from programs import Omniq, weights
+from pytest import approx
+
+
+@pytest.fixture
+def capable(omniq, tiny, tmp_path):
+    done = omniq.run("eval", tiny, "--text", tiny / "tokens.npy", "--compute-type", "bf16")
+    if "needs AVX-512 with bf16" in done.stderr:
+        pytest.skip("this processor has no bf16 instructions")
+    assert done.returncode == 0, done.stderr
+    return omniq
+
+
+def types(report):
+    return report["compute_type"], report["search_type"]
+
+
+@pytest.mark.parametrize("limit", [{"OMNIQ_CPU_ISA": "portable"}, {"DNNL_MAX_CPU_ISA": "AVX2"}], ids=["ours", "oneDNN"])
+def test_without_the_instructions_auto_is_f32_and_bf16_is_refused(build_dir, tiny, tmp_path, limit):
+    limited = Omniq(build_dir, environment=limit)
+    assert types(limited.calibrate(tiny, tmp_path / "auto")) == ("f32", "f32")
+    limited.calibrate(tiny, tmp_path / "f32", "--compute-type", "f32")
+    assert weights(tmp_path / "auto") == weights(tmp_path / "f32")
+    done = limited.run("eval", tiny, "--text", tiny / "tokens.npy", "--compute-type", "bf16")
+    assert done.returncode == 2 and "needs AVX-512 with bf16" in done.stderr
+
+
+def test_by_default_searches_are_in_bf16_and_scores_in_f32(capable, tiny, tmp_path):
+    auto, f32, bf16 = (
+        capable.calibrate(tiny, tmp_path / name, "--compute-type", name) for name in ("auto", "f32", "bf16")
+    )
+    assert [types(auto), types(f32), types(bf16)] == [("f32", "bf16"), ("f32", "f32"), ("bf16", "bf16")]
+    assert weights(tmp_path / "auto") != weights(tmp_path / "f32")
+    # RTN's model is scored after every search, and depends on none.
+    assert auto["whole_model"]["rtn_kl"] == f32["whole_model"]["rtn_kl"] != bf16["whole_model"]["rtn_kl"]
+    assert bf16["whole_model"]["rtn_kl"] == approx(f32["whole_model"]["rtn_kl"], rel=0.1)
+
+
+@pytest.mark.parametrize("family", [(), ("gpt2",)], ids=["llama", "gpt2"])
+def test_quality_is_that_of_f32_over_several_seeds(capable, tmp_path, family):
+    model, output = capable.tiny_model(tmp_path / "model", *family), tmp_path / "out"
+    np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
+
+    def kl(name, seed):
+        capable.calibrate(model, output, "--overwrite", "--effort", "standard", "--compute-type", name, "--seed", seed)
+        return capable.result("eval", output, "--reference", model, "--text", model / "tokens.npy")["kl"]
+
+    f32, auto, bf16 = (np.mean([kl(name, seed) for seed in range(8)]) for name in ("f32", "auto", "bf16"))
+    assert auto == approx(f32, rel=0.05) and bf16 == approx(f32, rel=0.05)
