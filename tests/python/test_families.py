@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from pytest import approx
@@ -36,7 +37,10 @@ def test_float_predictions(omniq, models, layout):
 def test_calibration_beats_rtn_and_loads(omniq, models, tmp_path, layout):
     """The KL of two models depends on every logit of both."""
     model, tokens = models[layout], models[layout] / "tokens.npy"
-    assert all(block["let"] for block in omniq.calibrate(model, tmp_path / "out", "--let", "--wbits", 3)["blocks"])
+    # With only one window held out, a few tokens that change experts would decide what a block keeps.
+    np.save(tmp_path / "other.npy", np.random.default_rng(1).integers(0, 120, (64, 40)))
+    flags = ["--calib", tmp_path / "other.npy", "--let", "--wbits", 3]
+    assert all(block["let"] for block in omniq.result("calibrate", model, "-o", tmp_path / "out", *flags)["blocks"])
     assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4)
     omniq.calibrate(model, tmp_path / "rtn", "--method", "rtn", "--wbits", 3)
     ours, rtn = (
