@@ -176,7 +176,7 @@ void oq_note_trouble(const oq_progress *progress, const json_t *blocks) {
             affected += count > 0;
         }
         if (total)
-            oq_note(progress, "note: in %lld of the blocks there are %lld %s", affected, total, kinds[k].what);
+            oq_note(progress, "note: %s: %lld, in %lld of the blocks", kinds[k].what, total, affected);
     }
 }
 

@@ -60,7 +60,7 @@ static void print_header(FILE *out, const json_t *results) {
     print_fact(out, "Float size", oq_size_figure(oq_number_in(reference, "bytes")));
     print_fact(out, "Float perplexity", oq_significant(oq_number_in(reference, "perplexity"), 4));
     print_fact(out, worked < count ? "Points that worked" : "Points", points);
-    print_fact(out, "Time taken", oq_time_figure(oq_number_in(results, "seconds")));
+    print_fact(out, "Latest run", oq_time_figure(oq_number_in(results, "seconds")));
     fputs("</dl>\n</header>\n", out);
 }
 
