@@ -23,7 +23,9 @@ from safetensors.torch import load_file
     ids=str,
 )
 def test_ignored_layers_are_untouched(omniq, tmp_path, family, flags, count):
-    model, output = make_model(tmp_path / "model", family, torch.float16), tmp_path / "out"
+    # transformers runs packed experts in the type of their scales, whatever type it is asked for.
+    stored = torch.float32 if family == "mixtral" else torch.float16
+    model, output = make_model(tmp_path / "model", family, stored), tmp_path / "out"
     report = omniq.calibrate(model, output, "--let", "--wbits", 3, *flags)
     assert len(report["ignored_layers"]) == count
     before, after = load_file(model / "model.safetensors"), load_file(output / "model.safetensors")

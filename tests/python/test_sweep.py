@@ -119,8 +119,8 @@ def test_a_rerun_computes_only_what_is_missing_or_changed(sweep, text, tmp_path)
     assert computed(sweep("--wbits", 4)) == ["w4-g32-best"] and weights(point) == before
     shutil.rmtree(point)
     assert computed(sweep("--wbits", 4)) == ["w4-g32-best"] and weights(point) == before
-    assert computed(sweep("--wbits", 4, "--epochs", 5)) == ["w4-g32-best"] and weights(point) != before
-    assert len(computed(sweep("--wbits", 4, "--epochs", 5, "--overwrite"))) == 2
+    assert computed(sweep("--wbits", 4, "--no-second-order")) == ["w4-g32-best"] and weights(point) != before
+    assert len(computed(sweep("--wbits", 4, "--no-second-order", "--overwrite"))) == 2
 
 
 def test_a_side_file_of_the_same_size_is_not_the_same(sweep, tiny, tmp_path):
