@@ -104,11 +104,13 @@ INLINE vec magnitude(vec x) {
     return (vec)((mask)x & 0x7fffffff);
 }
 
-/* Lane i of the result is lane i ^ distance of x. */
+/* Lane i of the result is lane i ^ distance of x. The lanes' numbers come from a table, since GCC would run a loop
+ * that counts them out on every call. */
 INLINE vec swap_lanes(vec x, int distance) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     mask order;
-    for (int i = 0; i < OQ_LANES; i++)
-        order[i] = i ^ distance;
+    memcpy(&order, numbers, sizeof order);
+    order ^= distance;
 #ifdef __clang__
     vec result;
     for (int i = 0; i < OQ_LANES; i++)
