@@ -1,6 +1,7 @@
 subdir('io')
 subdir('hub')
-subdir('text')
+subdir('tokenizer')
+subdir('corpus')
 subdir('output')
 subdir('team')
 subdir('sweep/show')
@@ -16,7 +17,7 @@ subdir('eval')
 subdir('calibrate')
 subdir('sweep')
 
-omniq_dependencies = [kernels, io, hub, text, output, team, sweep_show, builtin_text]
+omniq_dependencies = [kernels, io, hub, corpus, output, team, sweep_show, builtin_text]
 omniq_archive = static_library('oq_omniq', sources, dependencies: omniq_dependencies)
 omniq = declare_dependency(link_with: omniq_archive, dependencies: omniq_dependencies)
 

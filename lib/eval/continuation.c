@@ -6,7 +6,7 @@
 #include "lib/eval/generator.h"
 #include "lib/eval/stop_tokens.h"
 #include "lib/notify.h"
-#include "lib/text/tokenizer.h"
+#include "lib/tokenizer/tokenizer.h"
 
 typedef enum { STOPPED_AT_COUNT, STOPPED_AT_EOS, STOPPED_AT_POSITIONS } stop_reason;
 static const char *const stop_names[] = {"max_new_tokens", "eos", "positions"};

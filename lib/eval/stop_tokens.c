@@ -2,7 +2,6 @@
 
 #include "lib/io/gguf.h"
 #include "lib/io/json.h"
-#include "lib/text/gguf_tokenizer.h"
 
 /* The key holds one id or a list of them, or is missing. */
 static oq_status add_ids(json_t *ids, const json_t *object, const char *key, oq_error *err) {

@@ -1,7 +1,7 @@
 #include "lib/formats/local_commands.h"
 
 #include "lib/notify.h"
-#include "lib/text/tokenizer_parts.h"
+#include "lib/tokenizer/tokenizer.h"
 
 json_t *oq_local_load_commands(const oq_format *format, const oq_scheme *scheme, const char *word, bool is_file) {
     bool takes_text = oq_has_tokenizer_files(scheme->model->tokenizer_directory.text);

@@ -4,6 +4,8 @@
 
 #include "lib/io/shard.h"
 
+#define OQ_GGML "tokenizer.ggml." /* how the keys of a tokenizer start */
+
 #define OQ_GGUF_FILE "model.gguf"
 
 /* Shapes are turned round, to be outermost first. */

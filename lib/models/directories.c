@@ -6,7 +6,7 @@
 #include "lib/hub/base_model.h"
 #include "lib/hub/side_files.h"
 #include "lib/models/adapter/adapter.h"
-#include "lib/text/tokenizer_parts.h"
+#include "lib/tokenizer/tokenizer.h"
 
 /* The settings of one tokenizer may name tokens that another's vocabulary lacks, so they are not mixed. */
 static oq_status choose_tokenizer(oq_model *model, oq_error *err) {

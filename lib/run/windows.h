@@ -2,8 +2,8 @@
 #ifndef OQ_RUN_WINDOWS_H
 #define OQ_RUN_WINDOWS_H
 
+#include "lib/corpus/corpus.h"
 #include "lib/models/model.h"
-#include "lib/text/corpus.h"
 
 typedef struct {
     int32_t *ids; /* [count, length] */

@@ -1,12 +1,12 @@
 /* Uses what a parser accepted as its callers would, and checks what it promises them. */
 #include <stdlib.h>
 
+#include "lib/corpus/document.h"
+#include "lib/corpus/source.h"
 #include "lib/io/tensor_set.h"
 #include "lib/io/unicode.h"
-#include "lib/text/document.h"
-#include "lib/text/gguf_tokenizer.h"
-#include "lib/text/source.h"
-#include "lib/text/tokenizer.h"
+#include "lib/tokenizer/to_gguf.h"
+#include "lib/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool lies_in(const oq_tensor *tensor, oq_mapped_file file) {

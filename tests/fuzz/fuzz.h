@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "lib/io/shard.h"
-#include "lib/text/span.h"
+#include "lib/io/span.h"
 
 typedef struct fuzz_target {
     const char *name;

@@ -5,12 +5,12 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "lib/corpus/document.h"
+#include "lib/corpus/npy.h"
+#include "lib/corpus/source.h"
 #include "lib/formats/gguf/config.h"
 #include "lib/models/names.h"
-#include "lib/text/document.h"
-#include "lib/text/npy.h"
-#include "lib/text/source.h"
-#include "lib/text/tokenizer.h"
+#include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
 enum { HEADER_BYTES = 100000000, MEGA = 1 << 20 };

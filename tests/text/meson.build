@@ -1,7 +1,7 @@
 foreach name : ['bpe', 'corpus', 'document', 'tokenizer', 'tokenizer_files']
-  test('text_' + name, executable('test_' + name, 'test_' + name + '.c', dependencies: [text, test_support]))
+  test('text_' + name, executable('test_' + name, 'test_' + name + '.c', dependencies: [corpus, test_support]))
 endforeach
 
 # For the Python tests.
-executable('print_ids', 'print_ids.c', dependencies: text)
-executable('write_vocabulary', 'write_vocabulary.c', dependencies: text)
+executable('print_ids', 'print_ids.c', dependencies: corpus)
+executable('write_vocabulary', 'write_vocabulary.c', dependencies: corpus)

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/corpus/corpus.h"
 #include "lib/io/json.h"
-#include "lib/text/corpus.h"
-#include "lib/text/tokenizer.h"
+#include "lib/tokenizer/tokenizer.h"
 
 static void print_list(const int32_t *ids, size_t count) {
     putchar('[');

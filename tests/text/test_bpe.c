@@ -1,5 +1,5 @@
 /* The heap against the definition of BPE, on random merge tables. */
-#include "lib/text/bpe.h"
+#include "lib/tokenizer/bpe.h"
 #include "tests/text/fixtures.h"
 
 enum { LETTERS = 4, MERGES = 24, LONGEST_TOKEN = 8, LONGEST_TEXT = 60 };

@@ -2,7 +2,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "lib/text/corpus.h"
+#include "lib/corpus/corpus.h"
 #include "tests/text/fixtures.h"
 
 #define NAMED(name, literal)                                                                                           \

@@ -1,9 +1,9 @@
 /* Samples are written with ` for ". */
 #include <time.h>
 
+#include "lib/corpus/document.h"
 #include "lib/io/unicode.h"
 #include "lib/notify.h"
-#include "lib/text/document.h"
 #include "tests/text/fixtures.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* Refusals, old spellings and long input. tests/python/test_tokenizer.py compares ids with the reference library. */
-#include "lib/text/tokenizer.h"
+#include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
 #define WITH(members) TINY_MODEL ", " members

@@ -1,8 +1,8 @@
 /* Damage to the older tokenizer files. tests/python/test_tokenizer_families.py compares their ids with libraries. */
 #include <unistd.h>
 
-#include "lib/text/span.h"
-#include "lib/text/tokenizer.h"
+#include "lib/io/span.h"
+#include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
 #define LFS_POINTER "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12345\n"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "lib/io/tensor_writer.h"
-#include "lib/text/gguf_tokenizer.h"
+#include "lib/tokenizer/to_gguf.h"
 
 static oq_status write_file(char **argv, json_t **config, json_t *metadata, oq_tensor_writer *writer, oq_error *err) {
     uint64_t bytes;

@@ -8,7 +8,8 @@
 #include "lib/formats/gguf/names.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/formats/gguf/rope.h"
-#include "lib/text/gguf_tokenizer.h"
+#include "lib/io/gguf.h"
+#include "lib/tokenizer/to_gguf.h"
 
 static bool all_blocks_have_experts(const oq_architecture *a) {
     return !json_array_size(a->dense_blocks) && a->sparse_step <= 1;

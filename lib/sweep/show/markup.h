@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "lib/text/span.h"
+#include "lib/io/span.h"
 
 /* Safe in an element and in a quoted attribute. What XML forbids becomes U+FFFD. */
 void oq_print_escaped(FILE *out, oq_span text);

@@ -3,7 +3,7 @@
 #define OQ_SWEEP_SHOW_POINTS_H
 
 #include "lib/io/json.h"
-#include "lib/text/span.h"
+#include "lib/io/span.h"
 
 bool oq_flag_in(const json_t *object, const char *key);
 oq_span oq_text_in(const json_t *object, const char *key);

@@ -1,5 +1,5 @@
 /* Token ids in a .npy file. */
-#include "lib/text/npy.h"
+#include "lib/corpus/npy.h"
 
 #include "tests/fuzz/fuzz.h"
 

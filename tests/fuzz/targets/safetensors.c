@@ -1,5 +1,5 @@
 /* A whole file, or two parts: the header, which then gets its true length, and the data. */
-#include "lib/text/buffer.h"
+#include "lib/io/buffer.h"
 #include "tests/fuzz/fuzz.h"
 
 FUZZ_TARGET(safetensors) {

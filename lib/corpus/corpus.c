@@ -1,0 +1,126 @@
+#include "lib/corpus/corpus.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "lib/corpus/npy.h"
+#include "lib/corpus/padding.h"
+#include "lib/tokenizer/tokenizer.h"
+
+/* The sources read so far. They are all of one kind, so either `text` or `ids` stays empty. */
+typedef struct {
+    const char *first_name, *model_directory;
+    size_t n_sources;
+    size_t vocabulary, window_length;
+    oq_text_options options;
+    oq_buffer text, ids;
+    bool has_fields;
+} gathering;
+
+static oq_status end_with_blank_line(oq_buffer *text, oq_error *err) {
+    size_t present = 0;
+    while (present < 2 && present < text->size && text->data[text->size - 1 - present] == '\n')
+        present++;
+    return oq_buffer_append(text, "\n\n", 2 - present, err);
+}
+
+static oq_status gather_text(gathering *all, const char *name, oq_span bytes, oq_error *err) {
+    if (all->text.size)
+        OQ_TRY(end_with_blank_line(&all->text, err));
+    return oq_append_document(name, bytes, all->options, &all->text, &all->has_fields, err);
+}
+
+static oq_status gather_windows(gathering *all, const char *name, oq_span bytes, oq_error *err) {
+    size_t length, first = all->ids.size / sizeof(int32_t);
+    OQ_TRY(oq_npy_read_windows(bytes, name, all->vocabulary, &all->ids, &length, err));
+    if (all->window_length && length != all->window_length)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s has windows of %zu ids, but %s has windows of %zu; use one length", name,
+                       length, all->first_name, all->window_length);
+    all->window_length = length;
+    oq_token_file file = {name, (const int32_t *)all->ids.data + first, all->ids.size / sizeof(int32_t) - first, length,
+                          NULL};
+    return oq_refuse_padding(file, all->model_directory, err);
+}
+
+static oq_status gather_bytes(gathering *all, const char *name, oq_source_kind kind, oq_span bytes, oq_error *err) {
+    bool npy = kind == OQ_SOURCE_NPY;
+    if (npy ? all->text.size : all->ids.size)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s holds token ids and %s holds text, which cannot be mixed; give one kind",
+                       npy ? name : all->first_name, npy ? all->first_name : name);
+    return npy ? gather_windows(all, name, bytes, err) : gather_text(all, name, bytes, err);
+}
+
+static oq_status gather(gathering *all, const oq_text_source *source, oq_error *err) {
+    oq_buffer bytes = {0};
+    oq_source_kind kind;
+    oq_status status = oq_source_load(source, &bytes, &kind, err);
+    if (status == OQ_OK)
+        status = gather_bytes(all, source->name, kind, (oq_span){bytes.data, bytes.size}, err);
+    oq_buffer_free(&bytes);
+    return status;
+}
+
+static oq_status tokenize(const gathering *all, oq_corpus *corpus, oq_error *err) {
+    const char *model_directory = all->model_directory;
+    oq_tokenizer *tokenizer;
+    OQ_TRY(oq_tokenizer_open(model_directory, &tokenizer, err));
+    corpus->bos = oq_tokenizer_bos(tokenizer);
+    oq_status status =
+        oq_tokenizer_encode(tokenizer, all->text.data, all->text.size, &corpus->ids, &corpus->count, err);
+    oq_token_file file = {all->n_sources > 1 ? "the text" : all->first_name, corpus->ids, corpus->count, 0, tokenizer};
+    if (status == OQ_OK)
+        status = oq_refuse_padding(file, model_directory, err);
+    oq_tokenizer_close(tokenizer);
+    OQ_TRY(status);
+    if (!corpus->count)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "the tokenizer in %s knows none of the characters in %s; give other text",
+                       model_directory, all->first_name);
+    int32_t highest = corpus->bos;
+    for (size_t i = 0; i < corpus->count; i++)
+        highest = corpus->ids[i] > highest ? corpus->ids[i] : highest;
+    if ((size_t)highest >= all->vocabulary)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "the tokenizer in %s gives the id %d, outside the model's vocabulary of %zu; use the tokenizer "
+                       "that belongs to these weights, or take tokens that were added later out of the text",
+                       model_directory, (int)highest, all->vocabulary);
+    return OQ_OK;
+}
+
+oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_text_options options,
+                         const char *model_directory, size_t vocabulary, oq_corpus *corpus, oq_error *err) {
+    *corpus = (oq_corpus){.bos = -1};
+    if (!n_sources)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "there is no text to read; name a .txt, .jsonl, .json, .csv or .npy file");
+    gathering all = {.first_name = sources[0].name,
+                     .model_directory = model_directory,
+                     .n_sources = n_sources,
+                     .vocabulary = vocabulary,
+                     .options = options};
+    oq_status status = OQ_OK;
+    for (size_t i = 0; i < n_sources && status == OQ_OK; i++)
+        status = gather(&all, &sources[i], err);
+    if (status == OQ_OK && options.field && !all.has_fields)
+        status = OQ_FAIL(err, OQ_ERR_INPUT,
+                         "--text-field would have no effect, since %s%s no records with named fields; leave it out, or "
+                         "give a .jsonl, .json or .csv file that has them",
+                         all.first_name, n_sources > 1 ? " and the other files have" : " has");
+    corpus->ids = (int32_t *)all.ids.data;
+    corpus->count = all.ids.size / sizeof *corpus->ids;
+    corpus->window_length = all.window_length;
+    /* Whether a file ends in a newline is up to the editor, and should not change the ids. */
+    while (all.text.size && all.text.data[all.text.size - 1] == '\n')
+        all.text.size--;
+    if (status == OQ_OK && all.text.size)
+        status = tokenize(&all, corpus, err);
+    oq_buffer_free(&all.text);
+    if (status == OQ_OK)
+        corpus->crc32 = (uint32_t)crc32_z(0, (const Bytef *)corpus->ids, corpus->count * sizeof *corpus->ids);
+    else
+        oq_corpus_free(corpus);
+    return status;
+}
+
+void oq_corpus_free(oq_corpus *corpus) {
+    free(corpus->ids);
+    *corpus = (oq_corpus){.bos = -1};
+}

@@ -1,0 +1,8 @@
+tokenizer_dependencies = [io, dependency('libpcre2-8')]
+tokenizer_sources = files('added_tokens.c', 'bpe.c', 'from_gguf.c', 'gguf_splitting.c', 'parts.c', 'pattern.c',
+  'nfc.c', 'oniguruma.c',
+  'sentencepiece.c', 'stages.c', 'to_gguf.c', 'tokenizer.c', 'tokenizer_config.c', 'tokenizer_json.c',
+  'tokenizer_model.c', 'vocab_and_merges.c', 'vocabulary.c')
+tokenizer = declare_dependency(
+  link_with: static_library('oq_tokenizer', tokenizer_sources, dependencies: tokenizer_dependencies),
+  dependencies: tokenizer_dependencies)
