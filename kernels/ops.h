@@ -10,27 +10,31 @@
  * cannot be mixed up with the float arrays that hold the residual stream, the parameters and their gradients. */
 typedef struct oq_operand oq_operand;
 
-/* Codes and grids that are already chosen, and what learned rounding changes about them:
- * code = clamp(round(given code + offset)), and step = given step * step_factor, rounded to its stored type. */
+/* Learned rounding (Cheng et al. 2023, arXiv:2309.05516), on codes and grids that are already chosen:
+ *   code = clamp(round(given code + offset)), scale = given scale * scale_factor, rounded to its stored type */
 typedef struct {
     const uint8_t *codes;            /* [rows, columns] */
     const oq_group_grid *group_grid; /* [rows, groups] */
     const float *offset;             /* [rows, columns]; NULL means 0 */
-    const float *step_factor;        /* [rows, groups]; NULL means 1, and leaves the step unrounded */
+    const float *step_factor;        /* [rows, groups]; NULL means 1, and leaves the scale unrounded */
 
     float *d_offset; /* optional; may be d_temp_weight itself. The clamp has slope 1 too, so a code can come back. */
     float *d_log_step_factor;
 } oq_given_codes;
 
-/* temp_weight = round(clip(original * column_scale * row_scale)), in that order. If `given.codes` is set, they take the
- * place of all three, and of `keep`. */
+/* Fake quantization: original [rows, columns] -> temp_weight [rows, columns]. For each group of a row,
+ *   w = original * column_scale * row_scale                                              (LET)
+ *   high = gamma * max(w, 0), low = beta * min(w, 0)                                     (LWC)
+ *   scale = (high - low) / (2^bits - 1), zero = round(-low / scale), or as oq_fit_group says if symmetric
+ *   temp_weight = (clamp(round(w / scale) + zero, 0, 2^bits - 1) - zero) * scale
+ * OmniQuant: Shao et al. 2023, arXiv:2308.13137. If `given.codes` is set, they take the place of w and of the clip. */
 typedef struct {
     size_t rows, columns;
     oq_grid grid;
     const void *original;
     oq_float_type original_type;
     const float *column_scale, *row_scale; /* LET; NULL means 1 */
-    const float *keep; /* LWC, [rows, groups, 2]: the shares of max(w, 0) and min(w, 0) to keep; NULL means 1 */
+    const float *keep;                     /* LWC's gamma and beta, [rows, groups, 2]; NULL means 1 */
     oq_given_codes given;
     oq_operand *temp_weight;
     uint8_t *codes;            /* optional, [rows, columns]; set together with group_grid */
@@ -41,27 +45,32 @@ typedef struct {
      * as well. */
     void *stored;
 
-    /* The backward pass treats rounding as slope 1. Each result is optional, and with 0 bits d_keep_logit is NULL. */
+    /* The backward pass is straight-through (Bengio et al. 2013, arXiv:1308.3432): rounding has slope 1. Each result is
+     * optional, and with 0 bits d_clip_logit is NULL. */
     const float *d_temp_weight;
-    float *d_keep_logit;                         /* with respect to x, where keep = sigmoid(x) */
+    float *d_keep_logit;                         /* with respect to x, where clip = sigmoid(x) */
     float *d_log_column_scale, *d_log_row_scale; /* added to */
 } oq_fake_quant_op;
 
-/* Rounds weights in place to an engine's grid: see oq_fit_run. Its runs must divide the columns. */
+/* Rounds weight [rows, columns] in place to a grid of GGUF's or MLX's:
+ *   weight = (clamp(round(weight / scale + zero)) - zero) * scale
+ * with the scales and zero points of oq_fit_run, whose runs must divide the columns. */
 typedef struct {
     size_t rows, columns;
     oq_grid grid;
     const float *keep; /* optional, as for fake_quant */
     oq_operand *weight;
 
-    /* Optional, as for fake_quant. With codes, a grid that has units also writes those, one pair for each run. */
+    /* Optional, as for fake_quant. With codes, a grid that has super-scales also writes those, one pair for each run.
+     */
     uint8_t *codes;
     oq_group_grid *group_grid;
     oq_units *units;
     float *remainder;
 } oq_fit_grid_op;
 
-/* y = row_scale * (base + original . shift_in - shift_out): a bias or a norm's gain with LET folded in. */
+/* Folds LET (Shao et al. 2023, arXiv:2308.13137) into a bias or a norm's gain: base [rows] -> y [rows].
+ *   y = row_scale * (base + original . shift_in - shift_out) */
 typedef struct {
     size_t rows, columns;
     const float *base;
@@ -83,7 +92,8 @@ typedef struct {
     const uint32_t *host_starts; /* a copy in ordinary host memory, which is read before the call returns */
 } oq_expert_rows;
 
-/* y = x . weight^T + bias */
+/* A linear layer: x [tokens, inputs], weight [outputs, inputs] -> y [tokens, outputs].
+ *   y = x . weight^T + bias */
 typedef struct {
     size_t tokens, inputs, outputs;
     oq_expert_rows experts; /* these have a weight and its gradient each, one after another, and no bias or wide_y */
@@ -99,7 +109,10 @@ typedef struct {
     float *d_bias;   /* optional; added to */
 } oq_linear_op;
 
-/* RMSNorm, or LayerNorm if centered. */
+/* Normalizes each token: x [tokens, width] -> y [tokens, width].
+ *   y = (x - m) / sqrt(mean((x - m)^2) + epsilon) * gain + bias
+ * RMSNorm (Zhang and Sennrich 2019, arXiv:1910.07467) has m = 0. LayerNorm (Ba et al. 2016, arXiv:1607.06450), which is
+ * `centered`, has m = mean(x). */
 typedef struct {
     size_t tokens, width;
     bool centered;
@@ -114,7 +127,7 @@ typedef struct {
 } oq_norm_op;
 
 /* A token's row of qkv holds all query heads, then all key heads, then all value heads. Query head h reads key and
- * value head h / (heads / kv_heads). */
+ * value head h / (heads / kv_heads): grouped-query attention (Ainslie et al. 2023, arXiv:2305.13245). */
 typedef struct {
     size_t heads, kv_heads, head_size;
 } oq_heads;
@@ -123,7 +136,9 @@ OQ_SHARED size_t oq_qkv_width(oq_heads shape) {
     return (shape.heads + 2 * shape.kv_heads) * shape.head_size;
 }
 
-/* RMSNorm within each query and key head. The values are copied. The gains do not learn. */
+/* QK-norm (Dehghani et al. 2023, arXiv:2302.05442), as an RMSNorm: x [tokens, qkv width] -> y likewise.
+ *   y = x / sqrt(mean(x^2) + epsilon) * gain, within each query and key head
+ * The values are copied. The gains do not learn. */
 typedef struct {
     size_t tokens;
     oq_heads shape;
@@ -136,29 +151,33 @@ typedef struct {
     oq_operand *d_x;
 } oq_head_norm_op;
 
-/* Turns channels j and j + turned/2 of each query and key head, and copies the other channels and the values. Turning
- * back is the backward pass. */
+/* RoPE (Su et al. 2021, arXiv:2104.09864): x [windows, length, qkv width] -> y likewise. In each query and key head,
+ * with k = j + rotary_dim / 2 and the angle of pair j at the token's position,
+ *   y[j] = x[j] * cos - x[k] * sin, y[k] = x[k] * cos + x[j] * sin
+ * The other channels and the values are copied. Rotating back is the backward pass. */
 typedef struct {
     size_t windows, length;
     oq_heads shape;
     size_t turned;      /* even, from 2 to head_size */
-    const float *table; /* [length, turned]: a position's cosines, then its sines */
+    const float *table; /* [length, rotary_dim]: a position's cosines, then its sines */
     bool turn_back;
     const oq_operand *x;
     oq_operand *y;
 } oq_rope_op;
 
-/* Causal attention within each window, on the scores cap * tanh(scale * q . k / cap) + key_bias. The backward pass
- * recomputes the probabilities. */
+/* Causal attention (Vaswani et al. 2017, arXiv:1706.03762) within each window:
+ * qkv [windows, length, qkv width] -> y [windows, length, heads * head_size]. For each head,
+ *   y[i] = the sum over j <= i of softmax_j(cap * tanh(scale * q[i] . k[j] / cap) + key_bias[j]) * v[j]
+ * The backward pass recomputes the probabilities. */
 typedef struct {
     size_t windows, length;
     oq_heads shape;
     float scale;
-    float cap;             /* 0 means none */
-    size_t reach;          /* query i sees the keys j with i - reach < j <= i; 0 means all up to i */
-    const float *key_bias; /* optional, [heads, length] */
+    float cap;             /* the soft cap; 0 means none */
+    size_t reach;          /* query i sees the keys j with i - sliding_window < j <= i; 0 means all up to i */
+    const float *key_bias; /* optional, [heads, length]: ALiBi (Press et al. 2021, arXiv:2108.12409) */
     const oq_operand *qkv;
-    oq_operand *y; /* [tokens, heads * head_size] */
+    oq_operand *y;
 
     const oq_operand *d_y;
     oq_operand *d_qkv;
@@ -166,7 +185,9 @@ typedef struct {
 
 typedef enum { OQ_SILU, OQ_GELU, OQ_GELU_TANH, OQ_RELU } oq_activation;
 
-/* y = f(x). If gated, a row of x is twice as wide, gate then up, and y = f(gate) * up. */
+/* An MLP's activation: x [tokens, width] -> y [tokens, width].
+ *   y = f(x): x * sigmoid(x) for SiLU, x * Phi(x) for GELU (Hendrycks and Gimpel 2016, arXiv:1606.08415), or max(x, 0)
+ * If gated (Shazeer 2020, arXiv:2002.05202), a row of x is twice as wide, gate then up, and y = f(gate) * up. */
 typedef struct {
     size_t tokens, width;
     oq_activation function;
@@ -178,7 +199,8 @@ typedef struct {
     oq_operand *d_x;
 } oq_activation_op;
 
-/* y = stream + branch */
+/* A residual connection (He et al. 2015, arXiv:1512.03385), on arrays of [count].
+ *   y = stream + branch */
 typedef struct {
     size_t count;
     const float *stream;
@@ -191,7 +213,8 @@ typedef struct {
     oq_operand *d_branch;
 } oq_residual_op;
 
-/* y = x, or y + x, from float to the compute type or back. */
+/* From float to the compute type or back: x [count] -> y [count].
+ *   y = x, or y + x */
 typedef struct {
     size_t count;
     bool to_operand; /* x is float and y an operand; otherwise the reverse */
@@ -200,9 +223,11 @@ typedef struct {
     void *y;
 } oq_convert_op;
 
-/* Rounds each row to a grid of its own, fitted to its extremes and zero: see oq_fit_token. With 0 bits it copies.
- * The backward pass treats rounding as slope 1, and carries the step's gradient back to the extremes, as fake_quant's
- * does for weights. Elements that tie for an extreme share it equally. */
+/* Dynamic per-token quantization (Yao et al. 2022, arXiv:2206.01861): x [rows, width] -> y [rows, width].
+ *   y = (clamp(round(x / scale) + zero) - zero) * scale
+ * Each row's grid is fitted to its extremes and zero: see oq_fit_token. With 0 bits it copies. The backward pass is
+ * straight-through, and carries the scale's gradient back to the extremes, as fake_quant's does for weights. Elements
+ * that tie for an extreme share it equally. */
 typedef struct {
     size_t rows, width;
     int bits; /* 0, or 2 to 8 */
@@ -217,11 +242,11 @@ typedef struct {
 
 #define OQ_MAX_EXPERTS ((size_t)1024)
 
-/* Each token's picks among the experts. Sorted by expert, and within an expert by token, the picks make
- * tokens * picks rows. */
+/* The top-k experts of each token, in a sparse mixture of experts (Shazeer et al. 2017, arXiv:1701.06538). Sorted by
+ * expert, and within an expert by token, the choices make tokens * top_k rows. */
 typedef struct {
-    size_t tokens, experts, picks; /* picks <= experts <= OQ_MAX_EXPERTS */
-    uint32_t *expert, *row;        /* [tokens, picks], the likeliest first */
+    size_t tokens, experts, picks; /* top_k <= experts <= OQ_MAX_EXPERTS */
+    uint32_t *expert, *row;        /* [tokens, top_k], the likeliest first */
     float *weight, *d_weight;      /* likewise */
     uint32_t *starts;              /* [experts + 1]: each expert's first row, and then the number of rows */
 } oq_routing;
@@ -231,35 +256,39 @@ OQ_SHARED float oq_expert_merit(float logit) {
     return logit > -INFINITY ? logit : -INFINITY;
 }
 
-/* Fills `routing` from the softmax of each token's logits. The lowest index wins a tie, and a token whose logits are
- * not finite still picks different experts within range. The backward pass reads the logits, the picks and
- * their weights as the forward pass left them, and routing.d_weight. */
+/* Top-k routing: logits [tokens, experts] -> routing.
+ *   expert = the top_k of the token's logits, weight = softmax(logits)[expert]
+ * The lowest index wins a tie, and a token whose logits are not finite still gets different experts within range. The
+ * backward pass reads the logits, the experts and their weights as the forward pass left them, and routing.d_weight. */
 typedef struct {
     oq_routing routing;
-    bool normalize;           /* a token's picked weights are scaled to sum to 1 */
-    const oq_operand *logits; /* [tokens, experts] */
+    bool normalize; /* a token's top-k weights are scaled to sum to 1 */
+    const oq_operand *logits;
 
     oq_operand *d_logits;
 } oq_route_op;
 
-/* Copies each token to the rows of its picks. */
+/* Copies each token to its experts: x [tokens, width] -> y [tokens * top_k, width].
+ *   y[row[t][k]] = x[t] */
 typedef struct {
     oq_routing routing;
     size_t width;
-    const oq_operand *x; /* [tokens, width] */
-    oq_operand *y;       /* [tokens * picks, width] */
+    const oq_operand *x;
+    oq_operand *y;
 
     const oq_operand *d_y;
     oq_operand *d_x;
     bool add_to_d_x;
 } oq_dispatch_op;
 
-/* Sums the rows of each token's picks, times their weights. The backward pass also writes routing.d_weight. */
+/* Mixes the experts' results: x [tokens * top_k, width] -> y [tokens, width].
+ *   y[t] = the sum over k of weight[t][k] * x[row[t][k]]
+ * The backward pass also writes routing.d_weight. */
 typedef struct {
     oq_routing routing;
     size_t width;
-    const oq_operand *x; /* [tokens * picks, width] */
-    oq_operand *y;       /* [tokens, width] */
+    const oq_operand *x;
+    oq_operand *y;
 
     const oq_operand *d_y;
     oq_operand *d_x;
@@ -273,7 +302,8 @@ typedef struct {
 
 #define OQ_LOSS_EPSILON 1e-12F
 
-/* token_loss = sum((y - target)^2) / (sum(target^2) + OQ_LOSS_EPSILON), for each token. */
+/* A block's relative squared error: y and target [tokens, width] -> token_loss [tokens].
+ *   token_loss = sum((y - target)^2) / (sum(target^2) + OQ_LOSS_EPSILON) */
 typedef struct {
     size_t tokens, width;
     const float *y, *target;
@@ -290,8 +320,12 @@ typedef struct {
 #define OQ_ADAM_EPSILON 1e-11F /* one weight of a large block has a gradient near 1e-8 */
 #define OQ_ADAM_SEGMENTS 2
 
-/* One Adam step on gradient / loss_scale. If any gradient is not finite, it instead halves the loss scale and counts
- * a skipped step. */
+/* One step of Adam (Kingma and Ba 2014, arXiv:1412.6980), on arrays as long as the segments together. At step t,
+ *   g = gradient / loss_scale
+ *   mean = beta1 * mean + (1 - beta1) * g, mean_square = beta2 * mean_square + (1 - beta2) * g^2
+ *   parameters -= rate * mean / (1 - beta1^t) / (sqrt(mean_square / (1 - beta2^t)) + epsilon)
+ * If any gradient is not finite, it instead halves the loss scale (Micikevicius et al. 2017, arXiv:1710.03740) and
+ * counts a skipped step. */
 typedef struct {
     struct {
         size_t count;
@@ -304,7 +338,8 @@ typedef struct {
 
 typedef enum { OQ_EXP, OQ_SIGMOID } oq_map_function;
 
-/* y = f(x). They may be the same array. */
+/* x [count] -> y [count], which may be the same array.
+ *   y = f(x) */
 typedef struct {
     size_t count;
     oq_map_function function;
@@ -312,7 +347,8 @@ typedef struct {
     float *y;
 } oq_map_op;
 
-/* y = x_weight * x + y_weight * y */
+/* x and y [count] -> y.
+ *   y = x_weight * x + y_weight * y */
 typedef struct {
     size_t count;
     float x_weight, y_weight;
@@ -325,7 +361,8 @@ typedef struct {
     float weight;
 } oq_term;
 
-/* y[i] = the sum of weight * x[index] over terms[starts[i] .. starts[i + 1]), in that order. */
+/* A sparse matrix, in compressed rows, times the vector x -> y [count].
+ *   y[i] = the sum of weight * x[index] over terms[starts[i] .. starts[i + 1]), in that order */
 typedef struct {
     size_t count;
     const uint32_t *starts;
@@ -334,11 +371,12 @@ typedef struct {
     float *y;
 } oq_gather_op;
 
-/* Adds a batch of rows to running statistics of each column. */
+/* Adds a batch to running statistics: x [rows, columns] -> statistics [3, columns]. Down each column,
+ *   statistics[0] += sum(x), statistics[1] += sum(x^2), statistics[2] = max(statistics[2], max(|x|)) */
 typedef struct {
     size_t rows, columns;
     const oq_operand *x;
-    float *statistics; /* [3, columns]: sums, sums of squares, largest magnitudes */
+    float *statistics;
 } oq_column_statistics_op;
 
 typedef struct {
@@ -348,6 +386,9 @@ typedef struct {
     float agrees; /* 1 if both put the same token first (the lowest id on a tie), else 0 */
 } oq_token_score;
 
+/* Scores predictions: logits and reference_logits [tokens, vocabulary] -> scores [tokens].
+ *   q = softmax(logits), p = softmax(reference_logits)
+ *   surprise = -log q[next], reference_surprise = -log p[next], kl = sum(p * log(p / q)) */
 typedef struct {
     size_t tokens, vocabulary;
     const float *logits, *reference_logits; /* without a reference, only `surprise` is meaningful */
@@ -372,7 +413,9 @@ typedef struct {
     bool transposed;
 } oq_matrix;
 
-/* y = scale * a . b, or y plus that. The three may be parts of one matrix, if y shares no element with the others. */
+/* A general matrix product (GEMM): a [rows, inner], b [inner, columns] -> y [rows, columns].
+ *   y = scale * a . b, or y plus that
+ * The three may be parts of one matrix, if y shares no element with the others. */
 typedef struct {
     size_t rows, columns, inner;
     oq_matrix a, b;
@@ -389,8 +432,9 @@ typedef struct {
     oq_expert_rows experts;
 } oq_product_op;
 
-/* y[i][j] = x[i][order[j]]. If `symmetric`, y[i][j] = x[order[i]][order[j]], of which only the lower triangle is read.
- */
+/* Permutes the columns of weights, or both sides of a Hessian: x -> y [rows, columns].
+ *   y[i][j] = x[i][order[j]]
+ *   y[i][j] = x[order[i]][order[j]] if `symmetric`, where only the lower triangle is read */
 typedef struct {
     size_t rows, columns;
     const void *x;
@@ -405,7 +449,8 @@ typedef struct {
     size_t x_bytes, y_bytes;
 } oq_reorder_op;
 
-/* y = (x - minus) * unit / rms(size), for each token. */
+/* Weighs each token as the block's loss does, before it enters a Hessian: x [tokens, width] -> y [tokens, width].
+ *   y = (x - minus) * unit / rms(size) */
 typedef struct {
     size_t tokens, width;
     const void *x, *minus; /* minus is optional */
@@ -418,8 +463,9 @@ typedef struct {
 
 #define OQ_PANEL_COLUMNS ((size_t)128)
 
-/* Cholesky's factor L of tile + diag(dampings), for a width of up to OQ_PANEL_COLUMNS. All matrices are [width, width].
- */
+/* The Cholesky factor L of a damped tile on the Hessian's diagonal: tile -> inverse and feedback, all [width, width],
+ * for a width of up to OQ_PANEL_COLUMNS.
+ *   L . L^T = tile + diag(dampings) */
 typedef struct {
     size_t width;
     const float *tile; /* only the lower triangle is read */
@@ -430,14 +476,17 @@ typedef struct {
     oq_batch batch;
 } oq_factor_tile_op;
 
-/* Rounds up to OQ_PANEL_COLUMNS columns of one group, from the last to the first. Column i is rounded from
- * wanted[i] + the sum over j > i of (wanted[j] - rounded[j]) * feedback[j][i], and its squared rounding error costs
- * feedback[i][i]. With `search`, each row takes the cheapest of OQ_CANDIDATES grids, the first on a tie. */
+/* Rounding with error feedback: GPTQ (Frantar et al. 2022, arXiv:2210.17323) in the form of LDLQ (Chee et al. 2023,
+ * arXiv:2307.13304). wanted [rows, columns] -> codes, for up to OQ_PANEL_COLUMNS columns of one group. From the last
+ * column to the first,
+ *   rounded[i] = the level nearest to wanted[i] + the sum over j > i of (wanted[j] - rounded[j]) * feedback[j][i]
+ * and its squared rounding error costs feedback[i][i]. With `search`, each row takes the cheapest of OQ_CANDIDATES
+ * grids, the first on a tie. */
 typedef struct {
     size_t rows, columns;
     oq_grid grid;
     bool search;
-    const float *wanted;   /* [rows, columns] */
+    const float *wanted;
     const float *feedback; /* [columns, columns]; only the lower triangle is read */
 
     /* The rest belongs to the whole layer. */
@@ -449,7 +498,7 @@ typedef struct {
     float *error; /* `columns` in each row of `layer_columns`; the rounded weights are subtracted from them */
 
     oq_batch batch;
-    size_t batch_rows; /* from one layer to the next, in `group_grid`, `units` and `codes` */
+    size_t batch_rows; /* from one layer to the next, in `group_grid`, `super_scales` and `codes` */
 } oq_round_panel_op;
 
 OQ_SHARED oq_group_grid *oq_panel_grid(const oq_round_panel_op *op, size_t row) {
@@ -460,7 +509,7 @@ OQ_SHARED const oq_units *oq_panel_units(const oq_round_panel_op *op, size_t row
     return op->grid.most_units ? op->units + (row * op->layer_columns + op->order[0]) / OQ_UNIT_COLUMNS : op->units;
 }
 
-/* The first `count` words of cuRAND's Philox4x32-10 generator for this seed. */
+/* seed -> words [count]: the first words of cuRAND's Philox4x32-10 generator (Salmon et al. 2011). */
 typedef struct {
     size_t count;
     uint64_t seed;
