@@ -83,4 +83,12 @@ OQ_SHARED float oq_nearest_code(const oq_grid *grid, oq_group_grid fit, float we
     return rintf(oq_within(weight / fit.step + fit.zero, 0, oq_grid_top(grid)));
 }
 
+/* The grid of w = code * step + bias. With a step of 0 the group's codes become 0, since then they mean nothing. */
+OQ_SHARED oq_group_grid oq_affine_grid(float step, float bias, uint8_t *codes, size_t count) {
+    if (step == 0)
+        memset(codes, 0, count);
+    oq_group_grid fit = {step != 0 ? step : 1, step != 0 ? -bias / step : -bias};
+    return fit;
+}
+
 #endif

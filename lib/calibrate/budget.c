@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-#include "lib/formats/advice.h"
 #include "lib/formats/engines.h"
 #include "lib/formats/engines/rules.h"
+#include "lib/formats/registry.h"
 #include "lib/models/widths.h"
 
 #define WIDTHS 9
@@ -176,5 +176,5 @@ oq_status oq_fit_budget(const oq_calibrate_options *options, oq_model *model, co
     json_decref(b.places);
     if (status == OQ_OK && oq_require_an_engine(settings->format, &settings->scheme, err) != OQ_OK)
         return oq_refuse_with_advice(settings->format, &settings->scheme, err);
-    return status;
+    return status == OQ_OK ? oq_assign_grids(model, &settings->scheme, err) : status;
 }

@@ -29,6 +29,7 @@ static oq_status settle_widths(oq_job *job, oq_error *err) {
         if (earlier) {
             json_decref(model->widths);
             model->widths = json_incref(earlier);
+            OQ_TRY(oq_assign_grids(model, &job->settings.scheme, err));
         } else {
             OQ_TRY(fit_budget(job, err));
         }

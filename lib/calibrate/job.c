@@ -6,7 +6,7 @@
 #include "lib/calibrate/checking.h"
 #include "lib/calibrate/options.h"
 #include "lib/calibrate/sensitivity.h"
-#include "lib/formats/notes.h"
+#include "lib/formats/card.h"
 #include "lib/hub/locate.h"
 #include "lib/hub/side_files.h"
 #include "lib/models/task.h"
@@ -141,7 +141,6 @@ uint64_t oq_job_scratch_bytes(const oq_job *job) {
 static oq_status plan_symmetric_budget(oq_job *job, oq_error *err) {
     oq_calibrate_options symmetric = *job->options;
     symmetric.symmetric = true;
-    job->source.model.grid_rule = (oq_grid_rule){0}; /* it points into the settings */
     oq_error reason;
     if (oq_choose_settings(&symmetric, &job->source.model, job->device, &job->settings, &reason) != OQ_OK)
         return OQ_ERR_INPUT;

@@ -144,7 +144,7 @@ oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settin
             err, OQ_ERR_INPUT,
             "%s would have no effect, since --effort %s takes no rounding steps; add --rounding-steps, or leave it out",
             needs_rounding, settings->effort);
-    oq_context context = oq_declared_context(settings->format, settings->scheme.model);
+    oq_context context = oq_declared_context(settings->format->kind, settings->scheme.model);
     if (context.cause && settings->length > context.tokens)
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "windows of %zu tokens are longer than this output's context, since its engine %s; use --seqlen "

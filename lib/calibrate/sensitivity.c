@@ -1,5 +1,7 @@
 #include "lib/calibrate/sensitivity.h"
 
+#include <stdlib.h>
+
 #include "kernels/sizes.h"
 #include "lib/calibrate/targets.h"
 
@@ -159,8 +161,10 @@ oq_status oq_measure_sensitivities(oq_job *job, oq_sensitivities *sensitivities,
     oq_settings settings = {.learns = true, .batch = job->settings.batch, .length = job->settings.length};
     oq_samples samples = {.windows = oq_windows_slice(job->samples.windows, 0, p.windows), .n_training = p.windows};
     model->activations = (oq_activation_grid){0};
-    model->grid_rule = (oq_grid_rule){probe_grid, &job->settings.scheme};
-    oq_status status = oq_workbench_plan(bench, job->device, &job->source, &settings, &samples, job->host_room, err);
+    model->grids = NULL;
+    oq_status status = oq_model_set_grids(model, (oq_grid_rule){probe_grid, &job->settings.scheme}, err);
+    if (status == OQ_OK)
+        status = oq_workbench_plan(bench, job->device, &job->source, &settings, &samples, job->host_room, err);
     bench->work.calibration = work;
     bench->stage = "measuring the layers";
     if (status == OQ_OK)
@@ -169,6 +173,7 @@ oq_status oq_measure_sensitivities(oq_job *job, oq_sensitivities *sensitivities,
         status = run(&p, err);
     oq_store_close(&p.inputs);
     oq_workbench_close(bench);
+    free(model->grids);
     *model = as_it_was;
     *sensitivities = (oq_sensitivities){p.result, p.windows * settings.length * job->settings.ranks};
     return status;

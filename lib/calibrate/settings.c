@@ -156,8 +156,7 @@ static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *mo
         oq_format_holds(settings->format, &settings->scheme, &reason) != OQ_OK)
         settings->scheme.grid.bits = 4; /* the others may pack only wider layers */
     OQ_TRY(oq_format_choose(&settings->scheme, &settings->format, err));
-    model->grid_rule = oq_scheme_rule(&settings->scheme);
-    return OQ_OK;
+    return oq_assign_grids(model, &settings->scheme, err);
 }
 
 /* A CPU does about a hundredth of a GPU's work in the same time. */
@@ -196,7 +195,7 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *mode
         is_auto(options->effort) ? usual_preset(device, settings->linear_weights) : find_preset(options->effort);
     settings->effort = chosen->name;
     settings->windows = chosen->windows;
-    oq_context context = oq_declared_context(settings->format, model);
+    oq_context context = oq_declared_context(settings->format->kind, model);
     settings->length = context.cause ? smaller(chosen->length, context.tokens) : chosen->length;
     return OQ_OK;
 }

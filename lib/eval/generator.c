@@ -1,5 +1,6 @@
 #include "lib/eval/generator.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "kernels/sizes.h"
@@ -158,6 +159,7 @@ static oq_status pick_token(const oq_generator *g, size_t length, int32_t *token
 
 oq_status oq_generator_next(oq_generator *generator, oq_windows text, oq_block_tick *tick, void *context,
                             int32_t *token, oq_error *err) {
+    assert(text.count == 1 && text.length <= generator->runner.shape.length);
     OQ_TRY(set_length(generator, text.length, err));
     OQ_TRY(oq_embed(&generator->runner, text, &generator->stream, err));
     for (size_t index = 0; index < generator->runner.checkpoint->model.architecture.n_blocks; index++) {

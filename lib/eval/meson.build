@@ -1,1 +1,1 @@
-sources += files('continuation.c', 'eval.c', 'generator.c', 'predictions.c', 'score.c', 'stop_tokens.c')
+sources += files('continuation.c', 'eval.c', 'generator.c', 'score.c')

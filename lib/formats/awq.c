@@ -6,7 +6,7 @@
 
 #include "lib/formats/bit_stream.h"
 #include "lib/formats/engines/rules.h"
-#include "lib/formats/parts.h"
+#include "lib/formats/format.h"
 #include "lib/models/task.h"
 
 static oq_shape packed_shape(const oq_layer *layer, size_t lines) {
@@ -124,7 +124,7 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
 static int add_other_spellings(json_t *list, const oq_family *family) {
     static const char *const towers[] = {"vision_tower", "multi_modal_projector", "model.vision_tower",
                                          "model.multi_modal_projector"};
-    size_t start = (size_t)(strrchr(family->blocks, '.') + 1 - family->blocks);
+    size_t start = (size_t)(oq_reliable_name(family, family->blocks) - family->blocks);
     int failed = 0;
     for (size_t i = 0, count = json_array_size(list); i < count; i++) {
         const char *name = json_string_value(json_array_get(list, i));
@@ -144,16 +144,10 @@ static json_t *list_float_linears(const oq_model *model) {
     failed |= oq_add_joined_names(model, list);
     if (family->other_linears)
         failed |= add_other_spellings(list, family);
-    for (oq_outer which = OQ_PROJECTION_IN; which <= OQ_PROJECTION_OUT; which++) {
-        oq_layer projection = oq_model_outer(model, which);
-        failed |= projection.rows && json_array_append_new(list, json_string(projection.name));
-    }
+    failed |= oq_add_projections(model, list);
     json_decref(routers);
     json_decref(carried);
-    if (!failed)
-        return list;
-    json_decref(list);
-    return NULL;
+    return oq_json_unless(failed, list);
 }
 
 static bool describe(const oq_scheme *scheme, json_t *config) {
@@ -193,6 +187,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_awq = {
     .name = "awq",
+    .kind = OQ_AWQ,
     .joins_stacks = true,
     .supports_model = supports_model,
     .supports = supports,

@@ -3,6 +3,7 @@
 #ifndef OQ_FORMATS_BIT_STREAM_H
 #define OQ_FORMATS_BIT_STREAM_H
 
+#include <assert.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -42,6 +43,7 @@ static inline uint64_t oq_lane_mask(int lane, int bits) {
 /* A whole stream whose words are neighbours, and start as zeros. Eight values fill `bits` bytes, and close ranks in
  * pairs, then in fours, then all together. */
 static inline void oq_stream_pack(uint32_t *words, const uint8_t *values, size_t count, int bits) {
+    assert(bits >= 1 && bits <= 8);
     uint64_t ones = oq_lane_mask(16, 8), twos = oq_lane_mask(32, 16), fours = oq_lane_mask(64, 32);
     size_t done = 0, bytes = count * (size_t)bits / 8;
     for (size_t at = 0; done + 8 <= count && at + 8 <= bytes; done += 8, at += (size_t)bits) {
@@ -57,6 +59,7 @@ static inline void oq_stream_pack(uint32_t *words, const uint8_t *values, size_t
 }
 
 static inline void oq_stream_unpack(uint8_t *values, const uint8_t *words, size_t count, int bits) {
+    assert(bits >= 1 && bits <= 8);
     uint64_t ones = oq_lane_mask(16, bits), twos = oq_lane_mask(32, 2 * bits), fours = oq_lane_mask(64, 4 * bits);
     size_t done = 0, bytes = count * (size_t)bits / 8;
     for (size_t at = 0; done + 8 <= count && at + 8 <= bytes; done += 8, at += (size_t)bits) {

@@ -5,9 +5,9 @@
 
 #include "lib/formats/engines.h"
 #include "lib/formats/gguf/recipes.h"
-#include "lib/formats/notes.h"
 #include "lib/formats/privacy.h"
 #include "lib/hub/side_files.h"
+#include "lib/notify.h"
 #include "lib/output/staging.h"
 
 static oq_status count_type(void *counts, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -22,10 +22,8 @@ static oq_status count_type(void *counts, const oq_node *node, const oq_layer *l
 static json_t *count_types(const oq_scheme *scheme) {
     json_t *counts = json_object();
     oq_error no_memory;
-    if (!scheme->recipe || oq_model_each_layer(scheme->model, count_type, counts, &no_memory) == OQ_OK)
-        return counts;
-    json_decref(counts);
-    return NULL;
+    return oq_json_unless(scheme->recipe && oq_model_each_layer(scheme->model, count_type, counts, &no_memory) != OQ_OK,
+                          counts);
 }
 
 static oq_status list_width(void *widths, const oq_node *node, const oq_layer *layer, oq_error *err) {
@@ -36,10 +34,8 @@ static oq_status list_width(void *widths, const oq_node *node, const oq_layer *l
 static json_t *list_widths(const oq_scheme *scheme) {
     json_t *widths = json_object();
     oq_error no_memory;
-    if (!oq_is_mixed(scheme) || oq_each_quantized(scheme, list_width, widths, &no_memory) == OQ_OK)
-        return widths;
-    json_decref(widths);
-    return NULL;
+    return oq_json_unless(oq_is_mixed(scheme) && oq_each_quantized(scheme, list_width, widths, &no_memory) != OQ_OK,
+                          widths);
 }
 
 json_t *oq_describe_export(const oq_export *export) {
@@ -72,6 +68,8 @@ bool oq_fell_back(const json_t *report) {
             learned |= json_is_true(json_object_get(json_array_get(blocks, i), stages[k]));
     return !learned || strcmp(kept, "rtn") == 0;
 }
+
+/* ---- The model card ---- */
 
 static void print_settings(FILE *card, const oq_export *export, const json_t *report) {
     const oq_scheme *scheme = export->scheme;
@@ -117,10 +115,11 @@ static void print_scores(FILE *card, const json_t *scores, const char *text, con
 /* An export carries the scores of the checkpoint that it was made from. */
 static void print_quality(FILE *card, const json_t *report) {
     const json_t *scores = json_object_get(report, "eval");
-    const char *caveat = json_is_true(json_object_get(report, "quantized_after_eval"))
-                             ? ", and before this format quantized the embedding or the head"
-                         : oq_number_in(report, "largest_rounding") > 0 ? ", and before this format rounded the grids"
-                                                                        : "";
+    const char *caveat = "";
+    if (json_is_true(json_object_get(report, "quantized_after_eval")))
+        caveat = ", and before this format quantized the embedding or the head";
+    else if (oq_number_in(report, "largest_rounding") > 0)
+        caveat = ", and before this format rounded the grids";
     if (json_is_object(scores))
         print_scores(card, scores, "the calibration text that were held out", caveat);
 }
@@ -185,13 +184,15 @@ oq_status oq_rescore_card(const char *directory, const json_t *report, const jso
     return status;
 }
 
-static bool has_licence_file(const oq_export *export) {
+static const char *tell_licence(const oq_export *export) {
+    if (export->origin.licence)
+        return "It is under the source model's licence, which is named above.";
     for (size_t i = 0; i < json_array_size(export->side_files); i++) {
         const char *name = json_string_value(json_array_get(export->side_files, i));
         if (strcasestr(name, "licen") || strcasestr(name, "copying"))
-            return true;
+            return "It is under the source model's licence, whose file is in this directory.";
     }
-    return false;
+    return "The source model's licence applies. Its card names none, so ask its authors.";
 }
 
 /* Another tool's checkpoint has no method in its report. */
@@ -206,10 +207,7 @@ static void print_heading(FILE *card, const oq_export *export, const json_t *rep
         fprintf(card, "base_model: \"%s\"\nbase_model_relation: quantized\n", origin->hub_name);
     fprintf(card, "tags: [omniq, %s]\n---\n\n# `%s`, %s with omniq\n\n%s\n\n", export->format->name,
             oq_origin_title(origin), json_object_get(report, "method") ? "quantized" : "converted",
-            origin->licence ? "It is under the source model's licence, which is named above."
-            : has_licence_file(export)
-                ? "It is under the source model's licence, whose file is in this directory."
-                : "The source model's licence applies. Its card names none, so ask its authors.");
+            tell_licence(export));
     if (*origin->base)
         fprintf(card, "The source is an adapter, which was merged into `%s`.\n\n", origin->base);
     else if (origin->has_adapter)
@@ -266,6 +264,43 @@ static oq_status write_card(oq_export *export, const json_t *report, const char 
     return status;
 }
 
+/* ---- A report's `notes`, of which `format_notes` are those that hold only for its format ---- */
+
+static bool includes(const json_t *notes, const json_t *note) {
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        if (json_equal(json_array_get(notes, i), note))
+            return true;
+    return false;
+}
+
+void oq_keep_note(json_t *notes, const char *line) {
+    json_t *note = oq_is_remark(line) ? oq_json_text(line) : NULL;
+    if (note && !includes(notes, note))
+        json_array_append(notes, note);
+    json_decref(note);
+}
+
+static void collect(void *notes, const char *line) {
+    oq_keep_note(notes, line);
+}
+
+/* Puts the notes on the export's format in the place of those on the format that the report had before. False without
+ * memory. */
+static bool renew_format_notes(json_t *report, const oq_export *export) {
+    const json_t *before = json_object_get(report, "notes"), *outdated = json_object_get(report, "format_notes");
+    json_t *notes = json_array(), *own = json_array();
+    oq_format_warn(export->format, export->scheme, &(oq_progress){.note = collect, .context = own});
+    oq_export_note_left_out(export, &(oq_progress){.note = collect, .context = own});
+    for (size_t i = 0; i < json_array_size(before); i++)
+        if (!includes(outdated, json_array_get(before, i)) || includes(own, json_array_get(before, i)))
+            json_array_append(notes, json_array_get(before, i));
+    for (size_t i = 0; i < json_array_size(own); i++)
+        oq_keep_note(notes, json_string_value(json_array_get(own, i)));
+    return (json_object_set_new(report, "notes", notes) | json_object_set_new(report, "format_notes", own)) == 0;
+}
+
+/* ---- The published report ---- */
+
 /* Its commands are for the directory that it lies in. */
 static json_t *as_published(const oq_export *export, json_t *report, const char *output) {
     json_t *paths = json_object(), *name = oq_output_is_file(output) ? oq_last_name(output) : json_string(".");
@@ -273,20 +308,17 @@ static json_t *as_published(const oq_export *export, json_t *report, const char 
     oq_add_private_path(paths, export->source->model.directory.text, oq_origin_title(&export->origin));
     oq_add_private_path(paths, output, NULL);
     json_t *published = paths && name ? oq_public_report(report, &export->origin, paths) : NULL;
-    if (published &&
-        json_object_set_new(published, "load",
-                            oq_load_commands(export->format, export->scheme, json_string_value(name))) != 0) {
-        json_decref(published);
-        published = NULL;
-    }
+    bool failed =
+        !published || json_object_set_new(published, "load",
+                                          oq_load_commands(export->format, export->scheme, json_string_value(name)));
     json_decref(paths);
     json_decref(name);
-    return published;
+    return oq_json_unless(failed, published);
 }
 
 oq_status oq_export_report(oq_export *export, json_t *report, const char *directory, const char *output,
                            oq_error *err) {
-    if (!oq_renew_format_notes(report, export) ||
+    if (!renew_format_notes(report, export) ||
         json_object_set_new(report, "load", oq_load_commands(export->format, export->scheme, output)) != 0 ||
         json_object_set(report, "files", export->files) != 0)
         return OQ_NO_MEMORY(err);

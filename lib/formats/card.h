@@ -12,6 +12,9 @@ json_t *oq_describe_export(const oq_export *export);
 /* Whether a method that learns was asked for, and what was written is plain rounding all the same. */
 bool oq_fell_back(const json_t *report);
 
+/* Adds the line to the array if it is a note or a warning, and is not there yet. */
+void oq_keep_note(json_t *notes, const char *line);
+
 /* Adds `load`, `files` and the format's notes to the report, and writes the card and a copy of the report that holds no
  * paths. A NULL report means that memory ran out. `output` is where the directory will end up. */
 oq_status oq_export_report(oq_export *export, json_t *report, const char *directory, const char *output, oq_error *err);

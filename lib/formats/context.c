@@ -3,19 +3,20 @@
 #include "kernels/sizes.h"
 #include "lib/formats/arithmetic.h"
 #include "lib/notify.h"
+#include "lib/tokenizer/tokenizer.h"
 
 /* llama.cpp rounds every context up to a multiple of this. */
-#define CONTEXT_STEP ((size_t)256)
+#define CONTEXT_PADDING ((size_t)256)
 
 /* Both need blocks of both kinds. mlx-lm runs Mistral as its Llama, which reads layer_types. */
-bool oq_applies_window(const oq_format *format, const oq_model *model) {
+bool oq_applies_window(oq_format_kind format, const oq_model *model) {
     if (oq_is_gemma3(model))
         return true;
     size_t sliding = oq_sliding_count(model);
     if (!sliding || sliding == model->architecture.n_blocks)
         return false;
-    return format == &oq_format_gguf ? model->family == &oq_family_gemma2 && oq_sliding_period(model)
-                                     : model->family == &oq_family_mistral;
+    return format == OQ_GGUF ? model->family == &oq_family_gemma2 && oq_sliding_period(model)
+                             : model->family == &oq_family_mistral;
 }
 
 static bool switches_factors(oq_rope_summary rope) {
@@ -28,17 +29,17 @@ static bool switches_factors(oq_rope_summary rope) {
 }
 
 /* In llama.cpp, the longest context that is still at most `bound` once it is rounded up. */
-static void shorten(oq_context *context, const oq_format *format, size_t tokens, size_t bound, const char *cause) {
+static void shorten(oq_context *context, oq_format_kind format, size_t tokens, size_t bound, const char *cause) {
     if (tokens >= context->tokens)
         return;
-    bool rounds = format == &oq_format_gguf && tokens >= CONTEXT_STEP;
-    *context = (oq_context){rounds ? smaller(tokens, bound / CONTEXT_STEP * CONTEXT_STEP) : tokens, cause};
+    bool rounds = format == OQ_GGUF && tokens >= CONTEXT_PADDING;
+    *context = (oq_context){rounds ? smaller(tokens, bound / CONTEXT_PADDING * CONTEXT_PADDING) : tokens, cause};
 }
 
-oq_context oq_declared_context(const oq_format *format, const oq_model *model) {
+oq_context oq_declared_context(oq_format_kind format, const oq_model *model) {
     const oq_architecture *a = &model->architecture;
     oq_context context = {a->max_positions, NULL};
-    if (format != &oq_format_gguf && format != &oq_format_mlx)
+    if (format != OQ_GGUF && format != OQ_MLX)
         return context;
     oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     if (switches_factors(rope) && rope.trained_positions < (double)a->max_positions)
@@ -51,21 +52,24 @@ oq_context oq_declared_context(const oq_format *format, const oq_model *model) {
     return context;
 }
 
-static const char *engine_of(const oq_format *format) {
-    return format == &oq_format_gguf ? "llama.cpp" : "mlx-lm";
+static const char *engine_of(oq_format_kind format) {
+    return format == OQ_GGUF ? "llama.cpp" : "mlx-lm";
 }
 
-oq_status oq_require_useful_context(const oq_format *format, const oq_model *model, oq_error *err) {
+oq_status oq_require_useful_context(oq_format_kind format, const oq_model *model, oq_error *err) {
     oq_context context = oq_declared_context(format, model);
-    if (!context.cause || context.tokens >= CONTEXT_STEP)
+    if (!context.cause || context.tokens >= CONTEXT_PADDING)
         return OQ_OK;
     return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s %s, so it would be right for only %zu tokens", engine_of(format),
                    context.cause, context.tokens);
 }
 
-void oq_note_context(const oq_format *format, const oq_model *model, const oq_progress *progress) {
+void oq_note_text_limits(oq_format_kind format, const oq_model *model, const oq_progress *progress) {
     oq_context context = oq_declared_context(format, model);
     if (context.cause)
         oq_note(progress, "note: the output's context is %zu tokens, not the model's %zu, since %s %s", context.tokens,
                 model->architecture.max_positions, engine_of(format), context.cause);
+    if (!oq_has_tokenizer_files(model->tokenizer_directory.text))
+        oq_note(progress, "note: the model has no tokenizer, so the output takes token ids alone; for text, put its "
+                          "tokenizer.json beside its weights first");
 }

@@ -11,15 +11,15 @@ typedef struct {
 } oq_context;
 
 /* Any other format has all of the model's positions. */
-oq_context oq_declared_context(const oq_format *format, const oq_model *model);
+oq_context oq_declared_context(oq_format_kind format, const oq_model *model);
 
 /* Whether GGUF's or MLX's engine applies this model's sliding window. */
-bool oq_applies_window(const oq_format *format, const oq_model *model);
+bool oq_applies_window(oq_format_kind format, const oq_model *model);
 
 /* Refuses one that is too short to be of use. The message gives the reason alone. */
-oq_status oq_require_useful_context(const oq_format *format, const oq_model *model, oq_error *err);
+oq_status oq_require_useful_context(oq_format_kind format, const oq_model *model, oq_error *err);
 
-/* Tells of one that is shortened. */
-void oq_note_context(const oq_format *format, const oq_model *model, const oq_progress *progress);
+/* Tells of one that is shortened, and of an output that takes only token ids. */
+void oq_note_text_limits(oq_format_kind format, const oq_model *model, const oq_progress *progress);
 
 #endif

@@ -76,6 +76,7 @@ static oq_status read_activations(oq_model *model, oq_error *err) {
 
 const oq_format oq_format_dense = {
     .name = "dense",
+    .kind = OQ_DENSE,
     .all_float32 = true,
     .packs_head = true,
     .packs_embedding = true,

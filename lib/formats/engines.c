@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "lib/formats/engines/rules.h"
-#include "lib/formats/local_commands.h"
 #include "lib/notify.h"
-#include "lib/output/staging.h"
+#include "lib/output/paths.h"
+#include "lib/tokenizer/tokenizer.h"
 
 typedef struct {
     const char *name;
@@ -22,17 +22,17 @@ static const engine engines[] = {
 
 /* These have one engine each, and hold only what it reads. */
 static bool is_for_one_engine(const oq_format *format) {
-    return format == &oq_format_gguf || format == &oq_format_mlx;
+    return format->kind == OQ_GGUF || format->kind == OQ_MLX;
 }
 
 /* GPTQModel is the way to load the GPTQ that transformers cannot. */
 static bool is_asked(size_t which, const oq_survey *s) {
     oq_error reason;
-    return which != GPTQMODEL || (s->format == &oq_format_gptq && oq_transformers_reads(s, &reason) != OQ_OK);
+    return which != GPTQMODEL || (s->format->kind == OQ_GPTQ && oq_transformers_reads(s, &reason) != OQ_OK);
 }
 
 oq_status oq_require_an_engine(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
-    if (is_for_one_engine(format) || format == &oq_format_dense) /* the last is for omniq-eval too */
+    if (is_for_one_engine(format) || format->kind == OQ_DENSE) /* the last is for omniq-eval too */
         return OQ_OK;
     oq_survey s = oq_survey_output(format, scheme);
     oq_error reasons = {""}, reason;
@@ -88,9 +88,23 @@ static json_t *command_for(size_t which, const oq_model *model, const char *word
                : json_sprintf("vllm serve %s", word);
 }
 
+static json_t *local_commands(oq_format_kind format, const oq_model *model, const char *word, bool is_file) {
+    bool takes_text = oq_has_tokenizer_files(model->tokenizer_directory.text);
+    const char *file = is_file ? "" : "/model.gguf";
+    if (format == OQ_GGUF)
+        return json_pack("{s:o}", "llama.cpp",
+                         takes_text ? json_sprintf("llama-completion -m %s%s -p Hello -n 64", word, file)
+                                    : json_sprintf("llama-bench -m %s%s -p 8 -n 8", word, file));
+    return json_pack("{s:o}", "mlx-lm",
+                     takes_text ? json_sprintf("mlx_lm.generate --model %s --prompt Hello", word)
+                                : json_sprintf("python -c 'import pathlib, sys, mlx_lm.utils as u; "
+                                               "u.load_model(pathlib.Path(sys.argv[1]))' %s",
+                                               word));
+}
+
 static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, const char *word, bool is_file) {
     if (is_for_one_engine(format))
-        return oq_local_load_commands(format, scheme, word, is_file);
+        return local_commands(format->kind, scheme->model, word, is_file);
     oq_survey s = oq_survey_output(format, scheme);
     oq_error reason;
     json_t *commands = json_object();
@@ -98,10 +112,7 @@ static json_t *commands_for(const oq_format *format, const oq_scheme *scheme, co
     for (size_t i = 0; i < OQ_COUNT(engines); i++)
         if (is_asked(i, &s) && engines[i].reads(&s, &reason) == OQ_OK)
             failed |= json_object_set_new(commands, engines[i].name, command_for(i, scheme->model, word));
-    if (!failed)
-        return commands;
-    json_decref(commands);
-    return NULL;
+    return oq_json_unless(failed, commands);
 }
 
 json_t *oq_load_commands(const oq_format *format, const oq_scheme *scheme, const char *output) {

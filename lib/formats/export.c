@@ -1,20 +1,19 @@
 #include "lib/formats/export.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "lib/formats/gguf/metadata.h"
-#include "lib/formats/gguf/rope.h"
-#include "lib/formats/parts.h"
-#include "lib/formats/rounding.h"
 #include "lib/hub/public_config.h"
 #include "lib/hub/side_files.h"
+#include "lib/models/widths.h"
 #include "lib/notify.h"
-#include "lib/output/staging.h"
+#include "lib/output/paths.h"
 
 #define USUAL_SHARD_BYTES ((uint64_t)5000000000)
 
 static bool is_gguf(const oq_export *export) {
-    return export->format == &oq_format_gguf;
+    return export->format->kind == OQ_GGUF;
 }
 
 static oq_layer as_stored(const oq_export *export, const oq_layer *layer) {
@@ -27,11 +26,12 @@ static void declare_floats(oq_export *export, const oq_layer *layer, const char 
                            oq_float_type type) {
     oq_layer stored = as_stored(export, layer);
     bool small = is_vector || layer->treatment == OQ_ROUTER || strcmp(layer->role, "positions") == 0;
-    bool halves = is_gguf(export) && type == OQ_F32 && layer->columns % OQ_SMALLEST_RUN;
-    type = export->format->all_float32 || (is_gguf(export) && small) ? OQ_F32
-           : stored.stacked                                          ? export->scheme->model_type
-           : halves                                                  ? OQ_F16
-                                                                     : type;
+    if (export->format->all_float32 || (is_gguf(export) && small))
+        type = OQ_F32;
+    else if (stored.stacked)
+        type = export->scheme->model_type;
+    else if (is_gguf(export) && type == OQ_F32 && layer->columns % OQ_SMALLEST_RUN)
+        type = OQ_F16;
     oq_declare_part(&export->writer, export->scheme, &stored, ending, oq_dtype_name(type),
                     is_vector ? OQ_VECTOR(layer->rows) : oq_stored_shape(&stored));
 }
@@ -47,6 +47,8 @@ static oq_status declare_layer(void *context, const oq_node *node, const oq_laye
     oq_layer router = oq_scheme_router(export->scheme, layer);
     uint64_t before = export->writer.data_bytes;
     if (oq_is_quantized(node, layer)) {
+        int bits = oq_own_bits(export->scheme->model, oq_width_key(node, layer));
+        assert(oq_same_grid(layer->grid, oq_grid_with_bits(export->scheme, layer, bits))); /* see oq_assign_grids */
         declare_quantized(export, layer);
         export->linear_bytes += export->writer.data_bytes - before;
         export->linear_weights += layer->rows * layer->columns;
@@ -75,7 +77,7 @@ static bool is_extra(const oq_export *export, size_t index) {
 
 /* llama.cpp and mlx-lm run the language model alone, and refuse a file with tensors that they do not expect. */
 static bool is_carried(const oq_export *export, size_t index) {
-    return !is_gguf(export) && export->format != &oq_format_mlx && is_extra(export, index);
+    return !is_gguf(export) && export->format->kind != OQ_MLX && is_extra(export, index);
 }
 
 void oq_export_note_left_out(const oq_export *export, const oq_progress *progress) {
@@ -136,7 +138,7 @@ oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const o
                          const oq_scheme *scheme, oq_export_layout layout, oq_error *err) {
     *export = (oq_export){.source = source, .format = format, .scheme = scheme, .files = json_array()};
     oq_find_model_origin(&source->model, layout.source_report, &export->origin);
-    export->writer.framework = format == &oq_format_mlx ? "mlx" : NULL;
+    export->writer.framework = format->kind == OQ_MLX ? "mlx" : NULL;
     if (layout.shard_bytes && is_gguf(export))
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "--max-shard-size would have no effect on gguf, which is one file; leave it out");
@@ -248,6 +250,7 @@ static void *in_stored_order(const oq_layer *stored, const void *rows, size_t ro
 }
 
 oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_error *err) {
+    assert(quantized->layer->grid.bits);
     oq_layer stored = as_stored(export, quantized->layer);
     oq_quantized own = *quantized;
     own.layer = &stored;
@@ -261,6 +264,24 @@ oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_
                            ? export->format->write(&export->writer, export->scheme,
                                                    &(oq_quantized){&stored, codes, grids, units, 0}, err)
                            : OQ_NO_MEMORY(err);
+    free(codes);
+    free(grids);
+    free(units);
+    return status;
+}
+
+oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_rows rows, oq_error *err) {
+    oq_layer part = *layer;
+    part.rows = rows.count;
+    size_t groups = rows.count * layer->columns / layer->grid.group_size;
+    uint8_t *codes = calloc(rows.count, layer->columns);
+    oq_group_grid *grids = calloc(groups, sizeof *grids);
+    oq_units *units = calloc(groups, sizeof *units); /* a run has at least one group */
+    oq_status status = codes && grids && units ? OQ_OK : OQ_NO_MEMORY(err);
+    if (status == OQ_OK) {
+        oq_round_rows(layer, rows, codes, grids, units);
+        status = oq_export_linear(export, &(oq_quantized){&part, codes, grids, units, rows.first}, err);
+    }
     free(codes);
     free(grids);
     free(units);

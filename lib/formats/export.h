@@ -2,8 +2,9 @@
 #ifndef OQ_FORMATS_EXPORT_H
 #define OQ_FORMATS_EXPORT_H
 
-#include "lib/formats/layers.h"
+#include "lib/formats/checkpoint.h"
 #include "lib/formats/origin.h"
+#include "lib/formats/rounding.h"
 
 /* Start from {0}, and free it after a failure too. */
 typedef struct {
@@ -30,7 +31,8 @@ typedef struct {
 /* From -o, which may be NULL, and --max-shard-size, which may be negative. */
 oq_export_layout oq_layout_for(const char *output, int64_t max_shard_size);
 
-/* Lays the weight files out, which gives their size. Writes nothing. The source's model must have the scheme's rule. */
+/* Lays the weight files out, which gives their size. Writes nothing. The source's model must have the scheme's grids.
+ */
 oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const oq_format *format,
                          const oq_scheme *scheme, oq_export_layout layout, oq_error *err);
 
@@ -46,6 +48,9 @@ oq_status oq_export_float_linear(oq_export *export, const oq_layer *layer, const
                                  oq_error *err);
 oq_status oq_export_bias(oq_export *export, const oq_layer *layer, const float *bias, oq_error *err);
 oq_status oq_export_gain(oq_export *export, const oq_layer *layer, const float *gain, oq_error *err);
+
+/* Rounds some rows of a layer to its grid, which is GGUF's or MLX's, and writes them. */
+oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_rows rows, oq_error *err);
 
 /* A `final_gain` of NULL stands for the source's. */
 oq_status oq_export_finish(oq_export *export, const float *final_gain, oq_error *err);

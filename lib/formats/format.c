@@ -1,35 +1,8 @@
 #include "lib/formats/format.h"
 
-#include "lib/formats/advice.h"
-#include "lib/formats/engines.h"
-#include "lib/models/widths.h"
-#include "lib/notify.h"
-#include "lib/output/staging.h"
+#include <stdlib.h>
 
-const oq_format *const oq_formats[OQ_FORMATS] = {
-    &oq_format_compressed_tensors, &oq_format_gptq, &oq_format_awq, &oq_format_gguf, &oq_format_mlx, &oq_format_dense};
-
-const oq_format *oq_format_named(const char *name) {
-    for (size_t i = 0; i < OQ_FORMATS; i++)
-        if (strcmp(name, oq_formats[i]->name) == 0)
-            return oq_formats[i];
-    return NULL;
-}
-
-oq_status oq_format_parse(const char *name, const char *output, const oq_format **format, oq_error *err) {
-    bool automatic = !name || strcmp(name, "auto") == 0;
-    *format = automatic ? NULL : oq_format_named(name);
-    if (!automatic && !*format)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--format must be auto, compressed-tensors, gptq, awq, gguf, mlx or dense, not '%s'", name);
-    if (!output || !oq_output_is_file(output))
-        return OQ_OK;
-    if (*format && *format != &oq_format_gguf)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s names a GGUF file, but --format is %s; name a directory with -o", output,
-                       name);
-    *format = &oq_format_gguf;
-    return OQ_OK;
-}
+#include "lib/formats/bit_stream.h"
 
 oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const oq_layer *layer) {
     oq_layer stored = *layer;
@@ -38,120 +11,66 @@ oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const o
     return stored;
 }
 
-oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme, const oq_layer *layer, int bits,
-                                oq_error *err) {
-    oq_scheme with_bits = *scheme;
-    oq_layer own = *layer;
-    with_bits.grid.bits = bits ? bits : scheme->grid.bits;
-    own.grid.bits = bits;
-    return format->supports(&with_bits, &own, err);
+void oq_declare_part(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer, const char *ending,
+                     const char *dtype, oq_shape shape) {
+    if (!layer->stacked || !layer->expert)
+        oq_writer_declare(writer, layer->name, ending, dtype, oq_stacked_shape(scheme->model, layer, shape));
 }
 
-typedef struct {
-    const oq_format *format;
-    const oq_scheme *scheme;
-    int expert_bits;
-} trial;
-
-static oq_status try_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    trial *t = context;
-    if (!oq_is_quantized(node, layer))
-        return OQ_OK;
-    int own = oq_own_bits(t->scheme->model, oq_width_key(node, layer)), bits = own ? own : t->scheme->grid.bits;
-    if (layer->is_expert && t->format->symmetric_experts && t->expert_bits && t->expert_bits != bits)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take one width for all experts, and %s has another",
-                       layer->name);
-    t->expert_bits = layer->is_expert ? bits : t->expert_bits;
-    return oq_format_holds_layer(t->format, t->scheme, layer, own, err);
+static oq_status put_part(oq_tensor_writer *writer, const oq_layer *layer, const char *ending, const void *data,
+                          oq_error *err) {
+    return layer->stacked
+               ? oq_writer_put_rows(writer, layer->name, ending, layer->expert * layer->rows, layer->rows, data, err)
+               : oq_writer_put(writer, layer->name, ending, data, err);
 }
 
-static oq_status try_table(const oq_format *format, const oq_scheme *scheme, oq_outer which, oq_error *err) {
-    oq_layer table = oq_model_outer(scheme->model, which);
-    int bits = oq_own_bits(scheme->model, table.name);
-    if (!bits || bits == OQ_FLOAT_BITS)
-        return OQ_OK;
-    if (!(which == OQ_HEAD ? format->packs_head : format->packs_embedding))
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take no packed %s", table.role);
-    if (scheme->activations.bits && format != &oq_format_dense)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes no packed %s together with --abits", table.role);
-    return oq_format_holds_layer(format, scheme, &table, bits, err);
+oq_status oq_put_float_part(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer,
+                            const char *ending, const void *data, oq_float_type type, size_t count, oq_error *err) {
+    if (!layer->stacked)
+        return oq_writer_put_floats(writer, layer->name, ending, data, type, err);
+    void *converted = calloc(count, oq_float_size(scheme->model_type));
+    if (!converted)
+        return OQ_NO_MEMORY(err);
+    oq_convert_floats(converted, scheme->model_type, data, type, count);
+    oq_status status = put_part(writer, layer, ending, converted, err);
+    free(converted);
+    return status;
 }
 
-static oq_status can_store(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
-    if (format->supports_model)
-        OQ_TRY(format->supports_model(scheme, err));
-    OQ_TRY(try_table(format, scheme, OQ_EMBEDDING, err));
-    OQ_TRY(try_table(format, scheme, OQ_HEAD, err));
-    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme, 0}, err);
+oq_status oq_require_plain_weights(const oq_scheme *scheme, oq_error *err) {
+    if (scheme->activations.bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --abits");
+    return scheme->grid.kind == OQ_PLAIN_GRID
+               ? OQ_OK
+               : OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes only whole zero points and positive steps");
 }
 
-oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
-    OQ_TRY(can_store(format, scheme, err));
-    return oq_require_an_engine(format, scheme, err);
-}
-
-/* Activations that no engine applies are for studying with omniq-eval. */
-static const oq_format *usual_format(const oq_scheme *scheme) {
-    const oq_format *usual = &oq_format_compressed_tensors;
-    bool has_conv1d = scheme->model->family == &oq_family_gpt2;
-    oq_error reason;
-    bool has_engine = oq_require_an_engine(usual, scheme, &reason) == OQ_OK;
-    if (scheme->activations.qkv || (scheme->activations.bits && (has_conv1d || !has_engine)))
-        return &oq_format_dense;
-    return has_conv1d && !has_engine ? &oq_format_gptq : usual;
-}
-
-static oq_status find_quantized_expert(void *found, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    *(bool *)found |= layer->is_expert && oq_is_quantized(node, layer);
+oq_status oq_require_whole_groups(const oq_layer *layer, size_t group_size, oq_error *err) {
+    if (group_size && layer->columns % group_size)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "--group-size %zu does not divide the %zu inputs of %s", group_size,
+                       layer->columns, layer->name);
     return OQ_OK;
 }
 
-static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq_error *err) {
-    const oq_model *model = scheme->model;
-    oq_layer table = oq_model_outer(model, which);
-    int bits = oq_own_bits(model, table.name);
-    bool ignored = which == OQ_HEAD ? model->ignores_head : model->ignores_embedding;
-    bool tied_to_ignored = oq_scheme_ties(scheme) && (model->ignores_head || model->ignores_embedding);
-    if (!bits || bits == OQ_FLOAT_BITS || !(ignored || tied_to_ignored))
+oq_status oq_read_group_index(const oq_model *model, const char *ending, oq_packed *packed, oq_error *err) {
+    const oq_layer *layer = &packed->layer;
+    size_t groups = oq_layer_groups(layer), size = oq_layer_grid(layer).group_size;
+    oq_tensor index;
+    if (!oq_model_find(model, layer->name, ending))
         return OQ_OK;
-    return OQ_FAIL(err, OQ_ERR_INPUT,
-                   "--layer-bits gives %s %d bits, but --ignore leaves %s in float; leave one of them out", table.name,
-                   bits, ignored ? "it" : "the table that it is tied to");
+    OQ_TRY(oq_model_require(model, layer, ending, "I32", OQ_VECTOR(layer->columns), &index, err));
+    for (size_t column = 0; column < layer->columns; column++) {
+        if (oq_read_word(index.data, column) >= groups)
+            return OQ_FAIL(err, OQ_ERR_INPUT, "%s: tensor %s names a group beyond the %zu that there are", index.file,
+                           index.name, groups);
+        if (oq_read_word(index.data, column) != column / size)
+            packed->group_index = index.data;
+    }
+    return OQ_OK;
 }
 
-oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err) {
-    if (!*format)
-        *format = usual_format(scheme);
-    if (*format == &oq_format_gptq &&
-        oq_require_an_engine(*format, scheme, err) != OQ_OK) /* vLLM takes no zero points there */
-        OQ_TRY(oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->grid.symmetric, err));
-    if (oq_format_holds(*format, scheme, err) != OQ_OK)
-        return oq_refuse_with_advice(*format, scheme, err);
-    const oq_model *model = scheme->model;
-    int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
-    scheme->unties = model->architecture.tied && head && head != OQ_FLOAT_BITS && !(*format)->packs_embedding;
-    if (oq_scheme_ties(scheme) && head && embedding && head != embedding)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--layer-bits gives the head and the embedding different widths, but they are tied");
-    OQ_TRY(check_ignored_table(scheme, OQ_EMBEDDING, err));
-    OQ_TRY(check_ignored_table(scheme, OQ_HEAD, err));
-    if ((*format)->settle)
-        (*format)->settle(scheme);
-    if (!(*format)->symmetric_experts || scheme->grid.symmetric || scheme->asymmetric_experts)
-        return OQ_OK;
-    return oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->symmetric_experts, err);
-}
-
-void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
-    if (scheme->unties)
-        oq_note(progress,
-                "note: the head is tied to the embedding, which %s cannot pack, so it gets a tensor of its own and the "
-                "file grows; gguf and mlx pack both as one",
-                format->name);
-    if (scheme->symmetric_experts)
-        oq_note(progress, "note: the experts get a symmetric grid, since transformers loads no other for them");
-    if (format->warn)
-        format->warn(scheme, progress);
-    oq_note_other_engines(format, scheme, progress);
+oq_status oq_in_quantization_config(const oq_model *model, oq_status status, oq_error *err) {
+    if (status != OQ_OK)
+        oq_add_context(err, "%s: quantization_config", model->directory.text);
+    return status;
 }

@@ -1,4 +1,5 @@
-/* An output format: what it can hold, how it writes a quantized layer, and how it reads one back. */
+/* An output format: what it can hold, how it writes a quantized layer, and how it reads one back. registry.c
+ * lists them. */
 #ifndef OQ_FORMATS_FORMAT_H
 #define OQ_FORMATS_FORMAT_H
 
@@ -23,9 +24,13 @@ typedef struct {
     int layout;                 /* the format's own */
 } oq_packed;
 
+/* For code that the formats themselves call, such as the engines' rules, and which so must not refer to them. */
+typedef enum { OQ_COMPRESSED_TENSORS, OQ_GPTQ, OQ_AWQ, OQ_GGUF, OQ_MLX, OQ_DENSE, OQ_FORMATS } oq_format_kind;
+
 /* Its functions get layers as they are stored. Those marked optional may be NULL. */
 typedef struct {
     const char *name;
+    oq_format_kind kind;
     bool all_float32;       /* tensors that are not quantized are widened too */
     bool symmetric_experts; /* transformers takes no others, and one width for all of them */
     bool joins_stacks;      /* its engines join the layers that read one input, and all experts, and need them alike */
@@ -65,30 +70,27 @@ typedef struct {
 extern const oq_format oq_format_compressed_tensors, oq_format_gptq, oq_format_awq, oq_format_gguf, oq_format_mlx,
     oq_format_dense;
 
-#define OQ_FORMATS 6
-extern const oq_format *const oq_formats[OQ_FORMATS];
-
-/* NULL if there is none. */
-const oq_format *oq_format_named(const char *name);
-
-/* Reads the value of --format. NULL and "auto" give NULL, unless `output`, which may be NULL, names a GGUF file. */
-oq_status oq_format_parse(const char *name, const char *output, const oq_format **format, oq_error *err);
+/* ---- What the formats share ---- */
 
 /* `format` may be NULL, for a float model. */
 oq_layer oq_stored_layer(const oq_format *format, const oq_model *model, const oq_layer *layer);
 
-/* Whether it can store the scheme so that some engine reads it right. If not, the message gives the reason alone. */
-oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err);
+/* This and the next take the layer's own share of stacked experts, which has a row for each of its outputs. */
+void oq_declare_part(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer, const char *ending,
+                     const char *dtype, oq_shape shape);
 
-/* The same for one layer with a width of its own. */
-oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme, const oq_layer *layer, int bits,
-                                oq_error *err);
+/* Stacked floats are declared in the model's type. */
+oq_status oq_put_float_part(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer,
+                            const char *ending, const void *data, oq_float_type type, size_t count, oq_error *err);
 
-/* Replaces a NULL `format` by the usual one for the model. Refuses a scheme that it cannot hold, naming the formats
- * that can, and otherwise fits the scheme to it. */
-oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err);
+/* Refuses quantized activations, and any grid but a plain one. */
+oq_status oq_require_plain_weights(const oq_scheme *scheme, oq_error *err);
+oq_status oq_require_whole_groups(const oq_layer *layer, size_t group_size, oq_error *err);
 
-/* Notes what to know before loading such an output. */
-void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress);
+/* Finds the optional tensor that gives each input's group, and checks its entries. */
+oq_status oq_read_group_index(const oq_model *model, const char *ending, oq_packed *packed, oq_error *err);
+
+/* Yields `status`, and after a failure says where in the config. */
+oq_status oq_in_quantization_config(const oq_model *model, oq_status status, oq_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "lib/formats/bit_stream.h"
 #include "lib/formats/engines/rules.h"
-#include "lib/formats/parts.h"
+#include "lib/formats/format.h"
 
 static oq_shape codes_shape(const oq_layer *layer) {
     return OQ_MATRIX(oq_stream_words(layer->columns, layer->grid.bits), layer->rows);
@@ -94,17 +94,11 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
-/* Engines nest the parts of a model with a vision tower in different ways, so only the end of a name can be relied on.
- */
-static const char *name_for_engines(const oq_family *family, const char *name) {
-    return family->other_linears ? name + (strrchr(family->blocks, '.') + 1 - family->blocks) : name;
-}
-
 /* A layer of 0 bits is ignored. */
 static int add_exception(json_t *config, const oq_family *family, const char *name, int bits) {
     char pattern[2 * sizeof((oq_layer){0}).name + 32], *end = stpcpy(pattern, bits ? "+:^" : "-:^");
     end = stpcpy(end, family->other_linears ? ".*language_model.*\\." : "");
-    for (const char *c = name_for_engines(family, name); *c; c++)
+    for (const char *c = oq_reliable_name(family, name); *c; c++)
         end = stpcpy(end, *c == '.' ? "\\." : (char[]){*c, 0});
     stpcpy(end, "$");
     json_t *exception = json_pack("{s:{s:{s:o*}}}", "dynamic", pattern, "bits", bits ? json_integer(bits) : NULL);
@@ -133,7 +127,7 @@ static oq_status describe_exception(void *context, const oq_node *node, const oq
 static json_t *list_packed_layers(const oq_model *model) {
     json_t *names = oq_list_layers(model, OQ_QUANTIZED), *name;
     size_t i;
-    json_array_foreach(names, i, name) json_string_set(name, name_for_engines(model->family, json_string_value(name)));
+    json_array_foreach(names, i, name) json_string_set(name, oq_reliable_name(model->family, json_string_value(name)));
     if (oq_add_joined_names(model, names) == 0)
         return json_pack("[o]", names);
     json_decref(names);
@@ -228,12 +222,12 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_gptq = {
     .name = "gptq",
+    .kind = OQ_GPTQ,
     .joins_stacks = true,
     .supports = supports,
     .declare = declare,
     .write = write_layer,
     .describe = describe,
-
     .config_copy = "quantize_config.json",
     .endings = {".qweight", ".qzeros", ".scales", ".g_idx"},
     .inspect = inspect,

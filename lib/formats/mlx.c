@@ -4,9 +4,8 @@
 
 #include "lib/formats/bit_stream.h"
 #include "lib/formats/context.h"
-#include "lib/formats/local_commands.h"
+#include "lib/formats/format.h"
 #include "lib/formats/mlx_config.h"
-#include "lib/formats/parts.h"
 #include "lib/notify.h"
 
 static void stack_expert(const oq_model *model, oq_layer *layer) {
@@ -111,7 +110,8 @@ typedef struct {
 static oq_status describe_exception(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     (void)node;
     const description *d = context;
-    oq_layer stored = oq_stored_layer(&oq_format_mlx, d->scheme->model, layer);
+    oq_layer stored = *layer;
+    as_stored(d->scheme->model, &stored);
     return layer->grid.bits == d->scheme->grid.bits ||
                    json_object_set_new(d->config, stored.name, describe_grid(layer->grid)) == 0
                ? OQ_OK
@@ -146,8 +146,7 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
     if (misfit.rows)
         oq_note(progress, "note: no group of MLX's divides the %zu inputs of %s, so such layers stay in float",
                 misfit.columns, misfit.role);
-    oq_note_context(&oq_format_mlx, scheme->model, progress);
-    oq_note_missing_tokenizer(scheme->model, progress);
+    oq_note_text_limits(OQ_MLX, scheme->model, progress);
 }
 
 /* A layer may have a width and groups of its own, which its tensors show. */
@@ -179,6 +178,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_mlx = {
     .name = "mlx",
+    .kind = OQ_MLX,
     .packs_head = true,
     .packs_embedding = true,
     .as_stored = as_stored,

@@ -19,43 +19,36 @@ static bool reads_scaling(const oq_model *model) {
            model->family != &oq_family_gemma2;
 }
 
-static bool has_usual_amplitude(oq_rope_summary rope) {
-    return fabs(rope.amplitude - oq_usual_yarn_amplitude(rope)) < 1e-9;
+static bool has_usual_attention_factor(oq_rope_summary rope) {
+    return fabs(rope.attention_factor - oq_usual_yarn_attention_factor(rope)) < 1e-9;
 }
 
 /* LongRoPE has a factor for each pair, and so can stand for any scaling. Phi-3 has no other. */
 static bool goes_as_longrope(const oq_model *model, oq_rope_summary rope) {
     if (oq_is_rope(rope, "yarn"))
-        return !rope.truncates || (rope.factor <= 1 && !has_usual_amplitude(rope));
+        return !rope.truncates || (rope.factor <= 1 && !has_usual_attention_factor(rope));
     return oq_is_rope(rope, "longrope") || (model->family == &oq_family_phi3 && is_scaled(rope));
 }
 
-static const char *odd_setting(const oq_model *model) {
+oq_status oq_mlx_check_model(const oq_model *model, oq_error *err) {
     const oq_architecture *a = &model->architecture;
     const oq_family *family = model->family;
+    if (family == &oq_family_opt || family == &oq_family_falcon)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not run %s models", family->model_type);
     oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
-    if (is_scaled(rope) && !reads_scaling(model))
-        return "this rope_scaling";
-    if (goes_as_longrope(model, rope) && rope.amplitude < 1)
-        return "an attention_factor below 1 with this rope_scaling";
-    if (family == &oq_family_gpt2 && a->mlp_width != 4 * a->width)
-        return "this n_inner";
-    if (family == &oq_family_gpt2 && !a->tied)
-        return "a head that is not tied";
-    if (oq_is_gemma3(model) && a->logit_cap != 0)
-        return "final_logit_softcapping";
-    bool derives = family == &oq_family_mixtral || family == &oq_family_qwen2 || family == &oq_family_phi3;
-    return derives && a->heads.heads * a->heads.head_size != a->width ? "this head_dim" : NULL;
-}
-
-oq_status oq_mlx_check_model(const oq_model *model, oq_error *err) {
-    if (model->family == &oq_family_opt || model->family == &oq_family_falcon)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not run %s models", model->family->model_type);
-    if (odd_setting(model))
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "mlx-lm does not apply %s in a %s model", odd_setting(model),
-                       model->family->model_type);
+    bool derives_head_dim = family == &oq_family_mixtral || family == &oq_family_qwen2 || family == &oq_family_phi3;
+    const oq_unapplied settings[] = {
+        {is_scaled(rope) && !reads_scaling(model), "this rope_scaling"},
+        {goes_as_longrope(model, rope) && rope.attention_factor < 1,
+         "an attention_factor below 1 with this rope_scaling"},
+        {family == &oq_family_gpt2 && a->mlp_width != 4 * a->width, "this n_inner"},
+        {family == &oq_family_gpt2 && !a->tied, "a head that is not tied"},
+        {oq_is_gemma3(model) && a->logit_cap != 0, "final_logit_softcapping"},
+        {derives_head_dim && a->heads.heads * a->heads.head_size != a->width, "this head_dim"},
+    };
+    OQ_TRY(oq_refuse_unapplied(model, "mlx-lm", settings, OQ_COUNT(settings), err));
     OQ_TRY(oq_require_usual_arithmetic(model, "mlx-lm", err));
-    return oq_require_useful_context(&oq_format_mlx, model, err);
+    return oq_require_useful_context(OQ_MLX, model, err);
 }
 
 /* transformers, through which mlx-lm loads the tokenizer, wants lengths to be integers. */
@@ -65,33 +58,33 @@ static json_t *length_of(double tokens) {
 
 static json_t *list_short_factors(const oq_model *model) {
     size_t pairs = model->architecture.rope.turned / 2;
-    float *slowdowns = calloc(pairs, sizeof *slowdowns);
-    json_t *list = slowdowns ? json_array() : NULL;
-    oq_model_rope(model, false, 0, slowdowns);
+    float *freq_factors = calloc(pairs, sizeof *freq_factors);
+    json_t *list = freq_factors ? json_array() : NULL;
+    oq_model_rope(model, false, 0, freq_factors);
     for (size_t i = 0; list && i < pairs; i++)
-        json_array_append_new(list, json_real(slowdowns[i]));
-    free(slowdowns);
+        json_array_append_new(list, json_real(freq_factors[i]));
+    free(freq_factors);
     return list;
 }
 
-/* mlx-lm always takes the long factors, and its amplitude is the root of log(context) / log(trained length). With both
- * lists alike the trained length means nothing else, so it is chosen to give the amplitude. Phi-3's must be whole,
- * which moves a real model's amplitude by about a ten-thousandth. */
+/* mlx-lm always takes the long factors, and its attention factor is the root of log(context) / log(trained length).
+ * With both lists alike the trained length means nothing else, so it is chosen to give the attention factor. Phi-3's
+ * must be whole, which moves a real model's attention factor by about a ten-thousandth. */
 static json_t *as_longrope(const oq_model *model, oq_rope_summary rope, size_t context) {
-    double trained = fmax(pow((double)context, 1 / (rope.amplitude * rope.amplitude)), 2);
+    double trained = fmax(pow((double)context, 1 / (rope.attention_factor * rope.attention_factor)), 2);
     json_t *factors = list_short_factors(model);
     return json_pack("{s:s, s:O, s:o, s:o}", "type", "longrope", "short_factor", factors, "long_factor", factors,
                      TRAINED, length_of(model->family == &oq_family_phi3 ? round(trained) : trained));
 }
 
-/* mlx-lm has no attention_factor, but an mscale can give any amplitude. */
+/* mlx-lm does not read attention_factor, but an mscale can give any value of it. */
 static json_t *as_yarn(oq_rope_summary rope) {
-    bool own = !has_usual_amplitude(rope);
+    bool own = !has_usual_attention_factor(rope);
     return json_pack("{s:s, s:f, s:o, s:f, s:f, s:o*, s:o*}", "type", "yarn", "factor", rope.factor, TRAINED,
                      length_of(rope.trained_positions), "beta_fast", oq_rope_setting(rope, "beta_fast", 32),
                      "beta_slow", oq_rope_setting(rope, "beta_slow", 1), "attention_factor",
-                     own ? json_real(rope.amplitude) : NULL, "mscale",
-                     own ? json_real((rope.amplitude - 1) / (oq_usual_yarn_amplitude(rope) - 1)) : NULL);
+                     own ? json_real(rope.attention_factor) : NULL, "mscale",
+                     own ? json_real((rope.attention_factor - 1) / (oq_usual_yarn_attention_factor(rope) - 1)) : NULL);
 }
 
 static json_t *describe_scaling(const oq_model *model, size_t context) {
@@ -112,21 +105,21 @@ static json_t *describe_scaling(const oq_model *model, size_t context) {
 }
 
 /* Readers multiply the head's size by it, and round down. */
-static double turned_share(const oq_architecture *a) {
+static double partial_rotary_factor(const oq_architecture *a) {
     double size = (double)a->heads.head_size, share = (double)a->rope.turned / size;
     return (size_t)(size * share) < a->rope.turned ? nextafter(share, 1) : share;
 }
 
 static json_t *rope_keys(const oq_model *model) {
     const oq_architecture *a = &model->architecture;
-    size_t context = oq_declared_context(&oq_format_mlx, model).tokens;
+    size_t context = oq_declared_context(OQ_MLX, model).tokens;
     json_t *scaling = describe_scaling(model, context);
     if (json_is_object(scaling))
         json_object_set(scaling, "rope_type", json_object_get(scaling, "type"));
     return json_pack(
         "{s:I, s:f, s:O*, s:o, s:o*, s:o*}", "max_position_embeddings", (json_int_t)context, "rope_theta",
         oq_model_rope(model, false, 0, NULL).theta, TRAINED, a->rope.as_phi3 ? json_object_get(scaling, TRAINED) : NULL,
-        "rope_scaling", scaling, "partial_rotary_factor", a->rope.as_phi3 ? json_real(turned_share(a)) : NULL,
+        "rope_scaling", scaling, "partial_rotary_factor", a->rope.as_phi3 ? json_real(partial_rotary_factor(a)) : NULL,
         "rope_local_base_freq", oq_is_gemma3(model) ? json_real(oq_model_rope(model, true, 0, NULL).theta) : NULL);
 }
 
@@ -147,13 +140,12 @@ static json_t *gpt2_keys(const oq_architecture *a) {
 static json_t *family_keys(const oq_model *model) {
     const oq_architecture *a = &model->architecture;
     const oq_family *family = model->family;
+    json_t *no_window = family == &oq_family_mistral ? json_null() : NULL;
     if (family == &oq_family_llama || family == &oq_family_mistral)
         return json_pack("{s:b, s:b, s:o*}", "attention_bias", a->qkv_bias, "mlp_bias", a->mlp_bias, "sliding_window",
-                         oq_sliding_count(model)        ? json_integer((json_int_t)a->attention.reach)
-                         : family == &oq_family_mistral ? json_null()
-                                                        : NULL);
+                         oq_sliding_count(model) ? json_integer((json_int_t)a->attention.reach) : no_window);
     if (oq_is_gemma3(model))
-        return json_pack("{s:I, s:I}", "sliding_window", (json_int_t)oq_window(model), "sliding_window_pattern",
+        return json_pack("{s:I, s:I}", "sliding_window", (json_int_t)oq_sliding_window(model), "sliding_window_pattern",
                          (json_int_t)oq_sliding_period(model));
     if (family == &oq_family_mixtral)
         return json_pack("{s:I, s:I}", "num_local_experts", (json_int_t)a->experts.count, "num_experts_per_tok",
@@ -175,7 +167,7 @@ static int supply(json_t *config, const char *key, double value) {
 static int spell_out_blocks(const oq_model *model, json_t *config) {
     const oq_architecture *a = &model->architecture;
     bool runs_as_llama = model->family == &oq_family_llama || model->family == &oq_family_mistral;
-    if (runs_as_llama && !oq_applies_window(&oq_format_mlx, model))
+    if (runs_as_llama && !oq_applies_window(OQ_MLX, model))
         json_object_del(config, "layer_types");
     json_object_del(config, "rope_parameters");
     json_object_del(config, "rope_traditional");

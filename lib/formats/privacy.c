@@ -15,10 +15,9 @@ static size_t without_final_slashes(const char *path, size_t length) {
 }
 
 json_t *oq_last_name(const char *path) {
-    size_t end = without_final_slashes(path, strlen(path)), start = end;
-    while (start && path[start - 1] != '/')
-        start--;
-    char *name = strndup(path + start, end - start);
+    size_t length;
+    const char *start = oq_path_last_name(path, &length);
+    char *name = strndup(start, length);
     json_t *text = name ? oq_json_text(name) : NULL;
     free(name);
     return text;
@@ -125,10 +124,7 @@ json_t *oq_public_json(json_t *value, json_t *paths) {
         if (!is_left_alone(key))
             failed |= json_object_set_new(copy, key, oq_public_json(item, paths));
     }
-    if (!failed)
-        return copy;
-    json_decref(copy);
-    return NULL;
+    return oq_json_unless(failed, copy);
 }
 
 json_t *oq_public_report(json_t *report, const oq_origin *origin, json_t *paths) {

@@ -1,8 +1,9 @@
 #include "lib/formats/rounding.h"
 
-#include <stdlib.h>
+#include <assert.h>
 
 #include "kernels/engine_grid.h"
+#include "lib/io/tensor.h"
 
 typedef struct {
     const oq_grid *grid;
@@ -62,10 +63,10 @@ static oq_group_grid improve(const group *g, oq_group_grid first) {
     return best;
 }
 
-static void round_runs(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq_group_grid *grids,
-                       oq_units *units) {
+void oq_round_rows(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq_group_grid *grids, oq_units *units) {
     const oq_grid *grid = &layer->grid;
     size_t length = oq_run_columns(grid), size = grid->group_size, runs = rows.count * layer->columns / length;
+    assert(length <= OQ_UNIT_COLUMNS);
 #pragma omp parallel for schedule(static)
     for (size_t run = 0; run < runs; run++) {
         float weights[OQ_UNIT_COLUMNS];
@@ -80,22 +81,4 @@ static void round_runs(const oq_layer *layer, oq_float_rows rows, uint8_t *codes
         for (size_t i = 0; i < length; i++)
             codes[first + i] = (uint8_t)oq_nearest_code(grid, fits[i / size], weights[i]);
     }
-}
-
-oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_rows rows, oq_error *err) {
-    oq_layer part = *layer;
-    part.rows = rows.count;
-    size_t groups = rows.count * layer->columns / layer->grid.group_size;
-    uint8_t *codes = calloc(rows.count, layer->columns);
-    oq_group_grid *grids = calloc(groups, sizeof *grids);
-    oq_units *units = calloc(groups, sizeof *units); /* a run has at least one group */
-    oq_status status = codes && grids && units ? OQ_OK : OQ_NO_MEMORY(err);
-    if (status == OQ_OK) {
-        round_runs(layer, rows, codes, grids, units);
-        status = oq_export_linear(export, &(oq_quantized){&part, codes, grids, units, rows.first}, err);
-    }
-    free(codes);
-    free(grids);
-    free(units);
-    return status;
 }

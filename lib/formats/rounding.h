@@ -3,7 +3,7 @@
 #ifndef OQ_FORMATS_ROUNDING_H
 #define OQ_FORMATS_ROUNDING_H
 
-#include "lib/formats/export.h"
+#include "lib/graph/graph.h"
 
 typedef struct {
     size_t first, count;
@@ -12,7 +12,7 @@ typedef struct {
     const float *importance; /* optional and positive: what an error in each column costs */
 } oq_float_rows;
 
-/* Rounds some rows of a layer to its grid, which is GGUF's or MLX's, and writes them. */
-oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_rows rows, oq_error *err);
+/* To the layer's grid, which is GGUF's or MLX's. `units` gets an entry for each run. */
+void oq_round_rows(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq_group_grid *grids, oq_units *units);
 
 #endif

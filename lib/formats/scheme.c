@@ -1,6 +1,7 @@
 #include "lib/formats/scheme.h"
 
-#include "lib/formats/gguf/recipes.h"
+#include <assert.h>
+
 #include "lib/models/widths.h"
 
 oq_grid oq_grid_with_bits(const oq_scheme *scheme, const oq_layer *layer, int bits) {
@@ -18,8 +19,9 @@ static oq_grid choose_grid(const void *context, const oq_layer *layer) {
     return oq_grid_with_bits(scheme, layer, oq_own_bits(scheme->model, layer->name));
 }
 
-oq_grid_rule oq_scheme_rule(const oq_scheme *scheme) {
-    return (oq_grid_rule){choose_grid, scheme};
+oq_status oq_assign_grids(oq_model *model, const oq_scheme *scheme, oq_error *err) {
+    assert(model == scheme->model);
+    return oq_model_set_grids(model, (oq_grid_rule){choose_grid, scheme}, err);
 }
 
 int oq_table_bits(const oq_scheme *scheme, oq_outer which) {
@@ -103,8 +105,14 @@ static oq_status list_layer(void *context, const oq_node *node, const oq_layer *
 json_t *oq_list_layers(const oq_model *model, oq_treatment treatment) {
     listing l = {treatment, json_array()};
     oq_error no_memory;
-    if (oq_model_each_layer(model, list_layer, &l, &no_memory) == OQ_OK)
-        return l.names;
-    json_decref(l.names);
-    return NULL;
+    return oq_json_unless(oq_model_each_layer(model, list_layer, &l, &no_memory) != OQ_OK, l.names);
+}
+
+int oq_add_projections(const oq_model *model, json_t *list) {
+    int failed = 0;
+    for (oq_outer which = OQ_PROJECTION_IN; which <= OQ_PROJECTION_OUT; which++) {
+        oq_layer projection = oq_model_outer(model, which);
+        failed |= projection.rows && json_array_append_new(list, json_string(projection.name));
+    }
+    return failed;
 }

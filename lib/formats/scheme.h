@@ -2,9 +2,7 @@
 #ifndef OQ_FORMATS_SCHEME_H
 #define OQ_FORMATS_SCHEME_H
 
-#include "lib/models/model.h"
-
-typedef struct oq_gguf_recipe oq_gguf_recipe;
+#include "lib/formats/gguf/recipes.h"
 
 typedef struct {
     const oq_model *model;
@@ -35,8 +33,8 @@ static inline bool oq_is_w8a8(const oq_scheme *scheme) {
 /* The grid that a layer would have with this width, or with 0 its usual one. It has 0 bits if GGUF has no such type. */
 oq_grid oq_grid_with_bits(const oq_scheme *scheme, const oq_layer *layer, int bits);
 
-/* For the model's `grid_rule`. The scheme must stay where it is. */
-oq_grid_rule oq_scheme_rule(const oq_scheme *scheme);
+/* Gives the model's layers the grids that the scheme and their widths call for. Do it again when either changes. */
+oq_status oq_assign_grids(oq_model *model, const oq_scheme *scheme, oq_error *err);
 
 /* Whether the output stores the embedding and the head as one. */
 static inline bool oq_scheme_ties(const oq_scheme *scheme) {
@@ -55,16 +53,16 @@ bool oq_stores_packed(const oq_scheme *scheme, oq_outer which);
 /* A block's layer with the grid that it is rounded to as a router, which has 0 bits for any other. */
 oq_layer oq_scheme_router(const oq_scheme *scheme, const oq_layer *layer);
 
-/* GGUF and MLX pack no row that is not a multiple of this. */
-#define OQ_SMALLEST_RUN ((size_t)32)
-
-/* Leaves the layers with such rows in float. */
+/* Leaves the layers whose rows are no multiple of OQ_SMALLEST_RUN in float. */
 oq_status oq_ignore_misfits(oq_model *model, oq_error *err);
 
 /* The names of the linear layers that are treated so, or NULL when memory runs out. */
 json_t *oq_list_layers(const oq_model *model, oq_treatment treatment);
 
-/* As oq_model_each_layer, for all that is quantized. A table has no node. The model must have the scheme's rule. */
+/* Appends the names of the projections around the blocks, which stay in float. Nonzero without memory. */
+int oq_add_projections(const oq_model *model, json_t *list);
+
+/* As oq_model_each_layer, for all that is quantized. A table has no node. The model must have the scheme's grids. */
 oq_status oq_each_quantized(const oq_scheme *scheme, oq_layer_visitor *visit, void *context, oq_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "lib/hub/download.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,13 +8,17 @@
 #include <nettle/sha1.h>
 #include <nettle/sha2.h>
 #include <nettle/version.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
+#include <zlib.h>
 
-#include "lib/hub/partial.h"
 #include "lib/notify.h"
 
 #define HEX_DIGITS "0123456789abcdef"
@@ -22,12 +27,105 @@
 
 enum { LOCK_MODE = 0664 };
 
+/* ---- The file that a download grows in ----
+ * Locks do nothing on some cluster filesystems, so each process has one of its own, and takes over another's only once
+ * that has been put aside or its writer is known to be dead. Names are TAG.MACHINE-PROCESS-RANDOM.incomplete, where the
+ * process is 0 once the file has been put aside. */
+
+typedef struct {
+    const char *blobs, *tag;
+    oq_path path;
+    int fd;
+} partial_file;
+
+/* The same wherever a process id means the same process. */
+static unsigned long this_machine(void) {
+    struct utsname system = {0};
+    struct stat space = {0};
+    uname(&system);
+    stat("/proc/self/ns/pid", &space);
+    return crc32_z((uint32_t)space.st_ino, (const Bytef *)system.nodename, strlen(system.nodename));
+}
+
+static oq_status make_name(const partial_file *partial, pid_t writer, oq_path *path, oq_error *err) {
+    return oq_path_format(path, err, "%s/%s.%08lx-%d-%08x.incomplete", partial->blobs, partial->tag, this_machine(),
+                          (int)writer, oq_hub_random());
+}
+
+static bool is_abandoned(const char *name, const char *tag) {
+    size_t length = strlen(tag);
+    if (strncmp(name, tag, length) != 0 || name[length] != '.')
+        return false;
+    char *end;
+    unsigned long machine = strtoul(name + length + 1, &end, 16);
+    if (*end != '-')
+        return false;
+    long writer = strtol(end + 1, &end, 10);
+    return *end == '-' &&
+           (writer == 0 || (writer > 0 && machine == this_machine() && kill((pid_t)writer, 0) != 0 && errno == ESRCH));
+}
+
+/* Of the processes that try to rename a file, one succeeds. The longest file is kept. */
+static void take_over_abandoned(const partial_file *partial) {
+    DIR *folder = opendir(partial->blobs);
+    off_t longest = 0;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        struct stat info;
+        if (!is_abandoned(entry->d_name, partial->tag) ||
+            fstatat(dirfd(folder), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(info.st_mode))
+            continue;
+        if (info.st_size <= longest || info.st_uid != geteuid()) /* another user's could not be given our mode */
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        else if (renameat(dirfd(folder), entry->d_name, AT_FDCWD, partial->path.text) == 0)
+            longest = info.st_size;
+    }
+    if (folder)
+        closedir(folder);
+}
+
+/* It starts with what an earlier download of the tag left, if anything. One of the two below must follow a success. */
+static oq_status open_partial(partial_file *partial, const char *blobs, const char *tag, oq_error *err) {
+    *partial = (partial_file){.blobs = blobs, .tag = tag};
+    const char *path = partial->path.text;
+    struct stat fresh; /* its mode is what the umask and the folder's access list give a blob */
+    OQ_TRY(oq_make_directories(blobs, err));
+    OQ_TRY(make_name(partial, getpid(), &partial->path, err));
+    OQ_TRY(oq_write_file(path, "", 0, err));
+    if (stat(path, &fresh) == 0) {
+        take_over_abandoned(partial);
+        chmod(path, fresh.st_mode & ACCESSPERMS);
+    }
+    partial->fd = oq_open(path, O_RDWR);
+    return partial->fd >= 0 ? OQ_OK : OQ_FAIL(err, OQ_ERR_IO, "cannot open %s: %s", path, strerror(errno));
+}
+
+/* Leaves it for a later run to go on with. */
+static void put_aside(partial_file *partial) {
+    oq_path aside;
+    oq_error ignored;
+    bool is_empty = lseek(partial->fd, 0, SEEK_END) <= 0;
+    close(partial->fd);
+    if (is_empty || make_name(partial, 0, &aside, &ignored) != OQ_OK || rename(partial->path.text, aside.text) != 0)
+        unlink(partial->path.text);
+}
+
+/* Makes it the file `blob`, unless another process was quicker. */
+static oq_status finish_partial(partial_file *partial, const char *blob, oq_error *err) {
+    oq_status status = oq_close_written(partial->fd, partial->path.text, err);
+    if (status == OQ_OK && !oq_is_file(blob) && rename(partial->path.text, blob) != 0) /* one may be in use */
+        status = OQ_FAIL(err, OQ_ERR_IO, "cannot create %s: %s", blob, strerror(errno));
+    unlink(partial->path.text);
+    return status;
+}
+
+/* ---- The download ---- */
+
 typedef struct {
     const oq_hub_source *source;
     const char *name;
     oq_path url, stage;
     oq_http_reply facts; /* the tag and the size */
-    oq_partial partial;
+    partial_file partial;
     bool write_failed;
 } download;
 
@@ -54,9 +152,9 @@ static const struct nettle_hash *hash_of_tag(const char *tag) {
     size_t digits = strspn(tag, HEX_DIGITS);
     if (tag[digits] != '\0')
         return NULL;
-    return digits == (size_t)2 * SHA256_DIGEST_SIZE ? &nettle_sha256
-           : digits == (size_t)2 * SHA1_DIGEST_SIZE ? &nettle_sha1
-                                                    : NULL;
+    if (digits == (size_t)2 * SHA256_DIGEST_SIZE)
+        return &nettle_sha256;
+    return digits == (size_t)2 * SHA1_DIGEST_SIZE ? &nettle_sha1 : NULL;
 }
 
 static oq_status verify(const download *d, bool *intact, oq_error *err) {
@@ -117,12 +215,12 @@ static oq_status fill_partial(download *d, oq_error *err) {
 }
 
 static oq_status fetch_blob(download *d, const char *blobs, const char *blob, oq_error *err) {
-    if (oq_partial_open(&d->partial, blobs, d->facts.tag, err) != OQ_OK)
+    if (open_partial(&d->partial, blobs, d->facts.tag, err) != OQ_OK)
         return OQ_FAIL(err, OQ_ERR_IO, "%s; " CACHE_ADVICE, err->message);
     oq_status status = fill_partial(d, err);
     if (status == OQ_OK)
-        return oq_partial_finish(&d->partial, blob, err);
-    oq_partial_put_aside(&d->partial);
+        return finish_partial(&d->partial, blob, err);
+    put_aside(&d->partial);
     return status;
 }
 

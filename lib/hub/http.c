@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "lib/hub/retry.h"
 #include "lib/notify.h"
 
 enum { MOST_REDIRECTS = 10, MOST_RETRIES = 5, MOST_STORAGE_RETRIES = 3 };
@@ -17,6 +17,73 @@ enum {
     MOST_SECONDS = 86400
 };
 
+/* ---- How long to wait before a request is sent again, by the rules of huggingface_hub ---- */
+
+/* The seconds that a reply's headers ask for, or -1. */
+typedef struct {
+    long rate_limit, retry_after;
+} asked_wait;
+
+static long seconds_at(const char *text) {
+    long seconds = isdigit((unsigned char)*text) ? strtol(text, NULL, 10) : -1;
+    return seconds < INT32_MAX ? seconds : INT32_MAX - 1;
+}
+
+/* The number after `;key=` in the first item of a list, or -1. */
+static long parameter(const char *item, char key) {
+    for (const char *at = item; *(at += strcspn(at, ";,")) == ';';) {
+        at += 1 + strspn(at + 1, " \t");
+        const char *sign = *at == key ? at + 1 + strspn(at + 1, " \t") : "";
+        if (*sign == '=')
+            return seconds_at(sign + 1 + strspn(sign + 1, " \t"));
+    }
+    return -1;
+}
+
+/* From a value such as `"api";r=0;t=55`. A limit that has requests left asks for nothing. */
+static long parse_rate_limit(const char *value) {
+    long longest = -1;
+    for (const char *item = value; item; item = strchr(item, ',')) {
+        item += *item == ',';
+        long reset = parameter(item, 'r') == 0 ? parameter(item, 't') : -1;
+        longest = reset > longest ? reset : longest;
+    }
+    return longest;
+}
+
+/* From seconds, or a date. */
+static long parse_retry_after(const char *value) {
+    if (isdigit((unsigned char)*value))
+        return seconds_at(value);
+    time_t date = curl_getdate(value, NULL), now = time(NULL);
+    return date > now ? (long)(date - now) : -1;
+}
+
+/* What the server asked for and a second more, or else 1, 2, 4 and from then on 8 seconds. */
+static long retry_seconds(long code, asked_wait asked, int earlier_retries) {
+    long seconds = code == 429 && asked.rate_limit >= 0 ? asked.rate_limit : asked.retry_after;
+    return seconds >= 0 ? seconds + 1 : 1L << (earlier_retries < 3 ? earlier_retries : 3);
+}
+
+static double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Reports progress all the while, so that it can be cancelled. Signals do not shorten it. */
+static oq_status wait_seconds(long seconds, const oq_progress *progress, const char *stage, double fraction,
+                              oq_error *err) {
+    double end = clock_seconds() + (double)seconds;
+    while (clock_seconds() < end) {
+        OQ_TRY(oq_advance(progress, stage, fraction, err));
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    }
+    return OQ_OK;
+}
+
+/* ---- Requests ---- */
+
 /* One request and the redirects that follow from it. */
 typedef struct {
     oq_http *http;
@@ -24,7 +91,7 @@ typedef struct {
     oq_http_reply *reply;
     bool tag_is_linked, size_is_linked; /* the X-Linked headers describe the file, the plain ones perhaps a redirect */
     bool body_started, is_retry;
-    oq_asked_wait asked;
+    asked_wait asked;
     oq_status stopped; /* why a callback ended the transfer */
     oq_error *err;
 } exchange;
@@ -72,10 +139,10 @@ static size_t on_header(char *data, size_t one, size_t size, void *context) {
         reply->size = strtoll(number, NULL, 10);
     x->size_is_linked |= linked;
     const char *limit = after_header_name(line, "RateLimit:"), *retry = after_header_name(line, "Retry-After:");
-    if (limit && oq_parse_rate_limit(limit) > x->asked.rate_limit)
-        x->asked.rate_limit = oq_parse_rate_limit(limit);
+    if (limit && parse_rate_limit(limit) > x->asked.rate_limit)
+        x->asked.rate_limit = parse_rate_limit(limit);
     if (retry)
-        x->asked.retry_after = oq_parse_retry_after(retry);
+        x->asked.retry_after = parse_retry_after(retry);
     return size;
 }
 
@@ -141,9 +208,9 @@ void oq_http_close(oq_http *http) {
     http->curl = http->login = NULL;
 }
 
-oq_status oq_url_append(oq_path *url, const char *text, const char *keep, oq_error *err) {
+oq_status oq_url_append(oq_path *url, const char *text, const char *unreserved, oq_error *err) {
     for (; *text; text++)
-        OQ_TRY(isalnum((unsigned char)*text) || strchr(keep, *text)
+        OQ_TRY(isalnum((unsigned char)*text) || strchr(unreserved, *text)
                    ? oq_path_format(url, err, "%s%c", url->text, *text)
                    : oq_path_format(url, err, "%s%%%02X", url->text, (unsigned char)*text));
     return OQ_OK;
@@ -180,7 +247,7 @@ static CURLcode perform(exchange *x, const char *url) {
         x->reply->tag[0] = '\0';
     if (!x->size_is_linked)
         x->reply->size = -1;
-    x->asked = (oq_asked_wait){-1, -1};
+    x->asked = (asked_wait){-1, -1};
 
     struct curl_slist *headers = curl_slist_append(NULL, "Accept-Encoding: identity");
     CURLcode result = CURLE_OUT_OF_MEMORY;
@@ -231,7 +298,7 @@ static oq_status follow(exchange *x, bool *may_pass) {
         if (proxy_refused(x))
             return OQ_FAIL(x->err, OQ_ERR_IO, "the proxy wants another user or password (HTTP status 407)");
         if (result != CURLE_OK) {
-            *may_pass = x->request->patience == OQ_RETRY || x->is_retry || was_reached(x, result);
+            *may_pass = x->request->retry_policy == OQ_RETRY || x->is_retry || was_reached(x, result);
             return OQ_FAIL(x->err, OQ_ERR_IO, "%s", curl_easy_strerror(result));
         }
         if (code == 200 || code == 206)
@@ -248,7 +315,7 @@ static oq_status follow(exchange *x, bool *may_pass) {
 
 /* huggingface_hub gives up at once on a server's error for a file's contents. */
 static int most_retries(const exchange *x) {
-    if (x->request->patience == OQ_TRY_ONCE)
+    if (x->request->retry_policy == OQ_TRY_ONCE)
         return 0;
     return x->request->size && x->reply->code >= 500 && x->asked.retry_after < 0 ? MOST_STORAGE_RETRIES : MOST_RETRIES;
 }
@@ -269,10 +336,10 @@ oq_status oq_http_send(oq_http *http, oq_http_request *request, oq_http_reply *r
         }
         if (status == OQ_OK || !may_pass || retries >= most_retries(&x))
             return status;
-        long seconds = oq_retry_seconds(reply->code, x.asked, retries);
+        long seconds = retry_seconds(reply->code, x.asked, retries);
         oq_note(http->progress, "%s: %s; trying again in %ld s (%d of %d)", request->stage, err->message, seconds,
                 retries + 1, most_retries(&x));
-        OQ_TRY(oq_wait(seconds, http->progress, request->stage, fraction_of(request), err));
+        OQ_TRY(wait_seconds(seconds, http->progress, request->stage, fraction_of(request), err));
     }
 }
 

@@ -22,7 +22,7 @@ typedef enum {
     OQ_RETRY,
     OQ_RETRY_IF_REACHED, /* give up at once if the first connection fails */
     OQ_TRY_ONCE
-} oq_patience;
+} oq_retry_policy;
 
 typedef struct {
     const char *path; /* under the endpoint, from its first slash */
@@ -31,7 +31,7 @@ typedef struct {
     void *context;
     uint64_t offset; /* where to resume; moves on as data arrives */
     uint64_t size;   /* of the whole, for progress; 0 if unknown */
-    oq_patience patience;
+    oq_retry_policy retry_policy;
 } oq_http_request;
 
 typedef struct {
@@ -45,8 +45,8 @@ typedef struct {
 oq_status oq_http_open(oq_http *http, const oq_progress *progress, oq_error *err);
 void oq_http_close(oq_http *http);
 
-/* Appends `text` with all but letters, digits and the characters in `keep` percent-encoded. */
-oq_status oq_url_append(oq_path *url, const char *text, const char *keep, oq_error *err);
+/* Appends `text` with all but letters, digits and the characters in `unreserved` percent-encoded. */
+oq_status oq_url_append(oq_path *url, const char *text, const char *unreserved, oq_error *err);
 
 /* Retries what may pass. Anything but a complete, successful reply is OQ_ERR_IO, with the cause as the message,
  * which holds no address: those may carry a password or a signature. */

@@ -51,7 +51,7 @@ bool oq_is_listed(const json_t *listing, const char *pattern) {
     return false;
 }
 
-oq_status oq_request_listing(oq_http *http, const char *repository, const char *revision, oq_patience patience,
+oq_status oq_request_listing(oq_http *http, const char *repository, const char *revision, oq_retry_policy retry_policy,
                              json_t **listing, oq_http_reply *reply, oq_error *err) {
     oq_path url, stage;
     OQ_TRY(oq_path_format(&stage, err, "looking up %s", repository));
@@ -59,7 +59,7 @@ oq_status oq_request_listing(oq_http *http, const char *repository, const char *
     OQ_TRY(oq_url_append(&url, revision, "-._", err));
     listing_text body = {0};
     oq_http_request request = {
-        .path = url.text, .stage = stage.text, .sink = collect, .context = &body, .patience = patience};
+        .path = url.text, .stage = stage.text, .sink = collect, .context = &body, .retry_policy = retry_policy};
     oq_status status = oq_http_send(http, &request, reply, err);
     if (status == OQ_OK &&
         (oq_json_parse(body.text, body.length, url.text, listing, err) != OQ_OK || !oq_listed_commit(*listing)))

@@ -6,7 +6,7 @@
 #include "lib/io/tensor_set.h"
 
 /* Fails as oq_http_send does. Release the listing after a failure too. */
-oq_status oq_request_listing(oq_http *http, const char *repository, const char *revision, oq_patience patience,
+oq_status oq_request_listing(oq_http *http, const char *repository, const char *revision, oq_retry_policy retry_policy,
                              json_t **listing, oq_http_reply *reply, oq_error *err);
 
 const char *oq_listed_commit(const json_t *listing);

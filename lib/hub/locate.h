@@ -24,8 +24,9 @@ typedef struct {
  * OQ_ERR_IO. The base model of an adapter is fetched and checked too. */
 oq_status oq_locate_model(const char *name, const oq_locate_options *options, oq_path *directory, oq_error *err);
 
-/* The same without an adapter's base. With `prefers_cache`, the hub is not asked about a model that is cached whole. */
-oq_status oq_locate_directory(const char *name, const oq_locate_options *options, bool prefers_cache,
-                              oq_path *directory, oq_error *err);
+/* Locates an adapter's base_model_name_or_path: a directory, which as in transformers is relative to the working one,
+ * or a hub name at the adapter's `revision`. That of the options is not used. Options without a check are for opening a
+ * model that was located before, so a cached base is then taken without asking the hub. */
+oq_status oq_locate_base(const char *adapter_directory, const oq_locate_options *options, oq_path *base, oq_error *err);
 
 #endif

@@ -10,6 +10,9 @@
 /* `name` is relative to the model directory. Neither config.json nor README.md counts. */
 bool oq_is_side_file(const char *name);
 
+/* LICENSE, LICENSE-MODEL, Notice.txt and USE_POLICY.md, but not license_key.txt or customer_notice_draft.docx. */
+bool oq_is_legal_name(const char *name);
+
 /* A sorted array of the relative paths of the side files that exist. Some may lie in a subdirectory. A link must
  * lead to a file of its own kind, or into a store like the hub's cache. If it does not, or dangles, a licence is left
  * out and any other file is refused. */

@@ -3,17 +3,11 @@
 #ifndef OQ_IO_BOUNDS_H
 #define OQ_IO_BOUNDS_H
 
-#include "lib/io/files.h"
-
 enum {
     OQ_MOST_HEADER_BYTES = 100000000, /* safetensors' own limit */
     OQ_MOST_TENSORS = 1 << 20,
     OQ_LONGEST_TENSOR_NAME = 1023,
     OQ_MOST_SHARDS = 4096,
 };
-
-/* Like oq_map_file, for a file that is parsed whole, such as a config or a vocabulary. It may be as long as a header.
- */
-oq_status oq_map_description(const char *path, oq_mapped_file *file, oq_error *err);
 
 #endif

@@ -32,8 +32,4 @@ typedef struct {
     json_t *index; /* model.safetensors.index.json, if there are several files */
 } oq_file_plan;
 
-/* tensor_writer.h describes both. */
-oq_status oq_plan_safetensors(oq_file_plan *plan, uint64_t shard_bytes, const char *framework, oq_error *err);
-oq_status oq_plan_gguf(oq_file_plan *plan, const json_t *metadata, oq_error *err);
-
 #endif

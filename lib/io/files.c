@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,56 +10,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "lib/io/inputs.h"
-
-oq_status oq_path_format(oq_path *path, oq_error *err, const char *format, ...) {
-    oq_path fresh; /* the arguments may point into path */
-    va_list args;
-    va_start(args, format);
-    int length = vsnprintf(fresh.text, sizeof fresh.text, format, args);
-    va_end(args);
-    if (length < 0 || (size_t)length >= sizeof fresh.text)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "the path %.200s... is too long", fresh.text);
-    memcpy(path->text, fresh.text, (size_t)length + 1);
-    return OQ_OK;
-}
-
-oq_status oq_path_join(oq_path *path, const char *directory, const char *name, oq_error *err) {
-    size_t length = strlen(directory);
-    return oq_path_format(path, err, "%s%s%s", directory, length && directory[length - 1] == '/' ? "" : "/", name);
-}
-
-bool oq_path_stays_inside(const char *name) {
-    if (name[0] == '\0' || name[0] == '/')
-        return false;
-    for (const char *part = name; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && strncmp(part, "..", 2) == 0)
-            return false;
-        part += length;
-    }
-    return true;
-}
-
-bool oq_is_file(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
-}
-
-bool oq_is_directory(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
-
-bool oq_directory_has(const char *directory, const char *name) {
-    oq_path path;
-    oq_error ignored;
-    return oq_path_join(&path, directory, name, &ignored) == OQ_OK && oq_is_file(path.text);
-}
-
-int oq_open(const char *path, int flags) {
-    return (int)TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC, 0666));
-}
+#include "lib/io/bounds.h"
 
 static bool is_lfs_pointer(const oq_mapped_file *file) {
     static const char start[] = "version https://git-lfs";
@@ -94,6 +44,17 @@ oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err) {
     if (status != OQ_OK)
         oq_unmap_file(file);
     return status;
+}
+
+oq_status oq_map_description(const char *path, oq_mapped_file *file, oq_error *err) {
+    OQ_TRY(oq_map_file(path, file, err));
+    size_t size = file->size;
+    if (size <= OQ_MOST_HEADER_BYTES)
+        return OQ_OK;
+    oq_unmap_file(file);
+    return OQ_FAIL(err, OQ_ERR_INPUT,
+                   "%s has %zu bytes, and omniq reads at most %d of such a file; check that it is the right one", path,
+                   size, OQ_MOST_HEADER_BYTES);
 }
 
 /* /tmp is often held in memory, and /var/tmp on a disk. */
@@ -149,12 +110,13 @@ void oq_unmap_file(oq_mapped_file *file) {
 /* Reading one page makes the system map its neighbours too, up to all that share its page table. They go with it, or
  * every tensor would leave behind some of those that were released before it. */
 void oq_release_pages(const void *data, size_t size) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), reach = page / sizeof(void *) * page;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), table_span = page / sizeof(void *) * page;
     oq_mapped_file whole = oq_inputs_mapping_at(data);
     uintptr_t at = (uintptr_t)data, first = at - at % page, end = at + size, base = (uintptr_t)whole.data;
     if (whole.data) {
-        first = at - at % reach > base ? at - at % reach : base;
-        end = oq_align_offset(end, reach) < base + whole.size ? oq_align_offset(end, reach) : base + whole.size;
+        first = at - at % table_span > base ? at - at % table_span : base;
+        end =
+            oq_align_offset(end, table_span) < base + whole.size ? oq_align_offset(end, table_span) : base + whole.size;
     }
     if (size)
         madvise((char *)data - (at - first), end - first, MADV_DONTNEED);

@@ -1,38 +1,16 @@
-/* Paths, and whole files read, mapped, written and copied with every error checked. */
+/* Whole files read, mapped, written and copied with every error checked. */
 #ifndef OQ_IO_FILES_H
 #define OQ_IO_FILES_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
-#include "lib/status.h"
-
-typedef struct {
-    char text[4096];
-} oq_path;
-
-oq_status oq_path_format(oq_path *path, oq_error *err, const char *format, ...) __attribute__((format(printf, 3, 4)));
-oq_status oq_path_join(oq_path *path, const char *directory, const char *name, oq_error *err);
-
-/* True for a relative path that cannot leave its directory. Names from indexes and listings must pass this. */
-bool oq_path_stays_inside(const char *name);
-
-/* Both follow symbolic links. */
-bool oq_is_file(const char *path);
-bool oq_is_directory(const char *path);
-bool oq_directory_has(const char *directory, const char *name);
-
-/* open(2), with O_CLOEXEC and the mode 0666. A signal does not make it fail. */
-int oq_open(const char *path, int flags);
-
-/* A regular file mapped read-only. `data` is NULL for an empty file. */
-typedef struct {
-    const uint8_t *data;
-    size_t size;
-} oq_mapped_file;
+#include "lib/io/inputs.h"
 
 /* Refuses a Git LFS pointer, which is never what a caller wants. The file is then watched, as inputs.h describes. */
 oq_status oq_map_file(const char *path, oq_mapped_file *file, oq_error *err);
+
+/* The same for a file that is parsed whole, such as a config or a vocabulary. It may be as long as a header. */
+oq_status oq_map_description(const char *path, oq_mapped_file *file, oq_error *err);
 
 /* A file of zeros that has no name, so nothing is left of it however the run ends. Its space is reserved. A NULL
  * directory means TMPDIR. */

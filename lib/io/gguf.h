@@ -1,7 +1,8 @@
-/* Reads GGUF files: the container, whatever model is in it. */
+/* Reads and lays out GGUF files: the container, whatever model is in it. */
 #ifndef OQ_IO_GGUF_H
 #define OQ_IO_GGUF_H
 
+#include "lib/io/file_plan.h"
 #include "lib/io/shard.h"
 
 #define OQ_GGML "tokenizer.ggml." /* how the keys of a tokenizer start */
@@ -17,5 +18,8 @@ const json_t *oq_gguf_metadata(const oq_shard *shard);
 
 /* True if `model` is a regular file, or a directory with model.gguf and no config.json. */
 bool oq_find_gguf(const char *model, oq_path *file);
+
+/* For oq_writer_lay_out_gguf. */
+oq_status oq_plan_gguf(oq_file_plan *plan, const json_t *metadata, oq_error *err);
 
 #endif

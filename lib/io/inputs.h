@@ -5,7 +5,13 @@
 
 #include <sys/stat.h>
 
-#include "lib/io/files.h"
+#include "lib/io/path.h"
+
+/* A regular file mapped read-only. `data` is NULL for an empty file. */
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} oq_mapped_file;
 
 /* `outputs` are absolute paths without links. What lies at or under them is ours to change, and is no input. They must
  * last until the end.

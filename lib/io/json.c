@@ -9,6 +9,7 @@
 #include <zlib.h>
 
 #include "lib/io/bounds.h"
+#include "lib/io/files.h"
 #include "lib/io/unicode.h"
 
 /* Jansson spends up to 230 bytes on a value that two bytes spell, and each level indents every line that is written. */

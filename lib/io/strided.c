@@ -4,21 +4,21 @@
 enum { STRIP = 16 };
 
 size_t oq_strided_span(oq_shape shape, const oq_strides *strides) {
-    size_t span = 1, reach;
+    size_t span = 1, extent;
     for (size_t i = 0; i < shape.rank; i++)
         if (shape.sizes[i] == 0)
             return 0;
     for (size_t i = 0; i < shape.rank; i++)
-        if (__builtin_mul_overflow(shape.sizes[i] - 1, strides->steps[i], &reach) ||
-            __builtin_add_overflow(span, reach, &span))
+        if (__builtin_mul_overflow(shape.sizes[i] - 1, strides->elements[i], &extent) ||
+            __builtin_add_overflow(span, extent, &span))
             return SIZE_MAX;
     return span;
 }
 
 static bool is_row_major(const oq_tensor *tensor, const oq_strides *strides) {
-    size_t step = 1;
-    for (size_t i = tensor->shape.rank; tensor->bytes && i-- > 0; step *= tensor->shape.sizes[i])
-        if (tensor->shape.sizes[i] > 1 && strides->steps[i] != step)
+    size_t stride = 1;
+    for (size_t i = tensor->shape.rank; tensor->bytes && i-- > 0; stride *= tensor->shape.sizes[i])
+        if (tensor->shape.sizes[i] > 1 && strides->elements[i] != stride)
             return false;
     return true;
 }
@@ -27,19 +27,19 @@ static bool is_row_major(const oq_tensor *tensor, const oq_strides *strides) {
 static size_t row_start(const oq_shape *shape, const oq_strides *strides, size_t row) {
     size_t start = 0;
     for (size_t i = shape->rank - 1; i-- > 0; row /= shape->sizes[i])
-        start += row % shape->sizes[i] * strides->steps[i];
+        start += row % shape->sizes[i] * strides->elements[i];
     return start;
 }
 
-static inline void gather(uint8_t *to, const uint8_t *const *rows, size_t n_rows, size_t columns, size_t step,
+static inline void gather(uint8_t *to, const uint8_t *const *rows, size_t n_rows, size_t columns, size_t stride,
                           size_t element) {
     for (size_t column = 0; column < columns; column++)
         for (size_t row = 0; row < n_rows; row++)
-            memcpy(to + (row * columns + column) * element, rows[row] + column * step * element, element);
+            memcpy(to + (row * columns + column) * element, rows[row] + column * stride * element, element);
 }
 
 static void copy_row_major(uint8_t *to, const oq_tensor *tensor, const oq_strides *strides) {
-    size_t last = tensor->shape.rank - 1, columns = tensor->shape.sizes[last], step = strides->steps[last];
+    size_t last = tensor->shape.rank - 1, columns = tensor->shape.sizes[last], stride = strides->elements[last];
     size_t element = oq_dtype_bits(tensor->dtype) / 8, n_rows = oq_shape_count(tensor->shape) / columns;
     for (size_t first = 0; first < n_rows; first += STRIP) {
         const uint8_t *rows[STRIP];
@@ -48,11 +48,11 @@ static void copy_row_major(uint8_t *to, const oq_tensor *tensor, const oq_stride
         for (size_t i = 0; i < count; i++)
             rows[i] = tensor->data + row_start(&tensor->shape, strides, first + i) * element;
         if (element == 2) /* a constant size makes each memcpy one move */
-            gather(strip, rows, count, columns, step, 2);
+            gather(strip, rows, count, columns, stride, 2);
         else if (element == 4)
-            gather(strip, rows, count, columns, step, 4);
+            gather(strip, rows, count, columns, stride, 4);
         else
-            gather(strip, rows, count, columns, step, element);
+            gather(strip, rows, count, columns, stride, element);
     }
     oq_release_pages(tensor->data, oq_strided_span(tensor->shape, strides) * element);
     oq_release_pages(to, tensor->bytes);

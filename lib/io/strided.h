@@ -6,7 +6,7 @@
 #include "lib/io/tensor.h"
 
 typedef struct {
-    size_t steps[OQ_MAX_RANK]; /* in elements */
+    size_t elements[OQ_MAX_RANK]; /* from one index to the next */
 } oq_strides;
 
 /* The elements from a tensor's first to its last, both counted. SIZE_MAX if that overflows. */

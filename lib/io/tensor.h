@@ -35,6 +35,17 @@ typedef struct {
 
 oq_shape_text oq_shape_format(oq_shape shape);
 
+/* A tensor type of GGUF. A row is a run of blocks. A plain number is a block of one. */
+typedef struct {
+    const char *name;
+    uint32_t id;
+    uint32_t block_elements, block_bytes;
+} oq_ggml_type;
+
+/* Both give NULL for a type that ggml does not have. */
+const oq_ggml_type *oq_ggml_type_named(const char *name);
+const oq_ggml_type *oq_ggml_type_numbered(uint32_t id);
+
 /* Bits per element, or 0 unless safetensors has the type. */
 size_t oq_dtype_bits(const char *dtype);
 

@@ -18,6 +18,11 @@ const oq_weights_file oq_weights_files[] = {
     {"pytorch_model.bin.index.json", true, oq_torch_file_read},
 };
 
+const oq_weights_file oq_adapter_files[] = {
+    {"adapter_model.safetensors", false, oq_safetensors_read},
+    {"adapter_model.bin", false, oq_torch_file_read},
+};
+
 const oq_weights_file *oq_find_weights_file(const char *directory) {
     for (size_t i = 0; i < OQ_COUNT(oq_weights_files); i++)
         if (oq_directory_has(directory, oq_weights_files[i].name))
@@ -244,4 +249,17 @@ void oq_tensor_set_free(oq_tensor_set *set) {
 const oq_tensor *oq_tensor_set_find(const oq_tensor_set *set, const char *name) {
     oq_tensor key = {.name = name};
     return set->count ? bsearch(&key, set->tensors, set->count, sizeof key, by_name) : NULL;
+}
+
+/* Some trainers leave a copy of the base's config beside an adapter. */
+bool oq_is_adapter_alone(const char *directory) {
+    if (!oq_directory_has(directory, OQ_ADAPTER_CONFIG))
+        return false;
+    json_t *config = NULL;
+    oq_error damage;
+    bool alone =
+        oq_json_read_if_present(directory, "config.json", &config, &damage) == OQ_OK &&
+        (!config || !(oq_find_weights_file(directory) || json_is_string(json_object_get(config, OQ_WEIGHTS_KEY))));
+    json_decref(config);
+    return alone;
 }

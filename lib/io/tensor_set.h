@@ -32,6 +32,14 @@ const oq_weights_file *oq_find_weights_file(const char *directory);
 /* The file that a config names with that key. Its `name` is NULL if there is none, and otherwise the config's. */
 oq_status oq_named_weights_file(const json_t *config, oq_weights_file *file, oq_error *err);
 
+#define OQ_ADAPTER_CONFIG "adapter_config.json"
+
+/* An adapter's weights, in order of preference. */
+extern const oq_weights_file oq_adapter_files[2];
+
+/* Whether the directory has an adapter, and no config and weights of a model beside it. */
+bool oq_is_adapter_alone(const char *directory);
+
 /* As in transformers, an index only names the shards: all their tensors count, and of two with one name, that of the
  * shard whose name sorts last. */
 oq_status oq_tensor_set_open(oq_tensor_set *set, const char *directory, const oq_weights_file *file, oq_error *err);

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "lib/io/gguf.h"
+#include "lib/io/safetensors.h"
+
 #define INDEX_FILE "model.safetensors.index.json"
 
 typedef struct oq_tensor_progress {

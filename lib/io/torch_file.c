@@ -278,7 +278,7 @@ static oq_status read_tensor(reader *r, const value *arguments, oq_tensor *tenso
     size_t offset, n_strides;
     if (!read_storage(oq_pickle_item(arguments, 0), &s) || !read_size(oq_pickle_item(arguments, 1), &offset) ||
         !read_sizes(oq_pickle_item(arguments, 2), tensor->shape.sizes, &tensor->shape.rank) ||
-        !read_sizes(oq_pickle_item(arguments, 3), strides->steps, &n_strides) || n_strides != tensor->shape.rank)
+        !read_sizes(oq_pickle_item(arguments, 3), strides->elements, &n_strides) || n_strides != tensor->shape.rank)
         return OQ_FAIL(r->err, OQ_ERR_INPUT, "%s: tensor %s has no valid storage, shape and strides" DAMAGED,
                        tensor->file, tensor->name);
     if (oq_pickle_item(oq_pickle_item(arguments, 6), 0))

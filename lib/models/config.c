@@ -46,15 +46,15 @@ size_t oq_config_size(oq_config config, const char *key, size_t fallback) {
 }
 
 size_t oq_config_optional_size(oq_config config, const char *key, size_t fallback) {
-    return oq_config_has(config, key)            ? oq_config_size(config, key, OQ_REQUIRED)
-           : json_object_get(config.object, key) ? 0
-                                                 : fallback;
+    if (oq_config_has(config, key))
+        return oq_config_size(config, key, OQ_REQUIRED);
+    return json_object_get(config.object, key) ? 0 : fallback;
 }
 
 double oq_config_optional_number(oq_config config, const char *key, double fallback) {
-    return oq_config_has(config, key)            ? oq_config_number(config, key, OQ_REQUIRED)
-           : json_object_get(config.object, key) ? 0
-                                                 : fallback;
+    if (oq_config_has(config, key))
+        return oq_config_number(config, key, OQ_REQUIRED);
+    return json_object_get(config.object, key) ? 0 : fallback;
 }
 
 size_t oq_config_count(oq_config config, const char *key, size_t fallback) {

@@ -1,9 +1,9 @@
-/* Which of a model's files are read, and from where. */
+/* Opening and freeing a model: which of its files are read, and from where. */
 #include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "lib/hub/base_model.h"
+#include "lib/hub/locate.h"
 #include "lib/hub/side_files.h"
 #include "lib/models/adapter/adapter.h"
 #include "lib/tokenizer/tokenizer.h"
@@ -78,6 +78,16 @@ oq_status oq_model_open_weights(oq_model *model, oq_error *err) {
                       : oq_tensor_set_open_directory(&model->tensors, directory, err));
     json_object_del(model->config, OQ_WEIGHTS_KEY);
     return OQ_OK;
+}
+
+void oq_model_free(oq_model *model) {
+    json_decref(model->config);
+    json_decref(model->ignored);
+    json_decref(model->widths);
+    free(model->grids);
+    oq_adapter_free(model->adapter);
+    oq_tensor_set_free(&model->tensors);
+    *model = (oq_model){0};
 }
 
 const char *oq_model_directory_of(const oq_model *model, const char *name) {

@@ -6,7 +6,7 @@
 #include "lib/graph/builder.h"
 #include "lib/models/rope.h"
 
-/* The blocks whose attention has a limited reach. */
+/* The blocks whose attention has a sliding window. */
 typedef struct {
     const json_t *types; /* optional: the config's layer_types, which overrule the rest */
     size_t first;

@@ -1,8 +1,8 @@
 #include "lib/models/model.h"
 
+#include <assert.h>
 #include <stdio.h>
-
-#include "lib/models/adapter/adapter.h"
+#include <stdlib.h>
 
 static const oq_family *const families[] = {
     &oq_family_falcon, &oq_family_gemma, &oq_family_gemma2,  &oq_family_gemma3,   &oq_family_gemma3_text,
@@ -69,15 +69,6 @@ oq_status oq_model_take_config(oq_model *model, json_t *config, const char *sour
     return status;
 }
 
-void oq_model_free(oq_model *model) {
-    json_decref(model->config);
-    json_decref(model->ignored);
-    json_decref(model->widths);
-    oq_adapter_free(model->adapter);
-    oq_tensor_set_free(&model->tensors);
-    *model = (oq_model){0};
-}
-
 const json_t *oq_model_quantization(const oq_model *model) {
     static const char *const keys[] = {"quantization_config", "quantization" /* MLX's */, OQ_OWN_CONFIG_KEY};
     for (size_t i = 0; i < OQ_COUNT(keys); i++)
@@ -97,13 +88,42 @@ oq_module_name oq_model_spell(const oq_model *model, const char *name) {
     return spelled;
 }
 
+oq_status oq_model_set_grids(oq_model *model, oq_grid_rule rule, oq_error *err) {
+    free(model->grids);
+    model->grids = calloc(model->architecture.n_blocks, sizeof *model->grids);
+    if (!model->grids)
+        return OQ_NO_MEMORY(err);
+    oq_graph graph;
+    for (size_t index = 0; index < model->architecture.n_blocks; index++) {
+        OQ_TRY(oq_model_block(model, index, &graph, err));
+        oq_block_grids *own = &model->grids[index];
+        for (const oq_node *node = graph.nodes; node < graph.nodes + graph.count; node++)
+            for (const oq_layer *layer = node->layers; layer < node->layers + node->n_layers; layer++)
+                if (oq_is_quantized(node, layer)) {
+                    assert(own->count < OQ_COUNT(own->grids));
+                    own->roles[own->count] = layer->role;
+                    own->grids[own->count++] = rule.choose(rule.context, layer);
+                }
+    }
+    return OQ_OK;
+}
+
+static oq_grid look_up_grid(const void *context, const oq_layer *layer) {
+    const oq_block_grids *own = context;
+    for (size_t i = 0; i < own->count; i++)
+        if (strcmp(own->roles[i], layer->role) == 0)
+            return own->grids[i];
+    return (oq_grid){0};
+}
+
 oq_status oq_model_block(const oq_model *model, size_t index, oq_graph *graph, oq_error *err) {
+    assert(index < model->architecture.n_blocks);
     oq_graph_start(graph, oq_model_spell(model, model->family->blocks).text, index, model->architecture.width);
     graph->activations = model->activations;
     graph->ignored = model->ignored;
     OQ_TRY(oq_graph_finish(graph, model->family->build_block(graph, &model->architecture, index), err));
-    if (model->grid_rule.choose)
-        oq_graph_set_grids(graph, model->grid_rule);
+    if (model->grids)
+        oq_graph_set_grids(graph, (oq_grid_rule){look_up_grid, &model->grids[index]});
     return OQ_OK;
 }
 
@@ -173,6 +193,7 @@ static oq_status refuse_missing(const oq_model *model, const char *stem, const c
 }
 
 oq_shape oq_stacked_shape(const oq_model *model, const oq_layer *layer, oq_shape shape) {
+    assert(shape.rank < OQ_MAX_RANK);
     oq_shape stack = {shape.rank + 1, {model->architecture.experts.count}};
     memcpy(stack.sizes + 1, shape.sizes, shape.rank * sizeof *shape.sizes);
     return layer->stacked ? stack : shape;

@@ -7,6 +7,13 @@
 
 typedef struct oq_adapter oq_adapter;
 
+/* The grids of a block's quantized layers, by role. */
+typedef struct {
+    const char *roles[OQ_MAX_NODES];
+    oq_grid grids[OQ_MAX_NODES];
+    size_t count;
+} oq_block_grids;
+
 /* Start from {0}, and free it after a failure too. */
 typedef struct {
     oq_path directory;           /* as it was named */
@@ -27,7 +34,7 @@ typedef struct {
     json_t *ignored; /* optional: an object whose keys name the layers that stay as they are */
     bool ignores_embedding, ignores_head;
     json_t *widths; /* optional: the bits of the layers that have their own, by name; experts go by their pattern */
-    oq_grid_rule grid_rule; /* optional */
+    oq_block_grids *grids; /* optional: for each block; see oq_model_set_grids */
 } oq_model;
 
 /* Reads the configs alone, so that a model can be refused before its weights are fetched. */
@@ -60,6 +67,9 @@ const json_t *oq_model_text_config(const oq_model *model);
 
 /* The config's record of an earlier quantization, or NULL. */
 const json_t *oq_model_quantization(const oq_model *model);
+
+/* Asks the rule now for each quantized layer's grid, and keeps the answers for oq_model_block. */
+oq_status oq_model_set_grids(oq_model *model, oq_grid_rule rule, oq_error *err);
 
 oq_status oq_model_block(const oq_model *model, size_t index, oq_graph *graph, oq_error *err);
 

@@ -10,8 +10,8 @@ typedef struct {
 
 typedef struct {
     double frequency;
-    double amplitude; /* of both cosine and sine */
-} wave;
+    double attention_factor; /* of both cosine and sine */
+} rotation;
 
 static double clamp01(double x) {
     return fmin(fmax(x, 0), 1);
@@ -21,27 +21,27 @@ static double frequency_for(const rope *r, double theta, size_t pair) {
     return pow(theta, -2.0 * (double)pair / (double)r->turned);
 }
 
-static wave default_wave(const rope *r, size_t pair) {
-    return (wave){frequency_for(r, r->theta, pair), 1};
+static rotation default_rope(const rope *r, size_t pair) {
+    return (rotation){frequency_for(r, r->theta, pair), 1};
 }
 
-static wave linear_wave(const rope *r, size_t pair) {
-    return (wave){frequency_for(r, r->theta, pair) / oq_config_number(r->settings, "factor", OQ_REQUIRED), 1};
+static rotation linear_rope(const rope *r, size_t pair) {
+    return (rotation){frequency_for(r, r->theta, pair) / oq_config_number(r->settings, "factor", OQ_REQUIRED), 1};
 }
 
-static wave dynamic_wave(const rope *r, size_t pair) {
+static rotation dynamic_rope(const rope *r, size_t pair) {
     double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED), size = (double)r->turned;
     double stretch = factor * fmax((double)r->length / r->max_positions, 1) - factor + 1;
-    return (wave){frequency_for(r, r->theta * pow(stretch, size / (size - 2)), pair), 1};
+    return (rotation){frequency_for(r, r->theta * pow(stretch, size / (size - 2)), pair), 1};
 }
 
-static wave llama3_wave(const rope *r, size_t pair) {
+static rotation llama3_rope(const rope *r, size_t pair) {
     double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED);
     double low = oq_config_number(r->settings, "low_freq_factor", OQ_REQUIRED);
     double high = oq_config_number(r->settings, "high_freq_factor", OQ_REQUIRED);
     double frequency = frequency_for(r, r->theta, pair);
     double kept = clamp01((r->trained_positions * frequency / (2 * M_PI) - low) / (high - low));
-    return (wave){frequency * (kept + (1 - kept) / factor), 1};
+    return (rotation){frequency * (kept + (1 - kept) / factor), 1};
 }
 
 /* The pair that makes this many turns over the trained context. */
@@ -49,22 +49,22 @@ static double pair_with_turns(const rope *r, double turns) {
     return (double)r->turned * log(r->trained_positions / (2 * M_PI * turns)) / (2 * log(r->theta));
 }
 
-static double yarn_amplitude(const rope *r, double factor) {
+static double yarn_attention_factor(const rope *r, double factor) {
     double growth = 0.1 * log(fmax(factor, 1));
     double own = json_number_value(json_object_get(r->settings.object, "mscale"));
     double all = json_number_value(json_object_get(r->settings.object, "mscale_all_dim"));
     return own != 0 && all != 0 ? (1 + own * growth) / (1 + all * growth) : 1 + growth;
 }
 
-static wave yarn_wave(const rope *r, size_t pair) {
+static rotation yarn_rope(const rope *r, size_t pair) {
     double factor = oq_config_number(r->settings, "factor", r->max_positions / r->trained_positions);
     double low = pair_with_turns(r, oq_config_number(r->settings, "beta_fast", 32));
     double high = pair_with_turns(r, oq_config_number(r->settings, "beta_slow", 1));
     low = fmax(r->truncates ? floor(low) : low, 0);
     high = fmin(r->truncates ? ceil(high) : high, (double)r->turned - 1);
     double stretched = clamp01(((double)pair - low) / (high == low ? 0.001 : high - low));
-    return (wave){frequency_for(r, r->theta, pair) * (1 - stretched + stretched / factor),
-                  oq_config_number(r->settings, "attention_factor", yarn_amplitude(r, factor))};
+    return (rotation){frequency_for(r, r->theta, pair) * (1 - stretched + stretched / factor),
+                      oq_config_number(r->settings, "attention_factor", yarn_attention_factor(r, factor))};
 }
 
 static double longrope_divisor(const rope *r, const char *key, size_t pair) {
@@ -76,35 +76,35 @@ static double longrope_divisor(const rope *r, const char *key, size_t pair) {
     return 1;
 }
 
-static wave longrope_wave(const rope *r, size_t pair) {
+static rotation longrope_rope(const rope *r, size_t pair) {
     double factor = oq_config_number(r->settings, "factor", r->max_positions / r->trained_positions);
     double near = longrope_divisor(r, "short_factor", pair), far = longrope_divisor(r, "long_factor", pair);
-    double amplitude = factor > 1 ? sqrt(1 + log(factor) / log(r->trained_positions)) : 1;
-    return (wave){frequency_for(r, r->theta, pair) / ((double)r->length > r->trained_positions ? far : near),
-                  oq_config_number(r->settings, "attention_factor", amplitude)};
+    double attention_factor = factor > 1 ? sqrt(1 + log(factor) / log(r->trained_positions)) : 1;
+    return (rotation){frequency_for(r, r->theta, pair) / ((double)r->length > r->trained_positions ? far : near),
+                      oq_config_number(r->settings, "attention_factor", attention_factor)};
 }
 
-typedef wave wave_function(const rope *, size_t pair);
+typedef rotation rope_variant(const rope *, size_t pair);
 
 static const char *type_of(oq_config settings) {
     return oq_config_text(settings, "rope_type", oq_config_text(settings, "type", "default"));
 }
 
-static wave_function *find_variant(oq_config settings, const oq_rope_spec *spec) {
+static rope_variant *find_variant(oq_config settings, const oq_rope_spec *spec) {
     static const struct {
         const char *name;
-        wave_function *function;
-    } variants[] = {{"default", default_wave}, {"linear", linear_wave}, {"dynamic", dynamic_wave},
-                    {"llama3", llama3_wave},   {"yarn", yarn_wave},     {"longrope", longrope_wave}};
+        rope_variant *function;
+    } variants[] = {{"default", default_rope}, {"linear", linear_rope}, {"dynamic", dynamic_rope},
+                    {"llama3", llama3_rope},   {"yarn", yarn_rope},     {"longrope", longrope_rope}};
     const char *name = type_of(settings);
     if (spec->as_phi3 && (strcmp(name, "su") == 0 || strcmp(name, "yarn") == 0))
-        return longrope_wave;
+        return longrope_rope;
     for (size_t i = 0; i < OQ_COUNT(variants); i++)
         if (strcmp(name, variants[i].name) == 0)
             return variants[i].function;
     oq_config_refuse(settings, OQ_ERR_UNSUPPORTED,
                      "rope_type is \"%s\"; omniq knows default, linear, dynamic, llama3, yarn and longrope", name);
-    return default_wave;
+    return default_rope;
 }
 
 static oq_config object_at(oq_config config, const char *key) {
@@ -154,35 +154,35 @@ static rope describe(oq_config config, const oq_rope_spec *spec, bool local, siz
 }
 
 oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bool local, size_t length,
-                                  float *slowdowns) {
+                                  float *freq_factors) {
     rope r = describe(config, spec, local, length);
-    wave_function *wave_of = find_variant(r.settings, spec);
-    for (size_t pair = 0; slowdowns && pair < r.turned / 2; pair++)
-        slowdowns[pair] = (float)(default_wave(&r, pair).frequency / wave_of(&r, pair).frequency);
+    rope_variant *variant = find_variant(r.settings, spec);
+    for (size_t pair = 0; freq_factors && pair < r.turned / 2; pair++)
+        freq_factors[pair] = (float)(default_rope(&r, pair).frequency / variant(&r, pair).frequency);
     return (oq_rope_summary){r.settings.object,
-                             wave_of == longrope_wave ? "longrope" : type_of(r.settings),
+                             variant == longrope_rope ? "longrope" : type_of(r.settings),
                              r.theta,
                              oq_config_number(r.settings, "factor", r.max_positions / r.trained_positions),
                              r.trained_positions,
-                             wave_of(&r, 0).amplitude,
+                             variant(&r, 0).attention_factor,
                              r.truncates};
 }
 
 void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table) {
     rope r = describe(config, spec, local, length);
     size_t turned = spec->turned;
-    wave_function *wave_of = find_variant(r.settings, spec);
+    rope_variant *variant = find_variant(r.settings, spec);
     for (size_t pair = 0; pair < turned / 2 && *config.status == OQ_OK; pair++) {
-        wave w = wave_of(&r, pair);
+        rotation w = variant(&r, pair);
         for (size_t position = 0; position < length; position++) {
             double angle = (float)position * (float)w.frequency; /* in float, as the models were trained */
-            table[position * turned + pair] = (float)(w.amplitude * cos(angle));
-            table[position * turned + turned / 2 + pair] = (float)(w.amplitude * sin(angle));
+            table[position * turned + pair] = (float)(w.attention_factor * cos(angle));
+            table[position * turned + turned / 2 + pair] = (float)(w.attention_factor * sin(angle));
         }
     }
 }
 
-static double read_share(oq_config config, const oq_rope_spec *spec, bool local) {
+static double read_partial_factor(oq_config config, const oq_rope_spec *spec, bool local) {
     const char *key = "partial_rotary_factor";
     double share = oq_config_number(settings_of(config, spec, local), key, oq_config_number(config, key, 1));
     if (spec->as_phi3 ? share > 1 : share != 1)
@@ -196,7 +196,7 @@ void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_r
     if (head_size > OQ_WIDEST_HEAD)
         oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, far beyond any real model's", head_size);
     for (int local = 0; local <= (spec->local_theta > 0); local++) {
-        spec->turned = (size_t)((double)head_size * read_share(config, spec, local));
+        spec->turned = (size_t)((double)head_size * read_partial_factor(config, spec, local));
         if (head_size % 2)
             oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, but RoPE needs an even size", head_size);
         if (spec->turned % 2 || !spec->turned)

@@ -25,12 +25,12 @@ void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_
 typedef struct {
     const json_t *settings; /* may be NULL */
     const char *type;
-    double theta, factor, trained_positions, amplitude;
+    double theta, factor, trained_positions, attention_factor;
     bool truncates; /* YaRN's ramp starts and ends at whole pairs */
 } oq_rope_summary;
 
-/* For windows of this length. `slowdowns`, if not NULL, gets each pair's unscaled frequency over its scaled one. */
+/* For windows of this length. `freq_factors`, if not NULL, gets each pair's unscaled frequency over its scaled one. */
 oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bool local, size_t length,
-                                  float *slowdowns);
+                                  float *freq_factors);
 
 #endif

@@ -68,8 +68,5 @@ json_t *oq_list_carried_linears(const oq_model *model) {
             failed |=
                 json_array_append_new(names, json_stringn(tensor->name, strlen(tensor->name) - strlen(".weight")));
     }
-    if (!failed)
-        return names;
-    json_decref(names);
-    return NULL;
+    return oq_json_unless(failed, names);
 }

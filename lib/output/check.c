@@ -10,14 +10,12 @@
 oq_status oq_check_apart(const oq_target *target, const char *output, const char *model, oq_error *err) {
     bool inside = oq_lies_within(target->existing.text, model),
          around = !target->is_file && oq_lies_within(model, target->path.text);
+    static const char *const relations[2][2] = {{NULL, "contains"}, {"lies inside", "is"}};
     if (!inside && !around)
         return OQ_OK;
     return OQ_FAIL(err, OQ_ERR_INPUT,
                    "the output %s %s the model directory %s, which is only ever read; choose another", output,
-                   !around  ? "lies inside"
-                   : inside ? "is"
-                            : "contains",
-                   model);
+                   relations[inside][around], model);
 }
 
 static bool would_be_lost(const oq_target *target, const json_t *ours, const char *input) {

@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "lib/output/staging.h"
-
 _Static_assert(sizeof(oq_path) >= PATH_MAX, "realpath fills an oq_path");
 
 bool oq_output_is_file(const char *output) {

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "lib/io/inputs.h"
-#include "lib/output/single_file.h"
 #include "lib/output/swap.h"
 #include "lib/output/workspace.h"
 

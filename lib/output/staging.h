@@ -5,20 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "lib/io/files.h"
-
-/* Every output holds this report, with an integer `format_version` and `files`, the relative paths of all that was
- * written, itself included. Overwriting replaces those files and no others. */
-#define OQ_REPORT_NAME "omniq-report.json"
+#include "lib/output/paths.h"
 
 typedef struct oq_output oq_output;
-
-/* An output that ends in .gguf, in any case, is that file itself. It is staged like any other, and then only
- * model.gguf and the report, which must list it, are moved. */
-bool oq_output_is_file(const char *output);
-
-/* Where the report ends up: in the directory, or beside the file as OUT.omniq-report.json. */
-oq_status oq_output_report_path(const char *output, oq_path *report, oq_error *err);
 
 /* Refuses, with OQ_ERR_INPUT, an output that cannot be written or would harm the model, one of the `inputs` or
  * anything else that omniq did not write. Writes nothing. `model_directory` may be NULL. */

@@ -1,4 +1,4 @@
-/* The two ways in which finished files take the place of an output. */
+/* The ways in which finished files take the place of an output. */
 #ifndef OQ_OUTPUT_SWAP_H
 #define OQ_OUTPUT_SWAP_H
 
@@ -18,5 +18,9 @@ oq_status oq_check_no_clash(const char *target, const json_t *old_files, const j
  * claims both sets, so that if the process dies, the next run knows what it may remove. */
 oq_status oq_swap_files(const char *staging, const char *target, const char *workspace, json_t *old_files,
                         json_t *new_files, oq_error *err);
+
+/* Moves a GGUF file and its report out of `staging`, and on failure puts all back as it was. The file is replaced in
+ * one step. Meanwhile an interim report claims it, so that if the process dies, the next run may replace it. */
+oq_status oq_swap_single_file(const char *staging, const oq_target *target, const char *workspace, oq_error *err);
 
 #endif

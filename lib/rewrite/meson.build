@@ -1,1 +1,1 @@
-sources += files('plan.c', 'regrid.c', 'rewrite.c', 'suggestion.c', 'tables.c')
+sources += files('plan.c', 'rewrite.c', 'suggestion.c')

@@ -64,10 +64,9 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
 /* Several of MLX's groups can repeat the grid of a longer one. */
 static void split_groups(oq_scheme *scheme) {
     size_t given = scheme->grid.group_size;
-    oq_error reason;
     for (size_t size = 128; size >= OQ_SMALLEST_RUN; size /= 2) {
         scheme->grid.group_size = size;
-        if (given % size == 0 && oq_format_holds(&oq_format_mlx, scheme, &reason) == OQ_OK)
+        if (given % size == 0 && oq_can_hold(&oq_format_mlx, scheme))
             return;
     }
     scheme->grid.group_size = given ? given : OQ_SMALLEST_RUN;
@@ -120,7 +119,7 @@ oq_status oq_plan_rewrite(oq_checkpoint *source, const oq_format *format, const 
     *scheme = (oq_scheme){.model = &source->model, .activations = source->model.activations};
     oq_status status = fit_scheme(source, format, output, scheme, err);
     if (status == OQ_OK)
-        source->model.grid_rule = oq_scheme_rule(scheme);
+        return oq_assign_grids(&source->model, scheme, err);
     if (status == OQ_ERR_UNSUPPORTED) {
         oq_add_context(err, "the %s format cannot take the codes of %s", format->name, source->model.directory.text);
         oq_suggest_calibration(&source->model, format, scheme->grid, report, output, err);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/formats/engines.h"
-#include "lib/formats/gguf/file_name.h"
+#include "lib/formats/gguf/choice.h"
 #include "lib/models/patterns.h"
 
 static const char *text_in(const json_t *object, const char *key) {
@@ -16,9 +16,11 @@ static json_int_t integer_in(const json_t *object, const char *key) {
 
 /* The nearest width that the format has. */
 static int nearest_bits(const oq_format *format, int bits) {
-    bool lacks = bits == 7 ? format == &oq_format_gguf || format == &oq_format_mlx || format == &oq_format_gptq
-                           : bits > 4 && bits < 7 && format == &oq_format_gptq;
-    return bits < 2 || bits > 8 || format == &oq_format_awq ? 4 : lacks ? 8 : bits;
+    static const int lacking[OQ_FORMATS] = {
+        [OQ_GPTQ] = 1 << 5 | 1 << 6 | 1 << 7, [OQ_GGUF] = 1 << 7, [OQ_MLX] = 1 << 7};
+    if (bits < 2 || bits > 8 || format->kind == OQ_AWQ)
+        return 4;
+    return lacking[format->kind] & 1 << bits ? 8 : bits;
 }
 
 /* Only the report knows a dense checkpoint's. */
@@ -47,17 +49,12 @@ static json_t *ignore_as_before(oq_model *model, const json_t *report) {
     return patterns;
 }
 
-static bool holds(const oq_format *format, const oq_scheme *scheme) {
-    oq_error reason;
-    return oq_format_holds(format, scheme, &reason) == OQ_OK;
-}
-
 /* Takes the first that the format holds, from the scheme's own on. */
 static bool fit_groups(const oq_format *format, oq_scheme *scheme) {
     const size_t sizes[] = {scheme->grid.group_size, 128, 64, 32, 0};
     for (size_t i = 0; i < OQ_COUNT(sizes); i++) {
         scheme->grid.group_size = sizes[i];
-        if (holds(format, scheme))
+        if (oq_can_hold(format, scheme))
             return true;
     }
     return false;
@@ -79,9 +76,9 @@ static bool fit_grid(const oq_format *format, oq_scheme *scheme) {
 
 static void fit_activations(const oq_format *format, oq_activation_grid activations, oq_scheme *scheme) {
     scheme->activations = activations;
-    if (!holds(format, scheme))
+    if (!oq_can_hold(format, scheme))
         scheme->activations.qkv = false;
-    if (!holds(format, scheme))
+    if (!oq_can_hold(format, scheme))
         scheme->activations = (oq_activation_grid){0};
 }
 

@@ -2,7 +2,7 @@
 #ifndef OQ_REWRITE_SUGGESTION_H
 #define OQ_REWRITE_SUGGESTION_H
 
-#include "lib/formats/format.h"
+#include "lib/formats/registry.h"
 
 /* Adds it to the message, as like the run in `report` as the format allows. `grid` is the checkpoint's, with 0 bits if
  * it has none. Settings are tried out on the model, which is then good only for freeing. */

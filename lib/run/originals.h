@@ -2,7 +2,7 @@
 #ifndef OQ_RUN_ORIGINALS_H
 #define OQ_RUN_ORIGINALS_H
 
-#include "lib/formats/layers.h"
+#include "lib/formats/checkpoint.h"
 #include "lib/graph/block.h"
 
 /* Says where each node's tensors lie in the slab. */

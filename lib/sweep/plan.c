@@ -47,7 +47,7 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
     OQ_TRY(oq_model_require_lm_head(&job->source.model,
                                     "so a sweep has nothing to score; calibrate each point with omniq-calibrate", err));
     sweep->base_directory = job->source.model.base_directory;
-    oq_context context = oq_declared_context(job->export.format, &job->source.model);
+    oq_context context = oq_declared_context(job->export.format->kind, &job->source.model);
     sweep->context = context.cause ? context : sweep->context;
     name_point(point, &job->settings);
     point->identity = oq_output_identity(job);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "lib/entries.h"
-#include "lib/formats/notes.h"
+#include "lib/formats/card.h"
 #include "lib/notify.h"
 #include "lib/sweep/publish.h"
 #include "lib/sweep/results.h"

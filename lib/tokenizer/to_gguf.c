@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/io/bounds.h"
+#include "lib/io/files.h"
 #include "lib/io/gguf.h"
 #include "lib/io/unicode.h"
 #include "lib/tokenizer/gguf_splitting.h"

@@ -2,7 +2,7 @@
  * encoded as SentencePiece does it. */
 #include <stdlib.h>
 
-#include "lib/io/bounds.h"
+#include "lib/io/files.h"
 #include "lib/tokenizer/json_fields.h"
 #include "lib/tokenizer/readers.h"
 #include "lib/tokenizer/sentencepiece.h"

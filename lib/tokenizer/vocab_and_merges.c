@@ -1,7 +1,7 @@
 /* Reads vocab.json and merges.txt, the byte-level BPE of GPT-2, OPT and Qwen2. The class decides how text is split. */
 #include <stdlib.h>
 
-#include "lib/io/bounds.h"
+#include "lib/io/files.h"
 #include "lib/io/unicode.h"
 #include "lib/tokenizer/json_fields.h"
 #include "lib/tokenizer/readers.h"

@@ -1,10 +1,9 @@
 /* Every format gives back the codes and grids that it was given, for all widths and ragged shapes. */
+#include "kernels/philox.h"
+#include "lib/formats/checkpoint.h"
 #include "lib/formats/gguf/blocks.h"
-#include "lib/formats/layers.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
-
-#include "kernels/philox.h"
 
 #define MOST_ROWS ((size_t)96)
 #define MOST_COLUMNS ((size_t)512)

@@ -21,8 +21,9 @@ typedef struct {
 } oq_survey;
 
 #define OQ_WIDTH(bits) (1U << (bits))
+#define OQ_REFUSE(...) OQ_FAIL(err, OQ_ERR_UNSUPPORTED, __VA_ARGS__)
 
-/* It sees only shapes, and needs no grid rule in the model. */
+/* It sees only shapes, and needs no grids in the model. */
 oq_survey oq_survey_output(const oq_format *format, const oq_scheme *scheme);
 
 oq_status oq_transformers_reads(const oq_survey *, oq_error *);
@@ -35,6 +36,12 @@ oq_layer oq_as_vllm_joins(const oq_layer *layer);
 /* In a model with experts it does not always trace such a name back, so a list of layers gains it. Nonzero without
  * memory. */
 int oq_add_joined_names(const oq_model *model, json_t *names);
+
+/* Engines nest the parts of a model with a vision tower in different ways, so of a name in its blocks only this end can
+ * be relied on. In any other model it is the whole name. */
+static inline const char *oq_reliable_name(const oq_family *family, const char *name) {
+    return family->other_linears ? name + (strrchr(family->blocks, '.') + 1 - family->blocks) : name;
+}
 
 /* Whether transformers must decode the compressed-tensors while loading, which it does with one grid for all. */
 bool oq_needs_dequantize(const oq_scheme *scheme);

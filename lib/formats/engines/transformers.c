@@ -1,8 +1,6 @@
 /* transformers 5, and GPTQModel, whose kernels it borrows for GPTQ and AWQ. */
 #include "lib/formats/engines/rules.h"
 
-#define REFUSE(...) OQ_FAIL(err, OQ_ERR_UNSUPPORTED, __VA_ARGS__)
-
 /* These families' initialisers read a layer's `weight`, which a packed one lacks. */
 bool oq_needs_dequantize(const oq_scheme *scheme) {
     const oq_family *family = scheme->model->family;
@@ -13,27 +11,27 @@ static oq_status reads_compressed_tensors(const oq_survey *s, oq_error *err) {
     const oq_scheme *scheme = s->scheme;
     const char *family = scheme->model->family->model_type;
     if (oq_needs_dequantize(scheme) && s->mixed)
-        return REFUSE("it takes one width for all of a %s model", family);
+        return OQ_REFUSE("it takes one width for all of a %s model", family);
     if (oq_needs_dequantize(scheme) && scheme->activations.bits)
-        return REFUSE("it does not apply these --abits in a %s model", family);
+        return OQ_REFUSE("it does not apply these --abits in a %s model", family);
     if (scheme->asymmetric_experts)
-        return REFUSE("it takes no experts with zero points");
+        return OQ_REFUSE("it takes no experts with zero points");
     if (s->expert_widths && scheme->activations.bits)
-        return REFUSE("it does not apply --abits to experts");
+        return OQ_REFUSE("it does not apply --abits to experts");
     return OQ_OK;
 }
 
 oq_status oq_transformers_reads(const oq_survey *s, oq_error *err) {
     const oq_family *family = s->scheme->model->family;
-    if (s->format == &oq_format_dense)
-        return s->scheme->activations.bits ? REFUSE("it leaves the activations in float") : OQ_OK;
-    if (s->format == &oq_format_compressed_tensors)
-        return s->ignored_experts ? REFUSE("it takes no ignored experts") : reads_compressed_tensors(s, err);
+    if (s->format->kind == OQ_DENSE)
+        return s->scheme->activations.bits ? OQ_REFUSE("it leaves the activations in float") : OQ_OK;
+    if (s->format->kind == OQ_COMPRESSED_TENSORS)
+        return s->ignored_experts ? OQ_REFUSE("it takes no ignored experts") : reads_compressed_tensors(s, err);
     if (s->expert_widths)
-        return REFUSE("it finds no experts in %s", s->format->name);
-    if (s->format == &oq_format_gptq && (family == &oq_family_gpt2 || family == &oq_family_falcon))
-        return REFUSE("it takes no %s model in gptq", family->model_type);
-    return s->mixed ? REFUSE("it takes no mixed widths in gptq") : OQ_OK;
+        return OQ_REFUSE("it finds no experts in %s", s->format->name);
+    if (s->format->kind == OQ_GPTQ && (family == &oq_family_gpt2 || family == &oq_family_falcon))
+        return OQ_REFUSE("it takes no %s model in gptq", family->model_type);
+    return s->mixed ? OQ_REFUSE("it takes no mixed widths in gptq") : OQ_OK;
 }
 
 static bool needs_plain_kernel(const oq_survey *s) {
@@ -44,9 +42,9 @@ oq_status oq_gptqmodel_reads(const oq_survey *s, oq_error *err) {
     const oq_model *model = s->scheme->model;
     if (model->headless_class || model->family == &oq_family_mixtral || model->family == &oq_family_phi3 ||
         model->family->text_config || s->some_blocks_dense)
-        return REFUSE("it does not find this model's layers");
+        return OQ_REFUSE("it does not find this model's layers");
     if (needs_plain_kernel(s) && !s->undecided)
-        return REFUSE("its 4-bit kernels need groups of 32 to 256, and layers whose sizes are multiples of 32");
+        return OQ_REFUSE("its 4-bit kernels need groups of 32 to 256, and layers whose sizes are multiples of 32");
     return OQ_OK;
 }
 
@@ -56,5 +54,7 @@ const char *oq_backend_for(const oq_format *format, const oq_scheme *scheme) {
     oq_error reason;
     if (oq_transformers_reads(&s, &reason) != OQ_OK)
         return "vllm";
-    return !needs_plain_kernel(&s) ? NULL : format == &oq_format_awq ? "torch_awq" : "torch";
+    if (!needs_plain_kernel(&s))
+        return NULL;
+    return format->kind == OQ_AWQ ? "torch_awq" : "torch";
 }

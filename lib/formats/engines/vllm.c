@@ -1,9 +1,9 @@
 /* vLLM 0.36 on an NVIDIA card. Its Marlin kernels take 4 and 8 bits, and its Humming kernels the other widths. */
 #include <stdio.h>
 
+#include "lib/formats/arithmetic.h"
 #include "lib/formats/engines/rules.h"
 
-#define REFUSE(...) OQ_FAIL(err, OQ_ERR_UNSUPPORTED, __VA_ARGS__)
 #define MARLIN_WIDTHS (OQ_WIDTH(4) | OQ_WIDTH(8))
 
 oq_layer oq_as_vllm_joins(const oq_layer *layer) {
@@ -35,34 +35,32 @@ static bool marlin_takes(size_t group_size) {
 }
 
 /* The families that it has code of its own for are built as their published models are. */
-static const char *passed_over(const oq_model *model) {
+static oq_status builds_model(const oq_model *model, oq_error *err) {
     const oq_architecture *a = &model->architecture;
     const oq_family *family = model->family;
+    if (model->headless_class && !strstr(model->headless_class, "ForSequenceClassification"))
+        return OQ_REFUSE("it has no %s", model->headless_class);
+    bool gpt2 = family == &oq_family_gpt2, gemma2 = family == &oq_family_gemma2;
     bool only_silu = family == &oq_family_mistral || family == &oq_family_qwen3 || a->experts.count;
-    if ((only_silu && a->activation != OQ_SILU) || (family == &oq_family_falcon && a->activation != OQ_GELU) ||
-        (family == &oq_family_gemma2 && a->activation != OQ_GELU_TANH))
-        return "this activation function";
-    if (family == &oq_family_gpt2 && (a->scale_by_depth || a->attention.scale == 1))
-        return "scale_attn_weights or scale_attn_by_inverse_layer_idx";
-    if (family == &oq_family_gpt2 && json_is_true(json_object_get(model->config, "reorder_and_upcast_attn")))
-        return "reorder_and_upcast_attn";
-    return family == &oq_family_gemma2 && !a->tied ? "a head that is not tied" : NULL;
-}
-
-static oq_status builds_model(const oq_model *model, oq_error *err) {
-    const char *class = model->headless_class, *odd = passed_over(model);
-    if (class && !strstr(class, "ForSequenceClassification"))
-        return REFUSE("it has no %s", class);
-    return odd ? REFUSE("it does not apply %s in a %s model", odd, model->family->model_type) : OQ_OK;
+    const oq_unapplied settings[] = {
+        {only_silu && a->activation != OQ_SILU, "this activation function"},
+        {family == &oq_family_falcon && a->activation != OQ_GELU, "this activation function"},
+        {gemma2 && a->activation != OQ_GELU_TANH, "this activation function"},
+        {gpt2 && (a->scale_by_depth || a->attention.scale == 1),
+         "scale_attn_weights or scale_attn_by_inverse_layer_idx"},
+        {gpt2 && json_is_true(json_object_get(model->config, "reorder_and_upcast_attn")), "reorder_and_upcast_attn"},
+        {gemma2 && !a->tied, "a head that is not tied"},
+    };
+    return oq_refuse_unapplied(model, "it", settings, OQ_COUNT(settings), err);
 }
 
 static oq_status reads_experts(const oq_survey *s, oq_error *err) {
     const oq_scheme *scheme = s->scheme;
     if (scheme->activations.bits)
-        return oq_is_w8a8(scheme) ? OQ_OK : REFUSE("it applies --abits to experts only in W8A8 with whole rows");
+        return oq_is_w8a8(scheme) ? OQ_OK : OQ_REFUSE("it applies --abits to experts only in W8A8 with whole rows");
     bool by_marlin = !(s->expert_widths & ~MARLIN_WIDTHS) && scheme->model->architecture.width % 128 == 0;
-    if (!scheme->grid.group_size && (!by_marlin || s->format == &oq_format_awq))
-        return REFUSE("it needs groups for these experts");
+    if (!scheme->grid.group_size && (!by_marlin || s->format->kind == OQ_AWQ))
+        return OQ_REFUSE("it needs groups for these experts");
     return OQ_OK;
 }
 
@@ -71,35 +69,35 @@ static oq_status reads_compressed_tensors(const oq_survey *s, oq_error *err) {
     const oq_family *family = scheme->model->family;
     size_t size = scheme->grid.group_size, least = scheme->activations.bits ? 32 : 16;
     if (family == &oq_family_gpt2)
-        return REFUSE("it takes a gpt2 model only in gptq, with --symmetric");
+        return OQ_REFUSE("it takes a gpt2 model only in gptq, with --symmetric");
     if (size && (size < least || size & (size - 1)))
-        return REFUSE("it needs groups that are a power of two from %zu, or whole rows", least);
+        return OQ_REFUSE("it needs groups that are a power of two from %zu, or whole rows", least);
     if (scheme->activations.bits && !scheme->activations.symmetric)
-        return REFUSE("it takes no activations with zero points, which all but --abits 8 have");
+        return OQ_REFUSE("it takes no activations with zero points, which all but --abits 8 have");
     if (s->packed_head && (family == &oq_family_opt || family == &oq_family_gemma2))
-        return REFUSE("it takes no packed head in a %s model", family->model_type);
-    return !scheme->grid.symmetric && *s->ragged_stack.message ? REFUSE("%s", s->ragged_stack.message) : OQ_OK;
+        return OQ_REFUSE("it takes no packed head in a %s model", family->model_type);
+    return !scheme->grid.symmetric && *s->ragged_stack.message ? OQ_REFUSE("%s", s->ragged_stack.message) : OQ_OK;
 }
 
 oq_status oq_vllm_reads(const oq_survey *s, oq_error *err) {
     const oq_scheme *scheme = s->scheme;
     OQ_TRY(builds_model(scheme->model, err));
-    if (s->format == &oq_format_dense)
-        return scheme->activations.bits ? REFUSE("it leaves the activations in float") : OQ_OK;
+    if (s->format->kind == OQ_DENSE)
+        return scheme->activations.bits ? OQ_REFUSE("it leaves the activations in float") : OQ_OK;
     if (*s->split_stack.message)
-        return REFUSE("%s", s->split_stack.message);
+        return OQ_REFUSE("%s", s->split_stack.message);
     if (s->expert_widths)
         OQ_TRY(reads_experts(s, err));
-    if (s->format == &oq_format_compressed_tensors)
+    if (s->format->kind == OQ_COMPRESSED_TENSORS)
         return reads_compressed_tensors(s, err);
-    if (s->format == &oq_format_gptq &&
+    if (s->format->kind == OQ_GPTQ &&
         (!scheme->grid.symmetric || (s->widths | OQ_WIDTH(scheme->grid.bits)) & ~MARLIN_WIDTHS))
-        return REFUSE("it takes gptq only with --symmetric, at 4 or 8 bits");
+        return OQ_REFUSE("it takes gptq only with --symmetric, at 4 or 8 bits");
     if (scheme->model->family == &oq_family_gpt2 && scheme->model->headless_class)
-        return REFUSE("it does not find a packed gpt2 classifier's layers");
-    if (s->format == &oq_format_awq && scheme->model->family == &oq_family_falcon)
-        return REFUSE("it takes no falcon model in awq");
+        return OQ_REFUSE("it does not find a packed gpt2 classifier's layers");
+    if (s->format->kind == OQ_AWQ && scheme->model->family == &oq_family_falcon)
+        return OQ_REFUSE("it takes no falcon model in awq");
     return marlin_takes(scheme->grid.group_size)
                ? OQ_OK
-               : REFUSE("it takes %s only with groups of 32, 64 or 128, or whole rows", s->format->name);
+               : OQ_REFUSE("it takes %s only with groups of 32, 64 or 128, or whole rows", s->format->name);
 }

@@ -1,7 +1,10 @@
 /* Each type's layout is said once, as the places of its fields, and serves both directions. */
 #include "lib/formats/gguf/blocks.h"
 
-#include "lib/formats/parts.h"
+#include <assert.h>
+
+#include "lib/graph/graph.h"
+#include "lib/io/tensor.h"
 
 /* Some bits of a byte of the block. A number may lie in two such fields, the lower bits first. */
 typedef struct {
@@ -32,6 +35,7 @@ static const struct {
 };
 
 const char *oq_block_name(oq_block_type type) {
+    assert(type < OQ_BLOCK_TYPES);
     return types[type].name;
 }
 
@@ -160,6 +164,7 @@ static void unpack_block(oq_block_type type, const uint8_t *block, uint8_t *code
 
 void oq_pack_blocks(oq_block_type type, size_t columns, const uint8_t *codes, const oq_group_grid *grids,
                     const oq_units *units, uint8_t *row) {
+    assert(oq_block_fits(type, columns));
     const oq_grid *grid = &types[type].grid;
     size_t run = oq_run_columns(grid), bytes = oq_row_bytes(types[type].name, run);
     for (size_t i = 0; i < columns; i += run, row += bytes)
@@ -167,6 +172,7 @@ void oq_pack_blocks(oq_block_type type, size_t columns, const uint8_t *codes, co
 }
 
 void oq_unpack_blocks(oq_block_type type, size_t columns, const uint8_t *row, uint8_t *codes, oq_group_grid *grids) {
+    assert(oq_block_fits(type, columns));
     const oq_grid *grid = &types[type].grid;
     size_t run = oq_run_columns(grid), bytes = oq_row_bytes(types[type].name, run);
     for (size_t i = 0; i < columns; i += run, row += bytes)

@@ -18,6 +18,9 @@ typedef enum {
     OQ_BLOCK_TYPES
 } oq_block_type;
 
+/* GGUF and MLX pack no row that is not a multiple of this. */
+#define OQ_SMALLEST_RUN ((size_t)32)
+
 const char *oq_block_name(oq_block_type type);
 oq_grid oq_block_grid(oq_block_type type);
 

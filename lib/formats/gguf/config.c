@@ -92,9 +92,9 @@ static json_t *rope_scaling(const reading *r) {
     bool scaled = type ? strcmp(type, "yarn") == 0 || (factor != 1 && strcmp(type, "none") != 0) : factor != 1;
     if (!scaled)
         return json_null();
-    double amplitude = (1 + 0.1 * log(fmax(factor, 1))) * number_of(r, "rope.scaling.attn_factor", 1);
+    double attention_factor = (1 + 0.1 * log(fmax(factor, 1))) * number_of(r, "rope.scaling.attn_factor", 1);
     return json_pack("{s:o, s:f, s:f}", "rope_type", oq_json_text(type ? type : "linear"), "factor", factor,
-                     "attention_factor", amplitude);
+                     "attention_factor", attention_factor);
 }
 
 static void add_derived_keys(reading *r, const oq_family *family) {

@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "lib/formats/context.h"
+#include "lib/formats/format.h"
 #include "lib/formats/gguf/metadata.h"
 #include "lib/formats/gguf/names.h"
-#include "lib/formats/gguf/recipes.h"
-#include "lib/formats/local_commands.h"
-#include "lib/formats/parts.h"
+#include "lib/models/widths.h"
+#include "lib/notify.h"
 
 static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
     if (scheme->activations.bits)
@@ -55,11 +55,54 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
+typedef struct {
+    const oq_scheme *scheme;
+    json_t *roles; /* a set for each kind of fallback, under its description */
+} fallbacks;
+
+static oq_status list_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    const fallbacks *f = context;
+    const oq_model *model = f->scheme->model;
+    bool misfit = layer->treatment == OQ_IGNORED && layer->columns % OQ_SMALLEST_RUN;
+    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(f->scheme, OQ_EMBEDDING);
+    if (asked || (node && !oq_is_quantized(node, layer) && !misfit))
+        return OQ_OK;
+    oq_block_type wanted = oq_gguf_wanted_type(f->scheme->recipe, model, layer);
+    if (oq_block_fits(wanted, layer->columns))
+        return OQ_OK;
+    oq_error kind;
+    oq_set_message(&kind, "%s in place of %s for the %zu inputs of",
+                   layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats", oq_block_name(wanted),
+                   layer->columns);
+    json_t *own = json_pack("{s:{s:n}}", kind.message, oq_gguf_role(model, layer));
+    int failed = json_object_update_recursive(f->roles, own);
+    json_decref(own);
+    return failed ? OQ_NO_MEMORY(err) : OQ_OK;
+}
+
+/* Notes the layers that do not get the recipe's type. */
+static void note_fallbacks(const oq_scheme *scheme, const oq_progress *progress) {
+    fallbacks f = {scheme, json_object()};
+    oq_error no_memory, list = {""};
+    oq_layer embedding = oq_scheme_outer(scheme, OQ_EMBEDDING);
+    if (!scheme->quantizes_tables || list_fallback(&f, NULL, &embedding, &no_memory) == OQ_OK)
+        oq_model_each_layer(scheme->model, list_fallback, &f, &no_memory);
+    const char *kind;
+    json_t *roles;
+    json_object_foreach(f.roles, kind, roles) {
+        oq_set_message(&list, "%s%s%s", list.message, *list.message ? "; " : "", kind);
+        for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
+            oq_set_message(&list, "%s%s %s", list.message, at == json_object_iter(roles) ? "" : ",",
+                           json_object_iter_key(at));
+    }
+    if (*list.message)
+        oq_note(progress, "note: where a type's blocks do not fit, the file has %s", list.message);
+    json_decref(f.roles);
+}
+
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
-    const oq_model *model = scheme->model;
-    oq_gguf_note_fallbacks(scheme, progress);
-    oq_note_context(&oq_format_gguf, model, progress);
-    oq_note_missing_tokenizer(model, progress);
+    note_fallbacks(scheme, progress);
+    oq_note_text_limits(OQ_GGUF, scheme->model, progress);
 }
 
 static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
@@ -81,6 +124,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
 
 const oq_format oq_format_gguf = {
     .name = "gguf",
+    .kind = OQ_GGUF,
     .packs_head = true,
     .packs_embedding = true,
     .as_stored = oq_gguf_as_stored,

@@ -1,2 +1,1 @@
-sources += files('blocks.c', 'choice.c', 'config.c', 'file_name.c', 'format.c', 'metadata.c', 'names.c', 'recipes.c',
-  'rope.c')
+sources += files('blocks.c', 'choice.c', 'config.c', 'format.c', 'metadata.c', 'names.c', 'recipes.c')

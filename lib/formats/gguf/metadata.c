@@ -1,49 +1,138 @@
 #include "lib/formats/gguf/metadata.h"
 
+#include <assert.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "lib/formats/arithmetic.h"
 #include "lib/formats/context.h"
 #include "lib/formats/gguf/config.h"
 #include "lib/formats/gguf/names.h"
 #include "lib/formats/gguf/recipes.h"
-#include "lib/formats/gguf/rope.h"
 #include "lib/io/gguf.h"
 #include "lib/tokenizer/to_gguf.h"
 
-static bool all_blocks_have_experts(const oq_architecture *a) {
-    return !json_array_size(a->dense_blocks) && a->sparse_step <= 1;
+/* ---- RoPE ----
+ * Every architecture has linear scaling, YaRN's usual ramp and an attention factor. Llama and Phi-3 also take a factor
+ * for each pair, which can stand for any scaling. */
+
+/* The pair at which YaRN's ramp starts or ends, before it is rounded. */
+static double ramp_end(const oq_model *model, oq_rope_summary rope, double beta) {
+    double turned = (double)model->architecture.rope.turned;
+    return fmin(fmax(turned * log(rope.trained_positions / (2 * M_PI * beta)) / (2 * log(rope.theta)), 0), turned - 1);
 }
 
-static const char *odd_setting(const oq_model *model, const char *architecture) {
-    const oq_architecture *a = &model->architecture;
-    const oq_family *family = model->family;
-    if (family == &oq_family_falcon && (a->attention.alibi || !a->parallel))
-        return "alibi, or attention that is not parallel";
-    if (a->experts.count && !a->experts.normalize)
-        return "norm_topk_prob: false";
-    if (!all_blocks_have_experts(a))
-        return "mlp_only_layers or decoder_sparse_step";
-    if (fabs(a->attention.scale * sqrt(oq_gguf_score_divisor(architecture, a->n_blocks, a->width, a->heads)) - 1) >
-        1e-5)
-        return "this query_pre_attn_scalar";
-    if (family == &oq_family_gemma2 && a->n_blocks < 2)
-        return "a num_hidden_layers of 1";
-    if ((family == &oq_family_qwen2 || family == &oq_family_phi3) && a->heads.heads * a->heads.head_size != a->width)
-        return "this head_dim";
-    return oq_gguf_odd_rope(model);
+/* GGUF has keys for the betas, but llama.cpp passes over them in these architectures. */
+static bool has_usual_ramp(const oq_model *model, oq_rope_summary rope) {
+    double start = ramp_end(model, rope, oq_rope_setting(rope, "beta_fast", 32));
+    double end = ramp_end(model, rope, oq_rope_setting(rope, "beta_slow", 1));
+    return (rope.truncates ? floor(start) : start) == floor(ramp_end(model, rope, 32)) &&
+           (rope.truncates ? ceil(end) : end) == ceil(ramp_end(model, rope, 1));
 }
+
+static bool needs_factors(const oq_model *model, oq_rope_summary rope) {
+    return oq_is_rope(rope, "llama3") || oq_is_rope(rope, "longrope") ||
+           (oq_is_rope(rope, "yarn") && !has_usual_ramp(model, rope));
+}
+
+static bool is_yarn(const oq_model *model, oq_rope_summary rope) {
+    return oq_is_rope(rope, "yarn") && has_usual_ramp(model, rope);
+}
+
+/* What llama.cpp does not work out for itself. */
+static double extra_attention_factor(const oq_model *model, oq_rope_summary rope) {
+    double extra = rope.attention_factor / (is_yarn(model, rope) ? oq_usual_yarn_attention_factor(rope) : 1);
+    return fabs(extra - 1) < 1e-6 ? 1 : extra;
+}
+
+static bool is_llama(const oq_model *model) {
+    return strcmp(oq_gguf_architecture(model->family), "llama") == 0;
+}
+
+/* The keys, without the architecture's prefix. NULL when memory runs out. */
+static json_t *rope_keys(const oq_model *model) {
+    const oq_rope_spec *spec = &model->architecture.rope;
+    if (!spec->turned)
+        return json_object();
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
+    bool yarn = is_yarn(model, rope), stretches = yarn || oq_is_rope(rope, "linear"),
+         switches = oq_is_rope(rope, "longrope");
+    double extra = extra_attention_factor(model, rope);
+    return json_pack("{s:I, s:f, s:o*, s:s*, s:o*, s:o*, s:o*}", "rope.dimension_count", (json_int_t)spec->turned,
+                     "rope.freq_base", rope.theta, "rope.freq_base_swa",
+                     spec->local_theta > 0 ? json_real(oq_model_rope(model, true, 0, NULL).theta) : NULL,
+                     "rope.scaling.type", stretches || (switches && is_llama(model)) ? rope.type : NULL,
+                     "rope.scaling.factor", stretches ? json_real(rope.factor) : NULL,
+                     "rope.scaling.original_context_length",
+                     yarn || switches ? json_integer((json_int_t)rope.trained_positions) : NULL,
+                     "rope.scaling.attn_factor", switches || extra != 1 ? json_real(extra) : NULL);
+}
+
+typedef struct {
+    const char *name;
+    size_t length; /* of the windows that it is for */
+} factor_tensor;
+
+/* Up to the first without a name. */
+static const factor_tensor *factor_tensors(const oq_model *model) {
+    static const factor_tensor none[] = {{0}}, one[] = {{"rope_freqs", 0}, {0}},
+                               two[] = {{"rope_factors_short", 0}, {"rope_factors_long", SIZE_MAX}, {0}};
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
+    if (!needs_factors(model, rope))
+        return none;
+    return is_llama(model) && !oq_is_rope(rope, "longrope") ? one : two;
+}
+
+static void declare_rope(oq_tensor_writer *writer, const oq_model *model) {
+    for (const factor_tensor *t = factor_tensors(model); t->name; t++)
+        oq_writer_declare(writer, t->name, ".weight", "F32", OQ_VECTOR(model->architecture.rope.turned / 2));
+}
+
+oq_status oq_gguf_put_rope(oq_tensor_writer *writer, const oq_model *model, oq_error *err) {
+    float *freq_factors = calloc(model->architecture.rope.turned / 2 + 1, sizeof *freq_factors);
+    oq_status status = freq_factors ? OQ_OK : OQ_NO_MEMORY(err);
+    for (const factor_tensor *t = factor_tensors(model); status == OQ_OK && t->name; t++) {
+        oq_model_rope(model, false, t->length, freq_factors);
+        status = oq_writer_put(writer, t->name, ".weight", freq_factors, err);
+    }
+    free(freq_factors);
+    return status;
+}
+
+/* ---- What llama.cpp passes over ---- */
 
 oq_status oq_gguf_check_model(const oq_model *model, oq_error *err) {
-    const char *architecture = oq_gguf_architecture(model->family);
+    const oq_architecture *a = &model->architecture;
+    const oq_family *family = model->family;
+    const char *architecture = oq_gguf_architecture(family);
     if (!architecture)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "llama.cpp does not run %s models", model->family->model_type);
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "llama.cpp does not run %s models", family->model_type);
     OQ_TRY(oq_require_usual_arithmetic(model, "llama.cpp", err));
-    const char *odd = odd_setting(model, architecture);
-    return odd ? OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "llama.cpp does not apply %s in a %s model", odd,
-                         model->family->model_type)
-               : oq_require_useful_context(&oq_format_gguf, model, err);
+    oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
+    double scale_ratio =
+        a->attention.scale * sqrt(oq_gguf_score_divisor(architecture, a->n_blocks, a->width, a->heads));
+    bool derives_head_dim = family == &oq_family_qwen2 || family == &oq_family_phi3;
+    bool lacks_factors = needs_factors(model, rope) && !is_llama(model) && family != &oq_family_phi3;
+    const oq_unapplied settings[] = {
+        {family == &oq_family_falcon && (a->attention.alibi || !a->parallel),
+         "alibi, or attention that is not parallel"},
+        {a->experts.count && !a->experts.normalize, "norm_topk_prob: false"},
+        {json_array_size(a->dense_blocks) || a->sparse_step > 1, "mlp_only_layers or decoder_sparse_step"},
+        {fabs(scale_ratio - 1) > 1e-5, "this query_pre_attn_scalar"},
+        {family == &oq_family_gemma2 && a->n_blocks < 2, "a num_hidden_layers of 1"},
+        {derives_head_dim && a->heads.heads * a->heads.head_size != a->width, "this head_dim"},
+        {lacks_factors && oq_is_rope(rope, "llama3"), "the rope_type llama3"},
+        {lacks_factors && oq_is_rope(rope, "longrope"), "the rope_type longrope"},
+        {lacks_factors && rope.truncates, "YaRN's beta_fast and beta_slow, other than 32 and 1,"},
+        {lacks_factors, "YaRN's truncate: false"},
+        /* It would apply to the sliding blocks too. */
+        {oq_is_gemma3(model) && extra_attention_factor(model, rope) != 1, "YaRN's attention_factor or mscale"},
+    };
+    OQ_TRY(oq_refuse_unapplied(model, "llama.cpp", settings, OQ_COUNT(settings), err));
+    return oq_require_useful_context(OQ_GGUF, model, err);
 }
+
+/* ---- The keys ---- */
 
 typedef struct {
     json_t *metadata;
@@ -69,7 +158,7 @@ static void set_number(describing *d, const char *key, double value) {
 }
 
 static void describe_rope(describing *d, const oq_model *model) {
-    json_t *keys = oq_gguf_rope_keys(model), *value;
+    json_t *keys = rope_keys(model), *value;
     const char *key;
     d->failed |= !keys;
     json_object_foreach(keys, key, value) set(d, key, json_incref(value));
@@ -79,17 +168,18 @@ static void describe_rope(describing *d, const oq_model *model) {
 /* llama.cpp aborts unless a Gemma with a window has blocks of both kinds, and Gemma 2 always has one. Where that is not
  * the model's own pattern, the window covers the whole context. */
 static void describe_window(describing *d, const oq_model *model, size_t context) {
-    bool own = oq_applies_window(&oq_format_gguf, model);
+    bool own = oq_applies_window(OQ_GGUF, model);
     if (!own && model->family != &oq_family_gemma2)
         return;
     size_t period = own ? oq_sliding_period(model) : 2;
-    set_size(d, "attention.sliding_window", period == 1 ? 0 : own ? oq_window(model) : context);
+    if (period != 1)
+        set_size(d, "attention.sliding_window", own ? oq_sliding_window(model) : context);
     set_size(d, "attention.sliding_window_pattern", period);
 }
 
 static void describe_blocks(describing *d, const oq_model *model) {
     const oq_architecture *a = &model->architecture;
-    size_t context = oq_declared_context(&oq_format_gguf, model).tokens;
+    size_t context = oq_declared_context(OQ_GGUF, model).tokens;
     set_size(d, "block_count", a->n_blocks);
     set_size(d, "context_length", context);
     set_size(d, "vocab_size", a->vocabulary);
@@ -153,12 +243,13 @@ static bool describe_origin(const oq_origin *origin, bool as_phi3, json_t *metad
 oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_origin *origin,
                           uint64_t *file_bytes, oq_error *err) {
     const oq_model *model = scheme->model;
+    assert(scheme->recipe);
     describing d = {.architecture = oq_gguf_architecture(model->family)};
     d.metadata = json_pack("{s:s, s:i, s:i}", "general.architecture", d.architecture, "general.file_type",
                            scheme->recipe->file_type, "general.quantization_version", 2);
     describe_blocks(&d, model);
     describe_rope(&d, model);
-    oq_gguf_declare_rope(writer, model);
+    declare_rope(writer, model);
     oq_status status =
         d.failed ? OQ_NO_MEMORY(err)
                  : oq_describe_tokenizer(model->tokenizer_directory.text,

@@ -12,4 +12,7 @@ oq_status oq_gguf_check_model(const oq_model *model, oq_error *err);
 oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_origin *origin,
                           uint64_t *file_bytes, oq_error *err);
 
+/* Writes those tensors. */
+oq_status oq_gguf_put_rope(oq_tensor_writer *writer, const oq_model *model, oq_error *err);
+
 #endif

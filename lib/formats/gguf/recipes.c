@@ -1,8 +1,6 @@
 #include "lib/formats/gguf/recipes.h"
 
 #include "lib/formats/gguf/names.h"
-#include "lib/models/widths.h"
-#include "lib/notify.h"
 
 /* llama.cpp has numbers only for the mixes of these types, and takes a file without any for the _M mix. This one is
  * not assigned. */
@@ -53,9 +51,9 @@ typedef struct {
     bool sensitive; /* in the first or last eighth, or every third block between */
     bool falcon, eight_experts, shares_values;
     bool like_70b;
-} standing;
+} layer_position;
 
-static oq_block_type for_values(standing s) {
+static oq_block_type for_values(layer_position s) {
     if (s.eight_experts)
         return OQ_Q8_0;
     oq_block_type type = s.base;
@@ -70,15 +68,17 @@ static oq_block_type for_values(standing s) {
     return s.like_70b && (type == OQ_Q3_K || type == OQ_Q4_K) ? OQ_Q5_K : type;
 }
 
-static oq_block_type for_attention_output(standing s) {
+static oq_block_type for_attention_output(layer_position s) {
     if (s.falcon)
         return s.mix == 'l' ? OQ_Q4_K : s.base;
     if (s.eight_experts)
         return s.mix == 'l' ? s.base : OQ_Q5_K;
-    return s.base == OQ_Q2_K ? OQ_Q3_K : s.base != OQ_Q3_K || s.mix == 's' ? s.base : s.mix == 'm' ? OQ_Q4_K : OQ_Q5_K;
+    if (s.base == OQ_Q3_K && s.mix != 's')
+        return s.mix == 'm' ? OQ_Q4_K : OQ_Q5_K;
+    return s.base == OQ_Q2_K ? OQ_Q3_K : s.base;
 }
 
-static oq_block_type for_down(standing s) {
+static oq_block_type for_down(layer_position s) {
     bool very_first = s.block < s.blocks / 16;
     if (s.mix == 's')
         return s.base == OQ_Q4_K && !s.falcon && s.block < s.blocks / 8 ? OQ_Q5_K : s.base;
@@ -86,15 +86,19 @@ static oq_block_type for_down(standing s) {
         return s.falcon ? OQ_Q4_K : OQ_Q5_K;
     if (s.base == OQ_Q2_K)
         return OQ_Q3_K;
+    if (s.base == OQ_Q3_K && very_first)
+        return OQ_Q5_K;
     if (s.base == OQ_Q3_K)
-        return very_first ? OQ_Q5_K : !s.falcon || s.sensitive ? OQ_Q4_K : s.base;
-    return !s.sensitive ? s.base : s.falcon && s.base == OQ_Q4_K && !very_first ? OQ_Q5_K : OQ_Q6_K;
+        return !s.falcon || s.sensitive ? OQ_Q4_K : s.base;
+    if (!s.sensitive)
+        return s.base;
+    return s.falcon && s.base == OQ_Q4_K && !very_first ? OQ_Q5_K : OQ_Q6_K;
 }
 
-static standing standing_of(const oq_gguf_recipe *recipe, const oq_model *model, size_t block) {
+static layer_position position_of(const oq_gguf_recipe *recipe, const oq_model *model, size_t block) {
     const oq_architecture *a = &model->architecture;
     size_t eighth = a->n_blocks / 8;
-    return (standing){
+    return (layer_position){
         .base = recipe->type,
         .mix = recipe->mix,
         .block = block,
@@ -108,7 +112,7 @@ static standing standing_of(const oq_gguf_recipe *recipe, const oq_model *model,
 }
 
 /* These are llama.cpp's choices, so that a name gives the size that people know it for. */
-static oq_block_type wanted_type(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer) {
+oq_block_type oq_gguf_wanted_type(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer) {
     const char *role = oq_gguf_role(model, layer);
     if (strcmp(role, "output") == 0 || (strcmp(role, "token_embd") == 0 && model->architecture.tied))
         return recipe->type == OQ_Q8_0 || model->family == &oq_family_falcon || !oq_block_fits(OQ_Q6_K, layer->columns)
@@ -116,7 +120,7 @@ static oq_block_type wanted_type(const oq_gguf_recipe *recipe, const oq_model *m
                    : OQ_Q6_K;
     if (!recipe->mix || layer->block == OQ_NO_BLOCK)
         return recipe->type;
-    standing s = standing_of(recipe, model, layer->block);
+    layer_position s = position_of(recipe, model, layer->block);
     if (strcmp(role, "attn_v") == 0 || strcmp(role, "attn_qkv") == 0)
         return for_values(s);
     if (strcmp(role, "attn_k") == 0 && s.eight_experts)
@@ -129,7 +133,7 @@ static oq_block_type wanted_type(const oq_gguf_recipe *recipe, const oq_model *m
 oq_grid oq_gguf_layer_grid(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer) {
     static const oq_block_type instead[] = {
         [OQ_Q2_K] = OQ_Q4_0, [OQ_Q3_K] = OQ_Q4_0, [OQ_Q4_K] = OQ_Q5_0, [OQ_Q5_K] = OQ_Q5_1, [OQ_Q6_K] = OQ_Q8_0};
-    oq_block_type type = wanted_type(recipe, model, layer);
+    oq_block_type type = oq_gguf_wanted_type(recipe, model, layer);
     return layer->columns % OQ_SMALLEST_RUN ? (oq_grid){0}
                                             : oq_block_grid(oq_block_fits(type, layer->columns) ? type : instead[type]);
 }
@@ -146,48 +150,4 @@ oq_grid oq_gguf_grid_with_bits(const oq_gguf_recipe *recipe, const oq_layer *lay
         }
     }
     return best;
-}
-
-typedef struct {
-    const oq_scheme *scheme;
-    json_t *roles; /* a set for each kind of fallback, under its description */
-} fallbacks;
-
-static oq_status list_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const fallbacks *f = context;
-    const oq_model *model = f->scheme->model;
-    bool misfit = layer->treatment == OQ_IGNORED && layer->columns % OQ_SMALLEST_RUN;
-    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(f->scheme, OQ_EMBEDDING);
-    if (asked || (node && !oq_is_quantized(node, layer) && !misfit))
-        return OQ_OK;
-    oq_block_type wanted = wanted_type(f->scheme->recipe, model, layer);
-    if (oq_block_fits(wanted, layer->columns))
-        return OQ_OK;
-    oq_error kind;
-    oq_set_message(&kind, "%s in place of %s for the %zu inputs of",
-                   layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats", oq_block_name(wanted),
-                   layer->columns);
-    json_t *own = json_pack("{s:{s:n}}", kind.message, oq_gguf_role(model, layer));
-    int failed = json_object_update_recursive(f->roles, own);
-    json_decref(own);
-    return failed ? OQ_NO_MEMORY(err) : OQ_OK;
-}
-
-void oq_gguf_note_fallbacks(const oq_scheme *scheme, const oq_progress *progress) {
-    fallbacks f = {scheme, json_object()};
-    oq_error no_memory, list = {""};
-    oq_layer embedding = oq_scheme_outer(scheme, OQ_EMBEDDING);
-    if (!scheme->quantizes_tables || list_fallback(&f, NULL, &embedding, &no_memory) == OQ_OK)
-        oq_model_each_layer(scheme->model, list_fallback, &f, &no_memory);
-    const char *kind;
-    json_t *roles;
-    json_object_foreach(f.roles, kind, roles) {
-        oq_set_message(&list, "%s%s%s", list.message, *list.message ? "; " : "", kind);
-        for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
-            oq_set_message(&list, "%s%s %s", list.message, at == json_object_iter(roles) ? "" : ",",
-                           json_object_iter_key(at));
-    }
-    if (*list.message)
-        oq_note(progress, "note: where a type's blocks do not fit, the file has %s", list.message);
-    json_decref(f.roles);
 }

@@ -3,15 +3,14 @@
 #define OQ_FORMATS_GGUF_RECIPES_H
 
 #include "lib/formats/gguf/blocks.h"
-#include "lib/formats/scheme.h"
-#include "lib/omniq.h"
+#include "lib/models/model.h"
 
-struct oq_gguf_recipe {
+typedef struct {
     const char *name;
     oq_block_type type; /* of most layers */
     int file_type;
     char mix; /* 's', 'm' or 'l' as in llama.cpp's names, or 0 for one type throughout */
-};
+} oq_gguf_recipe;
 
 /* Up to the first without a name. The pure types come first, in the order of preference. */
 extern const oq_gguf_recipe oq_gguf_recipes[];
@@ -22,13 +21,13 @@ oq_error oq_gguf_list_recipes(void);
 /* The type's _M mix, or for want of one the type itself. */
 const oq_gguf_recipe *oq_gguf_usual_mix(const oq_gguf_recipe *pure);
 
+/* Whether or not its blocks fit the layer's rows. */
+oq_block_type oq_gguf_wanted_type(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer);
+
 /* It has 0 bits where no type's blocks fit the layer's rows. */
 oq_grid oq_gguf_layer_grid(const oq_gguf_recipe *recipe, const oq_model *model, const oq_layer *layer);
 
 /* Of the type with these bits that is most like the recipe's. It has 0 bits if none fits the layer's rows. */
 oq_grid oq_gguf_grid_with_bits(const oq_gguf_recipe *recipe, const oq_layer *layer, int bits);
-
-/* Notes the layers that do not get the recipe's type. */
-void oq_gguf_note_fallbacks(const oq_scheme *scheme, const oq_progress *progress);
 
 #endif

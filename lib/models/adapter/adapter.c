@@ -4,9 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "lib/hub/base_model.h"
 #include "lib/models/adapter/factors.h"
-#include "lib/models/adapter/modules.h"
 #include "lib/models/names.h"
 
 #define TOKEN_ROWS ".token_adapter.trainable_tokens_delta"

@@ -4,17 +4,7 @@
 #ifndef OQ_MODELS_ADAPTER_ADAPTER_H
 #define OQ_MODELS_ADAPTER_ADAPTER_H
 
-#include "lib/models/adapter/lora.h"
-#include "lib/models/adapter/settings.h"
-
-struct oq_adapter {
-    oq_adapter_settings settings;
-    oq_tensor_set tensors;
-    bool *used;       /* for each of those */
-    oq_lora *changes; /* for each of the model's tensors */
-    oq_mapped_file *rewritten;
-    size_t n_rewritten;
-};
+#include "lib/models/adapter/modules.h"
 
 /* Gives the model the adapter that its directory has, if any, and reads no weights. */
 oq_status oq_adapter_read_settings(oq_model *model, oq_error *err);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "lib/models/adapter/modules.h"
 #include "lib/models/names.h"
 
 typedef struct {
@@ -81,7 +80,7 @@ static oq_status match_bias(const pair *p, const oq_lora *lora) {
 }
 
 static oq_factor transposed(oq_factor factor) {
-    return (oq_factor){factor.tensor, factor.first, factor.column_step, factor.row_step};
+    return (oq_factor){factor.tensor, factor.first, factor.column_stride, factor.row_stride};
 }
 
 /* PEFT goes by the layer's class, whatever fan_in_fan_out says. */
@@ -139,7 +138,7 @@ static oq_status match_experts(const pair *p, int stem) {
                            p->a->file, p->a->name, name, p->model->base_directory.text);
         oq_lora own = all;
         own.rows = rows;
-        own.left.first = part * rows * all.left.row_step + expert;
+        own.left.first = part * rows * all.left.row_stride + expert;
         own.right.first = expert * all.rank * all.columns;
         OQ_TRY(assign(p, tensor, own));
     }

@@ -2,7 +2,7 @@
 #ifndef OQ_MODELS_ADAPTER_FACTORS_H
 #define OQ_MODELS_ADAPTER_FACTORS_H
 
-#include "lib/models/adapter/adapter.h"
+#include "lib/models/adapter/modules.h"
 
 /* Fills in the adapter's `changes`, and marks the tensors that they use. */
 oq_status oq_adapter_match_factors(oq_model *model, oq_error *err);

@@ -1,6 +1,7 @@
 /* One thread sums each weight in the order of the rank, so a merge repeats exactly. */
 #include "lib/models/adapter/lora.h"
 
+#include <assert.h>
 #include <omp.h>
 #include <stdlib.h>
 
@@ -17,7 +18,8 @@ typedef struct {
 } merger;
 
 static float element(oq_factor factor, oq_float_type type, size_t row, size_t column) {
-    return oq_load_float(factor.tensor->data, type, factor.first + row * factor.row_step + column * factor.column_step);
+    return oq_load_float(factor.tensor->data, type,
+                         factor.first + row * factor.row_stride + column * factor.column_stride);
 }
 
 static oq_status open_merger(merger *m, const oq_lora *lora, oq_error *err) {
@@ -84,6 +86,7 @@ static void merge_row(const merger *m, size_t row, const void *from, oq_float_ty
 
 oq_status oq_lora_merge_layer(const oq_lora *lora, const oq_layer *layer, oq_float_type type, void *weights,
                               oq_error *err) {
+    assert(lora->rows == layer->rows && lora->columns == layer->columns);
     merger m;
     oq_status status = open_merger(&m, lora, err);
     size_t rows = status == OQ_OK ? lora->rows : 0;

@@ -8,7 +8,7 @@
 /* A matrix within a tensor, in elements. */
 typedef struct {
     const oq_tensor *tensor;
-    size_t first, row_step, column_step;
+    size_t first, row_stride, column_stride;
 } oq_factor;
 
 /* The matrix gains scale * left * right. With magnitudes, each of its rows is then brought to that length. */

@@ -92,6 +92,7 @@ typedef struct {
 } whole_tensor;
 
 static whole_tensor parse(const oq_tensor *tensor) {
+    static const char *const endings[] = {".weight", ".bias"};
     whole_tensor whole = {oq_unwrapped_name(tensor->name), NULL, strstr(tensor->name, ".original_module.") != NULL};
     char *name = whole.module.text, *dot;
     if (whole.is_spare || strstr(name, ".lora_"))
@@ -100,7 +101,9 @@ static whole_tensor parse(const oq_tensor *tensor) {
     cut_out(name, ".token_adapter");
     cut_out(name, ".base_layer");
     dot = strrchr(name, '.');
-    whole.ending = !dot ? NULL : strcmp(dot, ".weight") == 0 ? ".weight" : strcmp(dot, ".bias") == 0 ? ".bias" : NULL;
+    for (size_t i = 0; dot && i < OQ_COUNT(endings); i++)
+        if (strcmp(dot, endings[i]) == 0)
+            whole.ending = endings[i];
     if (whole.ending)
         dot[1] = 0; /* the dot stays, since renamings end with one */
     return whole;

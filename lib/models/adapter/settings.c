@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "lib/hub/base_model.h"
-
 #define MERGE_FIRST "merge it with PEFT's merge_and_unload, and give that model"
 
 static bool is_set(const json_t *value) {

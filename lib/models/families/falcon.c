@@ -90,9 +90,9 @@ static oq_site_table build_block(oq_graph *graph, const oq_architecture *model, 
     else if (!model->parallel)
         normed = oq_norm(graph, stream, "post_attention_layernorm", model->norm);
     oq_add_residual(graph, stream, mlp(graph, model, normed));
-    return two_norms         ? OQ_SITES(two_norm_sites)
-           : model->parallel ? OQ_SITES(shared_norm_sites)
-                             : OQ_SITES(sequential_sites);
+    if (two_norms)
+        return OQ_SITES(two_norm_sites);
+    return model->parallel ? OQ_SITES(shared_norm_sites) : OQ_SITES(sequential_sites);
 }
 
 const oq_family oq_family_falcon = {

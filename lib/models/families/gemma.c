@@ -35,7 +35,7 @@ static void read_later(oq_config config, oq_architecture *model) {
     read_shared(config, model);
     model->activation = oq_config_activation(config, "hidden_activation", "gelu_pytorch_tanh");
     model->attention.scale = (float)(1 / sqrt(oq_config_number(config, "query_pre_attn_scalar", 256)));
-    oq_read_reach(config, 4096, model);
+    oq_read_sliding_window(config, 4096, model);
     oq_read_layer_types(config, model);
 }
 

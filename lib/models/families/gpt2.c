@@ -60,9 +60,7 @@ const oq_family oq_family_gpt2 = {
     .positions = "transformer.wpe",
     .final_norm = "transformer.ln_f",
     .head = "lm_head",
-
     .buffers = {".attn.bias", ".attn.masked_bias"},
     .read_config = read_config,
     .build_block = build_block,
-
 };

@@ -24,7 +24,7 @@ void oq_read_llama_layout(oq_config config, oq_architecture *model) {
     oq_read_rope(config, model->heads.head_size, model->max_positions, &model->rope);
 }
 
-void oq_read_reach(oq_config config, size_t fallback, oq_architecture *model) {
+void oq_read_sliding_window(oq_config config, size_t fallback, oq_architecture *model) {
     model->attention.reach = oq_config_optional_size(config, "sliding_window", fallback);
 }
 

@@ -21,7 +21,7 @@
 void oq_read_llama_layout(oq_config config, oq_architecture *model);
 
 /* Reads sliding_window, where null means none. */
-void oq_read_reach(oq_config config, size_t fallback, oq_architecture *model);
+void oq_read_sliding_window(oq_config config, size_t fallback, oq_architecture *model);
 void oq_read_layer_types(oq_config config, oq_architecture *model);
 void oq_read_experts(oq_config config, oq_experts fallback, oq_architecture *model);
 

@@ -12,7 +12,7 @@ static void read_mistral(oq_config config, oq_architecture *model) {
     *model = defaults;
     oq_read_llama_layout(config, model);
     model->activation = oq_config_activation(config, "hidden_act", "silu");
-    oq_read_reach(config, 4096, model);
+    oq_read_sliding_window(config, 4096, model);
     oq_read_layer_types(config, model);
 }
 
@@ -30,7 +30,7 @@ static void read_mixtral(oq_config config, oq_architecture *model) {
     model->rope.theta = 1e6;
     oq_read_llama_layout(config, model);
     model->activation = oq_config_activation(config, "hidden_act", "silu");
-    oq_read_reach(config, 0, model);
+    oq_read_sliding_window(config, 0, model);
     oq_read_experts(config, (oq_experts){.count = 8, .picks = 2, .normalize = true}, model);
     model->expert_width = model->mlp_width;
 }

@@ -12,7 +12,7 @@ static void read_config(oq_config config, oq_architecture *model) {
                                .rope.as_phi3 = true};
     oq_read_llama_layout(config, model);
     model->activation = oq_config_activation(config, "hidden_act", "silu");
-    oq_read_reach(config, 0, model);
+    oq_read_sliding_window(config, 0, model);
 }
 
 static const oq_site_rule sites[] = {

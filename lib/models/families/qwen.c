@@ -13,7 +13,7 @@ static void read_shared(oq_config config, oq_architecture *model) {
     oq_read_llama_layout(config, model);
     model->activation = oq_config_activation(config, "hidden_act", "silu");
     if (oq_config_flag(config, "use_sliding_window", false))
-        oq_read_reach(config, 4096, model);
+        oq_read_sliding_window(config, 4096, model);
 }
 
 static void read_dense(oq_config config, oq_architecture *model) {

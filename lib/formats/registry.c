@@ -1,0 +1,231 @@
+#include "lib/formats/registry.h"
+
+#include "lib/formats/engines.h"
+#include "lib/models/widths.h"
+#include "lib/notify.h"
+#include "lib/output/paths.h"
+
+static const oq_format *const formats[OQ_FORMATS] = {
+    &oq_format_compressed_tensors, &oq_format_gptq, &oq_format_awq, &oq_format_gguf, &oq_format_mlx, &oq_format_dense};
+
+const oq_format *oq_format_named(const char *name) {
+    for (size_t i = 0; i < OQ_FORMATS; i++)
+        if (strcmp(name, formats[i]->name) == 0)
+            return formats[i];
+    return NULL;
+}
+
+oq_status oq_format_parse(const char *name, const char *output, const oq_format **format, oq_error *err) {
+    bool automatic = !name || strcmp(name, "auto") == 0;
+    *format = automatic ? NULL : oq_format_named(name);
+    if (!automatic && !*format)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--format must be auto, compressed-tensors, gptq, awq, gguf, mlx or dense, not '%s'", name);
+    if (!output || !oq_output_is_file(output))
+        return OQ_OK;
+    if (*format && *format != &oq_format_gguf)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "%s names a GGUF file, but --format is %s; name a directory with -o", output,
+                       name);
+    *format = &oq_format_gguf;
+    return OQ_OK;
+}
+
+/* ---- Whether a format holds a scheme ---- */
+
+oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme, const oq_layer *layer, int bits,
+                                oq_error *err) {
+    oq_scheme with_bits = *scheme;
+    oq_layer own = *layer;
+    with_bits.grid.bits = bits ? bits : scheme->grid.bits;
+    own.grid.bits = bits;
+    return format->supports(&with_bits, &own, err);
+}
+
+typedef struct {
+    const oq_format *format;
+    const oq_scheme *scheme;
+    int expert_bits;
+} trial;
+
+static oq_status try_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    trial *t = context;
+    if (!oq_is_quantized(node, layer))
+        return OQ_OK;
+    int own = oq_own_bits(t->scheme->model, oq_width_key(node, layer)), bits = own ? own : t->scheme->grid.bits;
+    if (layer->is_expert && t->format->symmetric_experts && t->expert_bits && t->expert_bits != bits)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take one width for all experts, and %s has another",
+                       layer->name);
+    t->expert_bits = layer->is_expert ? bits : t->expert_bits;
+    return oq_format_holds_layer(t->format, t->scheme, layer, own, err);
+}
+
+static oq_status try_table(const oq_format *format, const oq_scheme *scheme, oq_outer which, oq_error *err) {
+    oq_layer table = oq_model_outer(scheme->model, which);
+    int bits = oq_own_bits(scheme->model, table.name);
+    if (!bits || bits == OQ_FLOAT_BITS)
+        return OQ_OK;
+    if (!(which == OQ_HEAD ? format->packs_head : format->packs_embedding))
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take no packed %s", table.role);
+    if (scheme->activations.bits && format != &oq_format_dense)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes no packed %s together with --abits", table.role);
+    return oq_format_holds_layer(format, scheme, &table, bits, err);
+}
+
+static oq_status can_store(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    if (format->supports_model)
+        OQ_TRY(format->supports_model(scheme, err));
+    OQ_TRY(try_table(format, scheme, OQ_EMBEDDING, err));
+    OQ_TRY(try_table(format, scheme, OQ_HEAD, err));
+    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme, 0}, err);
+}
+
+oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    OQ_TRY(can_store(format, scheme, err));
+    return oq_require_an_engine(format, scheme, err);
+}
+
+bool oq_can_hold(const oq_format *format, const oq_scheme *scheme) {
+    oq_error reason;
+    return oq_format_holds(format, scheme, &reason) == OQ_OK;
+}
+
+/* ---- What to do when a format cannot hold a scheme ---- */
+
+static oq_status fit_groups(void *size, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    if (node->kind == OQ_NODE_LINEAR && layer->treatment != OQ_ROUTER && layer->columns % 32)
+        *(size_t *)size = 0;
+    return OQ_OK;
+}
+
+/* The other formats would not be given GGUF's grid, but a plain one with its bits. */
+static oq_scheme outside_gguf(const oq_scheme *scheme) {
+    oq_scheme plain = *scheme;
+    oq_error unused;
+    plain.recipe = NULL;
+    plain.quantizes_tables = false;
+    plain.grid = (oq_grid){.bits = scheme->grid.bits, .group_size = 32, .step_type = OQ_F16};
+    oq_model_each_layer(scheme->model, fit_groups, &plain.grid.group_size, &unused);
+    return plain;
+}
+
+/* The others lack some widths, or spend more on their steps. */
+static bool meets_any_budget(const oq_format *format) {
+    return format == &oq_format_compressed_tensors || format == &oq_format_dense;
+}
+
+/* The group size that it holds, starting with the one asked for, or SIZE_MAX. */
+static size_t find_groups(const oq_format *format, oq_scheme scheme) {
+    const size_t sizes[] = {scheme.grid.group_size, 128, 64, 32, 16, 0};
+    for (size_t i = 0; i < OQ_COUNT(sizes); i++) {
+        scheme.grid.group_size = sizes[i];
+        if (oq_can_hold(format, &scheme))
+            return sizes[i];
+    }
+    return SIZE_MAX;
+}
+
+/* The fewest changes to the grid that the format holds, as flags. Empty if the cause lies elsewhere. */
+static oq_error find_grid(const oq_format *format, const oq_scheme *scheme) {
+    const int asked = scheme->grid.bits, widths[] = {asked, 4, 8};
+    oq_error flags = {""};
+    for (size_t i = 0; i < (scheme->budgeted ? 1 : 2 * OQ_COUNT(widths)); i++) {
+        oq_scheme tried = *scheme;
+        tried.grid.bits = widths[i / 2];
+        tried.grid.symmetric |= i % 2;
+        size_t size = find_groups(format, tried);
+        if (size == SIZE_MAX)
+            continue;
+        if (tried.grid.bits != asked)
+            oq_set_message(&flags, " --wbits %d", tried.grid.bits);
+        if (size != scheme->grid.group_size)
+            oq_set_message(&flags, size ? "%s --group-size %zu" : "%s --group-size channel", flags.message, size);
+        if (tried.grid.symmetric != scheme->grid.symmetric)
+            oq_set_message(&flags, "%s --symmetric", flags.message);
+        break;
+    }
+    return flags;
+}
+
+oq_status oq_refuse_with_advice(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    oq_scheme tried = scheme->recipe ? outside_gguf(scheme) : *scheme;
+    oq_error able = {""}, grid = scheme->recipe ? able : find_grid(format, scheme);
+    for (size_t i = 0; i < OQ_FORMATS; i++)
+        if (formats[i] != format && (!scheme->budgeted || meets_any_budget(formats[i])) &&
+            oq_can_hold(formats[i], &tried))
+            oq_set_message(&able, "%s%s%s", able.message, *able.message ? " or " : "", formats[i]->name);
+    if (scheme->recipe)
+        oq_set_message(&able, "%s with --wbits %d, and drop any --gguf-type, --group-size and .gguf ending of -o",
+                       able.message, tried.grid.bits);
+    return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "the %s format cannot hold this: %s. %s%s%s --format %s", format->name,
+                   err->message, *grid.message ? "Give" : "Instead,", grid.message, *grid.message ? ", or use" : " use",
+                   able.message);
+}
+
+/* ---- The choice ---- */
+
+/* Activations that no engine applies are for studying with omniq-eval. */
+static const oq_format *usual_format(const oq_scheme *scheme) {
+    const oq_format *usual = &oq_format_compressed_tensors;
+    bool has_conv1d = scheme->model->family == &oq_family_gpt2;
+    oq_error reason;
+    bool has_engine = oq_require_an_engine(usual, scheme, &reason) == OQ_OK;
+    if (scheme->activations.qkv || (scheme->activations.bits && (has_conv1d || !has_engine)))
+        return &oq_format_dense;
+    return has_conv1d && !has_engine ? &oq_format_gptq : usual;
+}
+
+static oq_status find_quantized_expert(void *found, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    *(bool *)found |= layer->is_expert && oq_is_quantized(node, layer);
+    return OQ_OK;
+}
+
+static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq_error *err) {
+    const oq_model *model = scheme->model;
+    oq_layer table = oq_model_outer(model, which);
+    int bits = oq_own_bits(model, table.name);
+    bool ignored = which == OQ_HEAD ? model->ignores_head : model->ignores_embedding;
+    bool tied_to_ignored = oq_scheme_ties(scheme) && (model->ignores_head || model->ignores_embedding);
+    if (!bits || bits == OQ_FLOAT_BITS || !(ignored || tied_to_ignored))
+        return OQ_OK;
+    return OQ_FAIL(err, OQ_ERR_INPUT,
+                   "--layer-bits gives %s %d bits, but --ignore leaves %s in float; leave one of them out", table.name,
+                   bits, ignored ? "it" : "the table that it is tied to");
+}
+
+oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error *err) {
+    if (!*format)
+        *format = usual_format(scheme);
+    if (*format == &oq_format_gptq &&
+        oq_require_an_engine(*format, scheme, err) != OQ_OK) /* vLLM takes no zero points there */
+        OQ_TRY(oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->grid.symmetric, err));
+    if (oq_format_holds(*format, scheme, err) != OQ_OK)
+        return oq_refuse_with_advice(*format, scheme, err);
+    const oq_model *model = scheme->model;
+    int head = oq_own_bits(model, model->family->head), embedding = oq_own_bits(model, model->family->embedding);
+    scheme->unties = model->architecture.tied && head && head != OQ_FLOAT_BITS && !(*format)->packs_embedding;
+    if (oq_scheme_ties(scheme) && head && embedding && head != embedding)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--layer-bits gives the head and the embedding different widths, but they are tied");
+    OQ_TRY(check_ignored_table(scheme, OQ_EMBEDDING, err));
+    OQ_TRY(check_ignored_table(scheme, OQ_HEAD, err));
+    if ((*format)->settle)
+        (*format)->settle(scheme);
+    if (!(*format)->symmetric_experts || scheme->grid.symmetric || scheme->asymmetric_experts)
+        return OQ_OK;
+    return oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->symmetric_experts, err);
+}
+
+void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {
+    if (scheme->unties)
+        oq_note(progress,
+                "note: the head is tied to the embedding, which %s cannot pack, so it gets a tensor of its own and the "
+                "file grows; gguf and mlx pack both as one",
+                format->name);
+    if (scheme->symmetric_experts)
+        oq_note(progress, "note: the experts get a symmetric grid, since transformers loads no other for them");
+    if (format->warn)
+        format->warn(scheme, progress);
+    oq_note_other_engines(format, scheme, progress);
+}
