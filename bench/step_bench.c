@@ -5,6 +5,7 @@
 
 #include "kernels/philox.h"
 #include "lib/calibrate/trainer.h"
+#include "lib/io/json.h"
 #include "lib/models/family.h"
 #include "lib/run/setup.h"
 #include "tools/command.h"
@@ -166,8 +167,10 @@ static oq_status measure(benchmark *b, char **json, oq_error *err) {
 
 static oq_status run(void *context, const oq_progress *progress, char **json, oq_error *err) {
     benchmark *b = context;
-    OQ_TRY(oq_check_range("--tokens", b->tokens, 1, 1 << 20, err));
-    OQ_TRY(oq_check_range("--steps", b->steps, 1, 1 << 20, err));
+    if (b->tokens < 1 || b->tokens > 1 << 20 || b->steps < 1 || b->steps > 1 << 20)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--tokens and --steps must be from 1 to %d", 1 << 20);
+    if (!b->device_options.threads || b->device_options.threads > 1024)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "--threads must be from 1 to 1024");
     OQ_TRY(oq_open_device(&b->device_options, NULL, progress, &b->device, err));
     oq_status status = measure(b, json, err);
     b->device->ops->release(b->device, OQ_DEVICE_MEMORY, b->memory);
@@ -175,7 +178,7 @@ static oq_status run(void *context, const oq_progress *progress, char **json, oq
     return status;
 }
 
-static void print_table(void *context, const json_t *result) {
+static void print_table(const void *context, const json_t *result) {
     const benchmark *b = context;
     double step = oq_number_in(result, "step_seconds"), floor_seconds = oq_number_in(result, "floor_seconds");
     printf("%s block, %d tokens, %s, %s\nstep %.2f ms, GEMM floor %.2f ms at %.0f GFLOP/s, ratio %.2f\n", b->shape,
@@ -185,21 +188,21 @@ static void print_table(void *context, const json_t *result) {
 
 int main(int argc, char **argv) {
     static benchmark b = {.device_options = {.threads = OQ_AUTO}, .tokens = 512, .steps = 5};
-    const flag flags[] = {
-        {"--shape", FLAG_TEXT, &b.shape, "NAME", "tiny, 135m, 1b, 7b or 70b."},
-        {"--tokens", FLAG_INTEGER, &b.tokens, "N", "Tokens in the one window (default: 512)."},
-        {"--steps", FLAG_INTEGER, &b.steps, "N", "Steps to take the fastest of (default: 5)."},
+    oq_device_options *device = &b.device_options;
+    const oq_option flags[] = {
+        {"--shape", OQ_TAKES_TEXT, &b.shape, "NAME", .help = "tiny, 135m, 1b, 7b or 70b."},
+        {"--tokens", OQ_TAKES_INTEGER, &b.tokens, "N", .help = "Tokens in the one window (default: 512)."},
+        {"--steps", OQ_TAKES_INTEGER, &b.steps, "N", .help = "Steps to take the fastest of (default: 5)."},
+        {"--device", OQ_TAKES_TEXT, &device->device, "NAME", .help = "As for omniq-calibrate, like the next two."},
+        {"--compute-type", OQ_TAKES_TEXT, &device->compute_type, "T", .help = "Of matrix products."},
+        {"--threads", OQ_TAKES_INTEGER, &device->threads, "N", .help = "CPU threads."},
     };
-    const command step_bench = {
-        .name = "step-bench",
-        .usage = "--shape NAME [flags]",
-        .examples = "  step-bench --shape 7b --tokens 2048 --device cuda\n",
-        .flags = {flags, OQ_COUNT(flags)},
-        .model = &b.shape,
-        .device = &b.device_options,
-        .context = &b,
-        .run = run,
-        .print_table = print_table,
-    };
+    const manual about = {.name = "step-bench",
+                          .summary = "time a training step",
+                          .usage = "--shape NAME [flags]\n\nTimes a training step of one block with random weights.",
+                          .examples = "  step-bench --shape 7b --tokens 2048 --device cuda\n"};
+    command step_bench = {about, .options = &b, .run = run, .print_table = print_table};
+    for (size_t i = 0; i < OQ_COUNT(flags); i++)
+        add_flag(&step_bench.about.table, flags[i]);
     return command_main(&step_bench, argc, argv);
 }

@@ -166,6 +166,37 @@ oq_eval_options oq_eval_defaults(void);
 oq_export_options oq_export_defaults(void);
 oq_sweep_options oq_sweep_defaults(void);
 
+typedef enum { OQ_CALIBRATE, OQ_EVAL, OQ_EXPORT, OQ_SWEEP } oq_command;
+
+/* What a flag does, and to which type of field. Numbers come last. */
+typedef enum {
+    OQ_SETS_TRUE,     /* bool */
+    OQ_SETS_ON,       /* oq_switch */
+    OQ_SETS_OFF,      /* oq_switch */
+    OQ_TAKES_TEXT,    /* const char * */
+    OQ_TAKES_TEXTS,   /* an array of those and its count, as in oq_strings */
+    OQ_TAKES_INTEGER, /* int64_t */
+    OQ_TAKES_GROUP,   /* int64_t: a size, auto or channel */
+    OQ_TAKES_BYTES,   /* int64_t: a size with an optional unit, such as 5GB */
+    OQ_TAKES_REAL,    /* double */
+} oq_option_kind;
+
+/* A flag, for a program that parses or shows them. Each array of names may be NULL, or else ends in NULL. */
+typedef struct {
+    const char *flag; /* with its dashes */
+    oq_option_kind kind;
+    void *field;
+    const char *placeholder;       /* for the value, such as FILE; NULL if it takes none */
+    const char *help;              /* NULL for another spelling of a flag, or one that a neighbour's help covers */
+    const char *const *choices;    /* values to offer */
+    const char *const *peer_names; /* what other quantizers call it */
+    bool is_list;                  /* the field is a sweep's oq_integers, oq_reals or oq_strings of that kind */
+} oq_option;
+
+/* Gives the number of a command's flags, and describes up to `room` of them, starting with its model. The fields lie in
+ * `options`, which is that command's struct, and for a sweep also in its `common`, which must be set. */
+size_t oq_describe_options(oq_command command, void *options, oq_option *described, size_t room);
+
 /* On success `*json` is the text of one JSON object, which the caller frees. `progress` may be NULL.
  * OQ_ERR_INPUT and OQ_ERR_UNSUPPORTED mean that the call or its input is wrong. */
 oq_status oq_calibrate(const oq_calibrate_options *options, const oq_progress *progress, char **json, oq_error *err);

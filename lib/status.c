@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+const char *oq_version(void) {
+    return OQ_VERSION;
+}
+
 void oq_set_message(oq_error *err, const char *format, ...) {
     oq_error fresh; /* the arguments may point into err */
     va_list args;

@@ -14,6 +14,7 @@ rig = declare_dependency(
 subdir('graph')
 subdir('formats')
 subdir('calibrate')
+subdir('options')
 subdir('io')
 subdir('hub')
 subdir('text')

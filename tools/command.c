@@ -2,15 +2,19 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "tools/manual.h"
-
 const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
+}
+
+double number_at(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
 static void print_widths(json_t *widths) {
@@ -29,12 +33,12 @@ static void print_grid(const json_t *report) {
     if (json_object_size(json_object_get(report, "layer_bits")))
         print_widths(json_object_get(report, "layer_bits"));
     else
-        printf("%.0f bits, ", oq_number_in(report, "wbits"));
+        printf("%.0f bits, ", number_at(report, "wbits"));
     printf("%s, ", json_is_true(json_object_get(report, "symmetric")) ? "symmetric" : "asymmetric");
     if (text_at(report, "group_size"))
         printf("whole rows\n");
     else
-        printf("groups of %.0f\n", oq_number_in(report, "group_size"));
+        printf("groups of %.0f\n", number_at(report, "group_size"));
 }
 
 /* Mixes and fallbacks make these differ from the type that was asked for. */
@@ -53,8 +57,8 @@ void print_scheme(const json_t *report) {
         print_block_types(report);
     else
         print_grid(report);
-    if (oq_number_in(report, "abits") < 16)
-        printf("activations      %.0f bits, on a grid for each token\n", oq_number_in(report, "abits"));
+    if (number_at(report, "abits") < 16)
+        printf("activations      %.0f bits, on a grid for each token\n", number_at(report, "abits"));
     if (json_array_size(json_object_get(report, "ignored_layers")))
         printf("ignored layers   %zu\n", json_array_size(json_object_get(report, "ignored_layers")));
 }
@@ -70,23 +74,23 @@ void print_output(const json_t *report, const char *output) {
 void print_scores(const json_t *scores) {
     if (!json_is_object(scores)) /* a classifier has none */
         return;
-    printf("tokens scored    %.0f, in %.0f windows of %.0f\n", oq_number_in(scores, "tokens"),
-           oq_number_in(scores, "windows"), oq_number_in(scores, "seqlen"));
+    printf("tokens scored    %.0f, in %.0f windows of %.0f\n", number_at(scores, "tokens"),
+           number_at(scores, "windows"), number_at(scores, "seqlen"));
     if (!json_object_get(scores, "kl")) {
-        printf("perplexity       %.3f\n", oq_number_in(scores, "perplexity"));
+        printf("perplexity       %.3f\n", number_at(scores, "perplexity"));
         return;
     }
-    printf("perplexity       %.3f -> %.3f\n", oq_number_in(scores, "reference_perplexity"),
-           oq_number_in(scores, "perplexity"));
-    printf("KL divergence    %.5f nats\n", oq_number_in(scores, "kl"));
-    printf("top-1 agreement  %.1f%%\n", 100 * oq_number_in(scores, "top1_agreement"));
+    printf("perplexity       %.3f -> %.3f\n", number_at(scores, "reference_perplexity"),
+           number_at(scores, "perplexity"));
+    printf("KL divergence    %.5f nats\n", number_at(scores, "kl"));
+    printf("top-1 agreement  %.1f%%\n", 100 * number_at(scores, "top1_agreement"));
 }
 
 static oq_team *team;
 
 static int fail(const command *cmd, oq_status status, const oq_error *err) {
     if (oq_team_leads(team))
-        console_line(cmd->name, err->message);
+        console_line(cmd->about.name, err->message);
     if (console_signal())
         return 128 + console_signal();
     return status == OQ_ERR_INPUT || status == OQ_ERR_UNSUPPORTED ? 2 : 1;
@@ -94,16 +98,16 @@ static int fail(const command *cmd, oq_status status, const oq_error *err) {
 
 static int finish(const command *cmd) {
     oq_error err;
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return fail(cmd, OQ_FAIL(&err, OQ_ERR_IO, "cannot write the result to standard output: %s", strerror(errno)),
-                    &err);
-    return 0;
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return 0;
+    refuse(&err, "cannot write the result to standard output: %s", strerror(errno));
+    return fail(cmd, OQ_ERR_IO, &err);
 }
 
 static void print_result(const command *cmd, const char *text, bool as_json) {
     json_t *result = as_json ? NULL : json_loads(text, 0, NULL);
     if (result)
-        cmd->print_table(cmd->context, result);
+        cmd->print_table(cmd->options, result);
     else
         fputs(text, stdout);
     json_decref(result);
@@ -114,7 +118,7 @@ static int run(const command *cmd, bool quiet, bool as_json) {
     oq_progress progress = console_open(&screen, quiet || !oq_team_leads(team));
     oq_error err;
     char *text = NULL;
-    oq_status status = cmd->run(cmd->context, &progress, &text, &err);
+    oq_status status = cmd->run(cmd->options, &progress, &text, &err);
     console_clear(&screen);
     if (text && oq_team_leads(team))
         print_result(cmd, text, as_json);
@@ -137,51 +141,46 @@ static void limit_spinning(char **argv) {
 static oq_status join(const command *cmd, oq_error *err) {
     if (!cmd->team)
         return OQ_OK;
-    OQ_TRY(oq_team_join(&team, err));
+    oq_status status = oq_team_join(&team, err);
     *cmd->team = team;
-    return OQ_OK;
+    return status;
 }
 
-static int parse_and_run(const command *cmd, int argc, char **argv) {
-    bool help = false, version = false, quiet = false, as_json = false;
-    const char *document = NULL;
-    const flag common[] = {
-        {"--device", FLAG_TEXT, &cmd->device->device, "NAME", "auto, cpu, cuda or cuda:N (default: auto)."},
-        {"--compute-type", FLAG_TEXT, &cmd->device->compute_type, "T",
-         "Of matrix products: auto, f32, bf16 or f16 (default: by device)."},
-        {"--threads", FLAG_INTEGER, &cmd->device->threads, "N", "CPU threads (default: one for each processor)."},
-        {"--json", FLAG_SET, &as_json, NULL, "Print the result as one JSON object; --quiet shows no progress."},
-        {"--quiet", FLAG_SET, &quiet, NULL, NULL},
-        {"--help", FLAG_SET, &help, NULL, "Print this; also --version, and --print man, bash, zsh or fish."},
-        {"--version", FLAG_SET, &version, NULL, NULL},
-        {"--print", FLAG_TEXT, &document, "KIND", NULL},
-        {"-h", FLAG_SET, &help, NULL, NULL},
+static int parse_and_run(command *cmd, int argc, char **argv) {
+    static bool help, version, quiet, as_json;
+    static const char *document;
+    const oq_option common[] = {
+        {"--json", OQ_SETS_TRUE, &as_json, .help = "Print the result as one JSON object; --quiet shows no progress."},
+        {"--quiet", OQ_SETS_TRUE, .field = &quiet},
+        {"--help", OQ_SETS_TRUE, &help, .help = "Print this; also --version, and --print man, bash, zsh or fish."},
+        {"-h", OQ_SETS_TRUE, .field = &help},
+        {"--version", OQ_SETS_TRUE, .field = &version},
+        {"--print", OQ_TAKES_TEXT, &document, "KIND", .choices = (const char *[]){"man", "bash", "zsh", "fish", NULL}},
     };
-    const flag_table tables[] = {cmd->flags, cmd->more_flags, {common, OQ_COUNT(common)}};
-    oq_error err;
-    oq_status status = parse_flags(argc, argv, tables, OQ_COUNT(tables), cmd->model, &err);
-    if (status != OQ_OK) {
-        oq_error alone;
+    for (size_t i = 0; i < sizeof common / sizeof *common; i++)
+        add_flag(&cmd->about.table, common[i]);
+    oq_error err, alone;
+    if (!parse_flags(argc, argv, &cmd->about.table, &err)) {
         join(cmd, &alone); /* so that only one rank prints */
-        return fail(cmd, status, &err);
+        return fail(cmd, OQ_ERR_INPUT, &err);
     }
     if (!help && !version && !document) {
-        status = join(cmd, &err);
+        oq_status status = join(cmd, &err);
         return status == OQ_OK ? run(cmd, quiet, as_json) : fail(cmd, status, &err);
     }
-    manual m = {cmd, tables, OQ_COUNT(tables)};
     if (help)
-        print_help(m);
+        print_help(&cmd->about);
     else if (version)
-        printf("%s %s\n", cmd->name, oq_version());
-    else
-        status = print_manual(m, document, &err);
-    return status == OQ_OK ? finish(cmd) : fail(cmd, status, &err);
+        printf("%s %s\n", cmd->about.name, oq_version());
+    else if (!print_manual(&cmd->about, document, &err))
+        return fail(cmd, OQ_ERR_INPUT, &err);
+    return finish(cmd);
 }
 
-int command_main(const command *cmd, int argc, char **argv) {
+int command_main(command *cmd, int argc, char **argv) {
     limit_spinning(argv);
     int exit_code = parse_and_run(cmd, argc, argv);
+    free_lists(&cmd->about.table);
     oq_team_leave(team);
     return exit_code;
 }

@@ -3,28 +3,27 @@
 #ifndef OQ_TOOLS_COMMAND_H
 #define OQ_TOOLS_COMMAND_H
 
-#include "lib/io/json.h"
+#include <jansson.h>
+
 #include "tools/console.h"
-#include "tools/flags.h"
+#include "tools/manual.h"
 
 typedef struct {
-    const char *name, *summary;
-    const char *usage; /* the arguments, a blank line, and what it does */
-    const char *examples;
-    flag_table flags, more_flags;
-    const char **model; /* takes the one argument that is not a flag */
-    oq_device_options *device;
+    manual about;
     oq_team **team; /* NULL for a command that ranks cannot share */
 
-    void *context;
+    void *options;
     /* A result that comes with a failure is shown too. */
-    oq_status (*run)(void *context, const oq_progress *progress, char **json, oq_error *err);
-    void (*print_table)(void *context, const json_t *result);
+    oq_status (*run)(void *options, const oq_progress *progress, char **json, oq_error *err);
+    void (*print_table)(const void *options, const json_t *result);
 } command;
 
-int command_main(const command *cmd, int argc, char **argv);
+/* Adds the flags that are about printing to the command's. */
+int command_main(command *cmd, int argc, char **argv);
 
+/* NULL and NaN for a key that holds no such thing. */
 const char *text_at(const json_t *object, const char *key);
+double number_at(const json_t *object, const char *key);
 
 /* The lines of a table that give the format and the grids, and those that say where the output is and how to load it.
  */

@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
-
-#include "lib/run/setup.h"
 
 #define BAR_WIDTH 24
 
@@ -70,7 +69,9 @@ static void draw_bar(console *c, double fraction, const char *status) {
 }
 
 static void show_progress(console *c, const char *stage, double fraction) {
-    double now = oq_now();
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    double now = (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
     if (strncmp(stage, c->stage, sizeof c->stage - 1) != 0 || fraction < c->first_fraction) {
         snprintf(c->stage, sizeof c->stage, "%s", stage);
         c->stage_started = now;

@@ -1,51 +1,25 @@
-/* Command-line parsing from a table, which also writes the help. */
+/* Reads a command line into the fields that oq_option describes. */
 #ifndef OQ_TOOLS_FLAGS_H
 #define OQ_TOOLS_FLAGS_H
 
-#include <stdio.h>
+#include "lib/omniq.h"
 
-#include "lib/status.h"
+#define MOST_FLAGS 128
 
-typedef enum {
-    FLAG_SET,     /* bool */
-    FLAG_ON,      /* oq_switch */
-    FLAG_OFF,     /* oq_switch */
-    FLAG_TEXT,    /* const char * */
-    FLAG_INTEGER, /* int64_t, not negative */
-    FLAG_REAL,    /* double, not negative */
-    FLAG_GROUP,   /* int64_t: a size, auto or channel */
-    FLAG_BYTES,   /* int64_t: a number with an optional unit, such as 5GB or 1.5GiB */
-    FLAG_WORDS,   /* word_list */
-    FLAG_LIST,    /* value_list */
-} flag_kind;
-
+/* The first is also the one argument that needs no flag. */
 typedef struct {
-    const char **names; /* free it */
-    size_t count;
-} word_list;
-
-/* Values with commas between them. Set the kind, which is FLAG_INTEGER, FLAG_GROUP, FLAG_REAL or FLAG_TEXT. */
-typedef struct {
-    flag_kind kind;
-    void *values; /* free it */
-    size_t count;
-} value_list;
-
-typedef struct {
-    const char *name; /* with its dashes */
-    flag_kind kind;
-    void *target;
-    const char *placeholder;
-    const char *help; /* NULL for another spelling of a flag, or one that a neighbour's help covers */
-} flag;
-
-typedef struct {
-    const flag *flags;
+    oq_option flags[MOST_FLAGS];
     size_t count;
 } flag_table;
 
-/* The one argument that is not a flag goes to `model`. */
-oq_status parse_flags(int argc, char **argv, const flag_table *tables, size_t n_tables, const char **model,
-                      oq_error *err);
+flag_table describe_flags(oq_command command, void *options);
+void add_flag(flag_table *table, oq_option flag);
+
+/* Changes the arguments, and the fields point into them. Free the lists after a failure too. */
+bool parse_flags(int argc, char **argv, const flag_table *table, oq_error *err);
+void free_lists(const flag_table *table);
+
+/* Fills in `err`, and gives false. */
+bool refuse(oq_error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

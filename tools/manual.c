@@ -1,46 +1,21 @@
 #include "tools/manual.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define EXIT_STATUS "0 done, 1 the work failed, 2 the call or its input is wrong, 128+N signal N."
 
-static void each_flag(manual m, void (*print)(const command *, const flag *)) {
-    for (const flag_table *table = m.tables; table < m.tables + m.n_tables; table++)
-        for (size_t i = 0; i < table->count; i++)
-            print(m.cmd, &table->flags[i]);
+static const oq_option *end_of(const manual *m) {
+    return m->table.flags + m->table.count;
 }
 
-/* NULL for a flag that takes a number, a file or anything else. */
-static const char *choices_of(const flag *f) {
-    static const struct {
-        const char *flag, *choices;
-    } known[] = {
-        {"--method", "best omniquant rtn"},
-        {"--effort", "auto quick standard thorough"},
-        {"--format", "compressed-tensors gptq awq gguf mlx dense"},
-        {"--group-size", "auto 32 64 128 channel"},
-        {"--gguf-type",
-         "q2_k q2_k_m q3_k q3_k_s q3_k_m q3_k_l q4_0 q4_1 q4_k q4_k_s q4_k_m q5_0 q5_1 q5_k q5_k_s q5_k_m q6_k q8_0"},
-        {"--device", "auto cpu cuda"},
-        {"--compute-type", "auto f32 bf16 f16"},
-        {"--print", "man bash zsh fish"},
-    };
-    for (size_t i = 0; i < OQ_COUNT(known); i++)
-        if (strcmp(f->name, known[i].flag) == 0)
-            return known[i].choices;
-    return NULL;
-}
-
-static void print_help_line(const command *cmd, const flag *f) {
-    (void)cmd;
-    if (f->help)
-        printf("  %s %-*s %s\n", f->name, (int)(21 - strlen(f->name)), f->placeholder ? f->placeholder : "", f->help);
-}
-
-void print_help(manual m) {
-    printf("Usage: %s %s\n\n", m.cmd->name, m.cmd->usage);
-    each_flag(m, print_help_line);
-    printf("\nExamples:\n%sExit status: " EXIT_STATUS "\n", m.cmd->examples);
+void print_help(const manual *m) {
+    printf("Usage: %s %s\n\n", m->name, m->usage);
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++)
+        if (f->help)
+            printf("  %s %-*s %s\n", f->flag, (int)(21 - strlen(f->flag)), f->placeholder ? f->placeholder : "",
+                   f->help);
+    printf("\nExamples:\n%sExit status: " EXIT_STATUS "\n", m->examples);
 }
 
 /* Ends the line. */
@@ -50,96 +25,94 @@ static void print_roff(const char *text, size_t length) {
     putchar('\n');
 }
 
-static void print_man_entry(const command *cmd, const flag *f) {
-    (void)cmd;
-    if (!f->help)
-        return;
+static void print_man_entry(const oq_option *f) {
     printf(".TP\n.BI ");
-    for (const char *c = f->name; *c; c++)
+    for (const char *c = f->flag; *c; c++)
         printf("%s%c", *c == '-' ? "\\" : "", *c);
     printf(" \" %s\"\n", f->placeholder ? f->placeholder : "");
     print_roff(f->help, SIZE_MAX);
 }
 
-static void print_man(manual m) {
-    const command *cmd = m.cmd;
-    const char *description = strstr(cmd->usage, "\n\n") + 2;
-    printf(".TH %s 1 \"\" \"omniq %s\"\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n.B %s\n", cmd->name, oq_version(), cmd->name,
-           cmd->summary, cmd->name);
-    print_roff(cmd->usage, strcspn(cmd->usage, "\n"));
+static void print_man(const manual *m) {
+    printf(".TH %s 1 \"\" \"omniq %s\"\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n.B %s\n", m->name, oq_version(), m->name,
+           m->summary, m->name);
+    print_roff(m->usage, strcspn(m->usage, "\n"));
     printf(".SH DESCRIPTION\n");
-    print_roff(description, SIZE_MAX);
+    print_roff(strstr(m->usage, "\n\n") + 2, SIZE_MAX);
     printf(".SH OPTIONS\n");
-    each_flag(m, print_man_entry);
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++)
+        if (f->help)
+            print_man_entry(f);
     printf(".SH EXAMPLES\n.nf\n");
-    print_roff(cmd->examples, strlen(cmd->examples) - 1);
+    print_roff(m->examples, strlen(m->examples) - 1);
     printf(".fi\n.SH EXIT STATUS\n" EXIT_STATUS
            "\n.SH SEE ALSO\nomniq\\-calibrate(1), omniq\\-eval(1), omniq\\-export(1), omniq\\-sweep(1). The whole "
            "manual, with the keys of the JSON results, is in share/doc/omniq under the installation's prefix.\n");
 }
 
-static void print_bash_case(const command *cmd, const flag *f) {
-    (void)cmd;
-    if (choices_of(f))
-        printf("    %s) words='%s' ;;\n", f->name, choices_of(f));
+static void print_choices(const oq_option *f, const char *before, const char *after) {
+    for (const char *const *choice = f->choices; choice && *choice; choice++)
+        printf("%s%s%s", choice == f->choices ? before : " ", *choice, choice[1] ? "" : after);
 }
 
-static void print_name(const command *cmd, const flag *f) {
-    (void)cmd;
-    printf(" %s", f->name);
-}
-
-static void print_bash(manual m) {
-    printf("_%s() {\n  local words=\n  case $3 in\n", m.cmd->name);
-    each_flag(m, print_bash_case);
+static void print_bash(const manual *m) {
+    printf("_%s() {\n  local words=\n  case $3 in\n", m->name);
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++)
+        if (f->choices) {
+            printf("    %s) ", f->flag);
+            print_choices(f, "words='", "' ;;\n");
+        }
     printf("  esac\n  [[ $2 != -* ]] || words='");
-    each_flag(m, print_name);
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++)
+        printf(" %s", f->flag);
     printf("'\n  mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$2\")\n}\ncomplete -o default -F _%s %s\n",
-           m.cmd->name, m.cmd->name);
+           m->name, m->name);
 }
 
 /* Without what either shell would take for syntax. */
-static void print_summary(const flag *f) {
+static void print_summary(const oq_option *f) {
     for (const char *c = f->help; c && *c && strncmp(c, " (", 2) != 0; c++)
         if (!strchr("'[]\\", *c))
             putchar(*c);
 }
 
-static void print_zsh_argument(const command *cmd, const flag *f) {
-    (void)cmd;
-    printf("  '%s[", f->name);
-    print_summary(f);
-    if (choices_of(f))
-        printf("]:%s:(%s)' \\\n", f->placeholder, choices_of(f));
-    else
-        printf("]%s' \\\n", !f->placeholder                                 ? ""
-                            : f->kind == FLAG_TEXT || f->kind == FLAG_WORDS ? ":value:_files"
-                                                                            : ":number: ");
-}
-
-static void print_fish_line(const command *cmd, const flag *f) {
-    bool is_long = f->name[1] == '-';
-    printf("complete -c %s -%c %s", cmd->name, is_long ? 'l' : 's', f->name + 1 + is_long);
-    if (choices_of(f))
-        printf(" -xa '%s'", choices_of(f));
-    printf("%s -d '", f->placeholder ? " -r" : "");
-    print_summary(f);
-    printf("'\n");
-}
-
-oq_status print_manual(manual m, const char *kind, oq_error *err) {
-    if (strcmp(kind, "man") == 0) {
-        print_man(m);
-    } else if (strcmp(kind, "bash") == 0) {
-        print_bash(m);
-    } else if (strcmp(kind, "zsh") == 0) {
-        printf("#compdef %s\n_arguments \\\n", m.cmd->name);
-        each_flag(m, print_zsh_argument);
-        printf("  '*:file:_files'\n");
-    } else if (strcmp(kind, "fish") == 0) {
-        each_flag(m, print_fish_line);
-    } else {
-        return OQ_FAIL(err, OQ_ERR_INPUT, "--print takes man, bash, zsh or fish, not '%s'", kind);
+static void print_zsh(const manual *m) {
+    printf("#compdef %s\n_arguments \\\n", m->name);
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++) {
+        printf("  '%s[", f->flag);
+        print_summary(f);
+        putchar(']');
+        if (f->choices)
+            printf(":%s:", f->placeholder);
+        else if (f->placeholder)
+            fputs(f->kind < OQ_TAKES_INTEGER ? ":value:_files" : ":number: ", stdout);
+        print_choices(f, "(", ")");
+        printf("' \\\n");
     }
-    return OQ_OK;
+    printf("  '*:file:_files'\n");
+}
+
+static void print_fish(const manual *m) {
+    for (const oq_option *f = m->table.flags; f < end_of(m); f++) {
+        bool is_long = f->flag[1] == '-';
+        printf("complete -c %s -%c %s", m->name, is_long ? 'l' : 's', f->flag + 1 + is_long);
+        print_choices(f, " -xa '", "'");
+        printf("%s -d '", f->placeholder ? " -r" : "");
+        print_summary(f);
+        printf("'\n");
+    }
+}
+
+bool print_manual(const manual *m, const char *kind, oq_error *err) {
+    if (strcmp(kind, "man") == 0)
+        print_man(m);
+    else if (strcmp(kind, "bash") == 0)
+        print_bash(m);
+    else if (strcmp(kind, "zsh") == 0)
+        print_zsh(m);
+    else if (strcmp(kind, "fish") == 0)
+        print_fish(m);
+    else
+        return refuse(err, "--print takes man, bash, zsh or fish, not '%s'", kind);
+    return true;
 }

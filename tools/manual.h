@@ -2,17 +2,18 @@
 #ifndef OQ_TOOLS_MANUAL_H
 #define OQ_TOOLS_MANUAL_H
 
-#include "tools/command.h"
+#include "tools/flags.h"
 
 typedef struct {
-    const command *cmd;
-    const flag_table *tables;
-    size_t n_tables;
+    const char *name, *summary;
+    const char *usage; /* the arguments, a blank line, and what it does */
+    const char *examples;
+    flag_table table;
 } manual;
 
-void print_help(manual m);
+void print_help(const manual *m);
 
 /* `kind` is man, bash, zsh or fish. */
-oq_status print_manual(manual m, const char *kind, oq_error *err);
+bool print_manual(const manual *m, const char *kind, oq_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 command_line = declare_dependency(
-  link_with: static_library('oq_command', 'calibration_flags.c', 'columns.c', 'command.c', 'console.c', 'flags.c',
-    'manual.c', dependencies: omniq),
+  link_with: static_library('oq_command', 'columns.c', 'command.c', 'console.c', 'flags.c', 'manual.c',
+    dependencies: omniq),
   dependencies: omniq)
 
 commands = []

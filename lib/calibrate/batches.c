@@ -11,7 +11,8 @@ static oq_status shuffle(const oq_batches *batches, oq_error *err) {
     oq_device *device = bench->runner.device;
     size_t count = bench->samples->n_training;
     uint64_t draw = batches->series << 24 ^ batches->epoch;
-    device->ops->random(device, &(oq_random_op){count, bench->settings->seed ^ draw << 24, bench->words});
+    device->ops->random(device,
+                        &(oq_random_op){count, (uint64_t)bench->settings->options.seed ^ draw << 24, bench->words});
     OQ_TRY(device->ops->download(device, bench->host_words, bench->words, count * sizeof(uint32_t), err));
     oq_permute(bench->order, bench->host_words, count);
     return OQ_OK;

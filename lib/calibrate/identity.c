@@ -3,25 +3,8 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "lib/formats/gguf/recipes.h"
-
 static json_t *checksum(uint32_t crc32) {
     return json_sprintf("checksum %08x", crc32);
-}
-
-static json_t *count(size_t value) {
-    return json_integer((json_int_t)value);
-}
-
-static json_t *real_or_null(double value) {
-    return value == OQ_AUTO ? json_null() : json_real(value);
-}
-
-static json_t *words(const char *const *list, size_t length) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < length; i++)
-        json_array_append_new(array, oq_json_text(list[i]));
-    return array;
 }
 
 /* On a CPU, auto is one setting whatever the processor makes of it, so that a run can move to another. */
@@ -32,53 +15,25 @@ static const char *compute_type(const oq_job *job) {
 }
 
 json_t *oq_job_identity(const oq_job *job) {
-    const oq_calibrate_options *options = job->options;
+    /* A key keeps its place when it is set again, and the other options' values follow from these. */
+    static const char *const causes[] = {"--compute-type", "--method",   "--effort", "--seed",
+                                         "--seqlen",       "--nsamples", "--format", "--target-bits"};
     const oq_settings *s = &job->settings;
-    const oq_scheme *scheme = &s->scheme;
-    const struct {
-        const char *name;
-        json_t *value;
-    } parts[] = {
-        {"model", checksum(job->shared->weights_crc32)},
-        {"config.json", checksum(oq_json_crc32(job->source.model.config))},
-        {"calibration text", checksum(job->samples.crc32)},
-        {"BOS token", json_integer(job->samples.bos)},
-        {"number of ranks", count(s->ranks)},
-        {"--compute-type", json_string(compute_type(job))},
-        {"--method", json_string(s->method)},
-        {"--effort", json_string(s->effort)},
-        {"--seed", count(s->seed)},
-        {"--seqlen", count(s->length)},
-        {"--nsamples", count(s->windows)},
-        {"--format", json_string(s->format->name)},
-        {"--target-bits", real_or_null(options->target_bits)},
-        {"--wbits", json_integer(scheme->grid.bits)},
-        {"--abits", json_integer(oq_abits(scheme->activations))},
-        {"--gguf-type", scheme->recipe ? json_string(scheme->recipe->name) : json_null()},
-        {"--group-size", scheme->grid.group_size ? count(scheme->grid.group_size) : json_string("channel")},
-        {"--symmetric", json_boolean(scheme->grid.symmetric)},
-        {"--quantize-qkv", json_boolean(scheme->activations.qkv)},
-        {"--ignore", words(options->ignore, options->n_ignore)},
-        {"--layer-bits", words(options->layer_bits, options->n_layer_bits)},
-        {"--lwc", json_boolean(s->lwc)},
-        {"--let", json_string(s->let_required ? "everywhere"
-                              : s->let        ? "where it helps"
-                                              : "nowhere")},
-        {"--no-second-order", json_boolean(!s->second_order)},
-        {"--aug-loss", json_boolean(s->aug_loss)},
-        {"--alpha", real_or_null(s->alpha)},
-        {"--batch-size", count(s->batch)},
-        {"--epochs", json_sprintf("%zu in %zu steps", s->epochs, s->first_steps)},
-        {"--rounding-steps", count(s->rounding_steps)},
-        {"--polish-steps", count(s->polish_steps)},
-        {"--lwc-lr", real_or_null(options->lwc_lr)},
-        {"--let-lr", real_or_null(options->let_lr)},
-        {"--rounding-lr", real_or_null(options->rounding_lr)},
-    };
-    json_t *identity = json_object();
+    json_t *identity =
+        json_pack("{s:o, s:o, s:o, s:I, s:I}", "model", checksum(job->shared->weights_crc32), "config.json",
+                  checksum(oq_json_crc32(job->source.model.config)), "calibration text", checksum(job->samples.crc32),
+                  "BOS token", (json_int_t)job->samples.bos, "number of ranks", (json_int_t)s->ranks);
     int failed = 0;
-    for (size_t i = 0; i < OQ_COUNT(parts); i++)
-        failed |= json_object_set_new(identity, parts[i].name, parts[i].value);
+    for (size_t i = 0; i < OQ_COUNT(causes); i++)
+        failed |= json_object_set(identity, causes[i], json_null());
+    oq_calibrate_options settled = oq_settled_options(s);
+    settled.device.compute_type = compute_type(job);
+    failed |= oq_add_options_to_identity(&settled, identity);
+
+    /* Of these two, the settings know more than an option can hold. */
+    const char *let = s->let ? "where it helps" : "nowhere";
+    failed |= json_object_set_new(identity, "--let", json_string(s->let_required ? "everywhere" : let));
+    failed |= json_object_set_new(identity, "--epochs", json_sprintf("%zu in %zu steps", s->epochs, s->first_steps));
     if (!failed)
         return identity;
     json_decref(identity);
@@ -92,19 +47,27 @@ static char *for_people(const json_t *value) {
                                  : json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
 }
 
-bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference) {
+/* NULL if `other` has all that `one` has. */
+static const char *first_difference(const json_t *one, const json_t *other) {
     const char *name;
     json_t *value;
-    json_object_foreach(now, name, value) {
-        if (json_equal(json_object_get(earlier, name), value))
-            continue;
-        char *was = for_people(json_object_get(earlier, name)), *is = for_people(value);
-        oq_set_message(difference, "another %s (%.200s, against %.200s here)", name, was ? was : "?", is ? is : "?");
-        free(was);
-        free(is);
-        return true;
+    json_object_foreach((json_t *)one, name, value) {
+        if (!json_equal(value, json_object_get(other, name)))
+            return name;
     }
-    return false;
+    return NULL;
+}
+
+bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference) {
+    const char *name = first_difference(now, earlier);
+    name = name ? name : first_difference(earlier, now); /* an option that only the earlier run was given */
+    if (!name)
+        return false;
+    char *was = for_people(json_object_get(earlier, name)), *is = for_people(json_object_get(now, name));
+    oq_set_message(difference, "another %s (%.200s, against %.200s here)", name, was ? was : "?", is ? is : "?");
+    free(was);
+    free(is);
+    return true;
 }
 
 oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err) {

@@ -48,32 +48,20 @@ json_t *oq_report_block(size_t index, const oq_block_result *result, double seco
     return joined(joined(block, trouble), describe_experts(&result->experts));
 }
 
-static json_t *list_texts(const char *const *texts, size_t count) {
-    json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, oq_json_text(texts[i]));
-    return list;
-}
-
-static json_t *describe_text(const oq_job *job) {
-    json_t *files = list_texts(job->options->calib, job->options->n_calib);
-    json_t *field = job->options->text_field ? oq_json_text(job->options->text_field) : json_null();
+static json_t *describe_options(const oq_job *job) {
     const oq_settings *settings = &job->settings;
-    return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I}", "files", files, "text_field", field, "crc32",
-                     (json_int_t)job->samples.crc32, "nsamples", (json_int_t)settings->windows, "seqlen",
-                     (json_int_t)settings->length, "held_out", (json_int_t)job->samples.all_held_out, "tokens",
-                     (json_int_t)settings->windows * (json_int_t)settings->length);
-}
-
-static json_t *describe_training(const oq_settings *settings) {
-    return json_pack("{s:s, s:b, s:b, s:I, s:I, s:f, s:f, s:o, s:b, s:I, s:b, s:I, s:f, s:I}", "effort",
-                     settings->effort, "lwc", settings->lwc, "let", settings->let, "epochs",
-                     (json_int_t)settings->epochs, "batch_size", (json_int_t)settings->batch, "lwc_lr",
-                     settings->lwc_rate, "let_lr", settings->let_rate, "alpha",
-                     settings->alpha == OQ_AUTO ? json_null() : json_real(settings->alpha), "aug_loss",
-                     settings->aug_loss, "lwc_let_steps", (json_int_t)settings->first_steps, "second_order",
-                     settings->second_order, "rounding_steps", (json_int_t)settings->rounding_steps, "rounding_lr",
-                     settings->rounding_rate, "polish_steps", (json_int_t)settings->polish_steps);
+    oq_calibrate_options settled = oq_settled_options(settings);
+    settled.lwc_lr = settings->lwc_rate;
+    settled.let_lr = settings->let_rate;
+    settled.rounding_lr = settings->rounding_rate;
+    json_t *options =
+        json_pack("{s:{s:I, s:I, s:I}, s:{s:I}}", "calibration", "crc32", (json_int_t)job->samples.crc32, "held_out",
+                  (json_int_t)job->samples.all_held_out, "tokens", (json_int_t)(settled.nsamples * settled.seqlen),
+                  "training", "lwc_let_steps", (json_int_t)settings->first_steps);
+    if (oq_add_options_to_report(&settled, options) == 0)
+        return options;
+    json_decref(options);
+    return NULL;
 }
 
 static json_t *describe_sizes(const oq_job *job) {
@@ -86,23 +74,16 @@ static json_t *describe_sizes(const oq_job *job) {
 }
 
 static json_t *describe_job(const oq_job *job) {
-    const oq_settings *settings = &job->settings;
-
     json_t *what =
-        json_pack("{s:i, s:s, s:o, s:I, s:s, s:s, s:s, s:s}", "format_version", OQ_REPORT_VERSION, "omniq_version",
-                  oq_version(), "model", oq_json_text(job->options->model), "model_crc32",
-                  (json_int_t)job->shared->weights_crc32, "model_type", job->source.model.family->model_type, "method",
-                  settings->method, "device", job->device->name, "compute_type", oq_compute_type_name(job->device));
-    json_t *how = json_pack("{s:o, s:s, s:I, s:o, s:o}", "device_description", oq_json_text(job->device->description),
-                            "search_type", oq_search_type_name(job->device), "seed", (json_int_t)settings->seed,
-                            "calibration", describe_text(job), "training", describe_training(settings));
-    json_t *more =
-        json_pack("{s:o, s:o, s:o, s:I, s:I, s:O}", "revision",
-                  job->options->revision ? oq_json_text(job->options->revision) : json_null(), "ignore",
-                  list_texts(job->options->ignore, job->options->n_ignore), "target_bits",
-                  job->options->target_bits == OQ_AUTO ? json_null() : json_real(job->options->target_bits), "ranks",
-                  (json_int_t)settings->ranks, "fingerprint", (json_int_t)oq_job_fingerprint(job), "notes", job->notes);
-    return joined(joined(joined(joined(what, oq_describe_export(&job->export)), how), more), describe_sizes(job));
+        json_pack("{s:i, s:s, s:o, s:I, s:s}", "format_version", OQ_REPORT_VERSION, "omniq_version", oq_version(),
+                  "model", oq_json_text(job->options->model), "model_crc32", (json_int_t)job->shared->weights_crc32,
+                  "model_type", job->source.model.family->model_type);
+    json_t *how = json_pack("{s:s, s:o, s:s, s:s, s:I, s:I, s:O}", "device", job->device->name, "device_description",
+                            oq_json_text(job->device->description), "compute_type", oq_compute_type_name(job->device),
+                            "search_type", oq_search_type_name(job->device), "ranks", (json_int_t)job->settings.ranks,
+                            "fingerprint", (json_int_t)oq_job_fingerprint(job), "notes", job->notes);
+    return joined(joined(joined(joined(what, oq_describe_export(&job->export)), describe_options(job)), how),
+                  describe_sizes(job));
 }
 
 static json_int_t device_bytes(const oq_job *job) {

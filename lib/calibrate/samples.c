@@ -110,7 +110,7 @@ oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *mo
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "%zu ranks cannot share %zu training windows; start fewer, or raise --nsamples", settings->ranks,
                        samples->all_training);
-    OQ_TRY(draw_windows(corpus, stride, settings->seed, samples->windows, err));
+    OQ_TRY(draw_windows(corpus, stride, (uint64_t)settings->options.seed, samples->windows, err));
     keep_own_share(samples, oq_rank(options->team), settings->ranks);
     return OQ_OK;
 }

@@ -1,5 +1,7 @@
 #include "lib/calibrate/settings.h"
 
+#include <assert.h>
+
 #include "kernels/sizes.h"
 #include "lib/formats/context.h"
 #include "lib/formats/gguf/choice.h"
@@ -35,18 +37,11 @@ static bool is_auto(const char *choice) {
 }
 
 static const preset *find_preset(const char *name) {
-    for (size_t i = 0; i < OQ_COUNT(presets); i++)
-        if (strcmp(name, presets[i].name) == 0)
-            return &presets[i];
-    return NULL;
-}
-
-bool oq_is_effort(const char *name) {
-    return is_auto(name) || find_preset(name);
-}
-
-bool oq_has_method(const oq_calibrate_options *options, const char *method) {
-    return strcmp(options->method ? options->method : "best", method) == 0;
+    size_t i = 0;
+    while (i < OQ_COUNT(presets) && strcmp(name, presets[i].name) != 0)
+        i++;
+    assert(i < OQ_COUNT(presets)); /* the table of options offers no other */
+    return &presets[i];
 }
 
 typedef struct {
@@ -170,6 +165,7 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *mode
                              oq_settings *settings, oq_error *err) {
     bool learns = !oq_has_method(options, "rtn"), best = oq_has_method(options, "best");
     *settings = (oq_settings){
+        .options = *options,
         .method = best     ? "best"
                   : learns ? "omniquant"
                            : "rtn",
@@ -179,9 +175,6 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *mode
         .let_required = options->let == OQ_ON,
         .spreads_positions = best && model->family->positions,
         .second_order = best && options->second_order != OQ_OFF,
-        .aug_loss = options->aug_loss,
-        .alpha = options->alpha,
-        .seed = (uint64_t)options->seed,
         .ranks = oq_ranks(options->team),
     };
     settings->trains_both = !best && settings->lwc && settings->let && !settings->let_required;
@@ -262,4 +255,28 @@ void oq_choose_schedule(const oq_calibrate_options *options, size_t training_win
     settings->let_rate = activations ? rate_for(options->let_lr, 1.5, 1e-3, 3e-2, settings->first_steps)
                                      : rate_for(options->let_lr, 0.6, 1e-3, 1e-2, settings->first_steps);
     choose_late_rates(options, settings);
+}
+
+oq_calibrate_options oq_settled_options(const oq_settings *settings) {
+    const oq_scheme *scheme = &settings->scheme;
+    oq_calibrate_options o = settings->options;
+    o.method = settings->method;
+    o.effort = settings->effort;
+    o.format = settings->format->name;
+    o.gguf_type = scheme->recipe ? scheme->recipe->name : NULL;
+    o.wbits = scheme->grid.bits;
+    o.group_size = (int64_t)scheme->grid.group_size;
+    o.symmetric = scheme->grid.symmetric;
+    o.abits = oq_abits(scheme->activations);
+    o.quantize_qkv = scheme->activations.qkv;
+    o.lwc = settings->lwc ? OQ_ON : OQ_OFF;
+    o.let = settings->let ? OQ_ON : OQ_OFF;
+    o.second_order = settings->second_order ? OQ_ON : OQ_OFF;
+    o.nsamples = (int64_t)settings->windows;
+    o.seqlen = (int64_t)settings->length;
+    o.batch_size = (int64_t)settings->batch;
+    o.epochs = (int64_t)settings->epochs;
+    o.rounding_steps = (int64_t)settings->rounding_steps;
+    o.polish_steps = (int64_t)settings->polish_steps;
+    return o;
 }

@@ -3,9 +3,11 @@
 #define OQ_CALIBRATE_SETTINGS_H
 
 #include "lib/formats/checkpoint.h"
+#include "lib/options/options.h"
 #include "lib/run/setup.h"
 
 typedef struct {
+    oq_calibrate_options options; /* as given, for those that need no settling */
     const char *method, *effort;
     const oq_format *format;
     oq_scheme scheme;
@@ -17,9 +19,7 @@ typedef struct {
     bool let_required;      /* LET is kept even where LWC alone does better */
     bool trains_both;       /* with LET and without, so that the held-out loss can choose at the end */
     bool spreads_positions; /* training windows skip ahead among the learned positions */
-    bool second_order, aug_loss;
-    double alpha; /* OQ_AUTO: omniq chooses each site's start */
-    uint64_t seed;
+    bool second_order;
     size_t windows, length; /* the preset's wish, until the text has been read */
 
     size_t ranks;
@@ -31,9 +31,6 @@ typedef struct {
     double polish_rate;
 } oq_settings;
 
-bool oq_is_effort(const char *name);
-bool oq_has_method(const oq_calibrate_options *options, const char *method);
-
 /* For GGUF. `width` is the model's, or 0 to check the options alone. */
 oq_status oq_choose_recipe(const oq_calibrate_options *options, size_t width, const oq_gguf_recipe **recipe,
                            oq_error *err);
@@ -44,5 +41,8 @@ oq_status oq_choose_settings(const oq_calibrate_options *options, oq_model *mode
 
 /* The batch size, the steps and the learning rates depend on how many windows there are to train on, on all ranks. */
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings);
+
+/* The options with the choices that were made for them, but for the learning rates, which follow from the rest. */
+oq_calibrate_options oq_settled_options(const oq_settings *settings);
 
 #endif

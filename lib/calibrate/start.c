@@ -242,8 +242,8 @@ static const powers for_feedback = {0.12F, 0.3F, false};
 oq_status oq_start_transformed(oq_workbench *bench, oq_error *err) {
     const oq_settings *settings = bench->settings;
     const oq_graph *graph = &bench->runner.block.graph;
-    powers smoothquant = {(float)settings->alpha, 1 - (float)settings->alpha, true};
-    bool search = settings->alpha == OQ_AUTO && (!settings->second_order || graph->activations.bits);
+    powers smoothquant = {(float)settings->options.alpha, 1 - (float)settings->options.alpha, true};
+    bool search = settings->options.alpha == OQ_AUTO && (!settings->second_order || graph->activations.bits);
     oq_start_plain(bench);
     for (size_t i = 0; i < graph->n_sites; i++) {
         if (!graph->sites[i].n_readers)
@@ -251,7 +251,7 @@ oq_status oq_start_transformed(oq_workbench *bench, oq_error *err) {
         site_view v = view_site(bench, i, 0);
         start_shifts(&v);
         if (!search)
-            start_site(bench, i, settings->alpha == OQ_AUTO ? for_feedback : smoothquant);
+            start_site(bench, i, settings->options.alpha == OQ_AUTO ? for_feedback : smoothquant);
     }
     double loss = 0;
     if (search)

@@ -85,5 +85,5 @@ oq_status oq_compute_targets(oq_workbench *bench, oq_shared_targets *shared, oq_
             oq_keep_targets(shared, bench, facts);
     }
     oq_freeze_starved_experts(bench, &facts->experts);
-    return bench->settings->aug_loss ? blend_targets(bench, err) : OQ_OK;
+    return bench->settings->options.aug_loss ? blend_targets(bench, err) : OQ_OK;
 }

@@ -53,7 +53,8 @@ oq_status oq_train(oq_tuning *t, oq_schedule schedule, oq_error *err) {
     for (size_t step = 0; step < schedule.steps && isfinite(t->latest_loss); step++) {
         OQ_TRY(oq_next_batch(&batches, err));
         oq_read_batch(&batches, &bench->quantized, oq_block_input(t->block));
-        oq_read_batch(&batches, bench->settings->aug_loss ? &bench->blended : &bench->original, bench->trainer.target);
+        oq_read_batch(&batches, bench->settings->options.aug_loss ? &bench->blended : &bench->original,
+                      bench->trainer.target);
         double left = 1 - (double)step / (double)schedule.steps;
         t->device->searching = true;
         oq_trainer_gradient(&bench->trainer, schedule.mode, batches.count,

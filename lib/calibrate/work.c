@@ -5,8 +5,8 @@ static double block_work(const oq_settings *s, double training, double held_out)
     double trainings = s->trains_both ? 2 : s->lwc || s->let;
     double steps = trainings * (double)s->first_steps + (double)s->rounding_steps;
     double judgements = 3 + s->lwc + s->let + s->second_order + ceil(steps / batches);
-    return (s->learns ? 2 + s->aug_loss : 0) * training + judgements * held_out + OQ_TRAINING_PASSES * steps * batch +
-           (s->second_order ? OQ_SECOND_ORDER_PASSES * training : 0);
+    return (s->learns ? 2 + s->options.aug_loss : 0) * training + judgements * held_out +
+           OQ_TRAINING_PASSES * steps * batch + (s->second_order ? OQ_SECOND_ORDER_PASSES * training : 0);
 }
 
 oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model, size_t training_windows,

@@ -101,7 +101,7 @@ static void place_polish_state(oq_workbench *bench, oq_tier slowest, size_t host
 /* What travels most often gets the first choice of each tier. */
 static oq_status place_stores(oq_workbench *bench, size_t host_room, oq_error *err) {
     const oq_settings *settings = bench->settings;
-    size_t for_training = settings->aug_loss + (settings->second_order ? OQ_INNER_STREAMS : 0);
+    size_t for_training = settings->options.aug_loss + (settings->second_order ? OQ_INNER_STREAMS : 0);
     size_t windows =
         2 * (bench->samples->windows.count + oq_held_out(bench)) + for_training * bench->samples->n_training;
     if (settings->polish_steps)
@@ -174,7 +174,7 @@ static oq_status open_streams(oq_workbench *bench, oq_error *err) {
     OQ_TRY(open_stream(bench, &bench->judged, oq_held_out(bench), err));
     for (size_t i = 0; bench->settings->second_order && i < OQ_INNER_STREAMS; i++)
         OQ_TRY(open_stream(bench, &bench->inner[i], training, err));
-    if (bench->settings->aug_loss)
+    if (bench->settings->options.aug_loss)
         OQ_TRY(open_stream(bench, &bench->blended, training, err));
     oq_stream *frontier = &bench->frontier.values;
     if (frontier->window_bytes)

@@ -7,6 +7,7 @@
 #include "lib/hub/locate.h"
 #include "lib/models/task.h"
 #include "lib/notify.h"
+#include "lib/options/options.h"
 
 #define USUAL_NEW_TOKENS 64
 
@@ -50,25 +51,12 @@ static oq_status open_reference(evaluation *e, oq_error *err) {
 }
 
 static oq_status check_options(const oq_eval_options *options, oq_error *err) {
-    const char *scoring_flag = options->n_text               ? "--text"
-                               : options->text_field         ? "--text-field"
-                               : options->seqlen != OQ_AUTO  ? "--seqlen"
-                               : options->windows != OQ_AUTO ? "--windows"
-                                                             : NULL;
     if (!options->model)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the MODEL to score");
-    if (options->prompt && scoring_flag)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "%s is for scoring, and would have no effect with --prompt; give one or the other",
-                       scoring_flag);
-    if (!options->prompt && options->max_new_tokens != OQ_AUTO)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--max-new-tokens would have no effect without --prompt; give that, or leave it out");
+    OQ_TRY(oq_check_flags(OQ_EVAL, options, err));
     if (!options->prompt && !options->n_text)
         return OQ_FAIL(err, OQ_ERR_INPUT, "give the text to score with --text FILE, or a --prompt TEXT to continue");
-    OQ_TRY(oq_check_range("--max-new-tokens", options->max_new_tokens, 1, 1 << 20, err));
-    OQ_TRY(oq_check_range("--seqlen", options->seqlen, 2, 1 << 20, err));
-    return oq_check_range("--windows", options->windows, 1, INT32_MAX, err);
+    return OQ_OK;
 }
 
 static oq_status score_text(evaluation *e, oq_error *err) {

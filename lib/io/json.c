@@ -289,3 +289,10 @@ uint32_t oq_json_crc32(const json_t *value) {
     json_dump_callback(value, add_to_crc32, &crc, JSON_SORT_KEYS | JSON_COMPACT | JSON_ENCODE_ANY);
     return crc;
 }
+
+json_t *oq_json_texts(const char *const *list, size_t count) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, oq_json_text(list[i]));
+    return array;
+}

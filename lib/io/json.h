@@ -38,6 +38,7 @@ uint32_t oq_json_crc32(const json_t *value);
 
 /* A JSON string from bytes that may not be UTF-8, such as a path; invalid bytes become U+FFFD. */
 json_t *oq_json_text(const char *bytes);
+json_t *oq_json_texts(const char *const *list, size_t count);
 
 /* The value, unless building it has failed; it is then released. */
 static inline json_t *oq_json_unless(bool failed, json_t *value) {

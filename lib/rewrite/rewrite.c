@@ -9,6 +9,7 @@
 #include "lib/hub/locate.h"
 #include "lib/hub/side_files.h"
 #include "lib/notify.h"
+#include "lib/options/options.h"
 #include "lib/output/staging.h"
 #include "lib/rewrite/plan.h"
 #include "lib/run/setup.h"
@@ -157,7 +158,7 @@ static oq_status prepare(rewriting *r, oq_error *err) {
     oq_gguf_claim claim;
     if (format == &oq_format_gguf)
         OQ_TRY(oq_gguf_read_name(options->output, &claim, err));
-    OQ_TRY(oq_check_range("--max-shard-size", options->max_shard_size, 1, INT64_MAX, err));
+    OQ_TRY(oq_check_flags(OQ_EXPORT, options, err));
     OQ_TRY(oq_open_device(&options->device, NULL, NULL, &r->device, err));
     OQ_TRY(oq_locate_model(options->checkpoint, &(oq_locate_options){.progress = r->progress, .accept_gguf = true},
                            &path, err));

@@ -1,19 +1,11 @@
 #include "lib/run/setup.h"
 
-#include <inttypes.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "kernels/cpu/cpu.h"
 #include "lib/notify.h"
-
-oq_status oq_check_range(const char *flag, int64_t value, int64_t lowest, int64_t highest, oq_error *err) {
-    if (value != OQ_AUTO && (value < lowest || value > highest))
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s must be from %" PRId64 " to %" PRId64 ", not %" PRId64, flag, lowest,
-                       highest, value);
-    return OQ_OK;
-}
 
 /* A scheduler may show each rank a single card. */
 static int own_card(oq_place place) {
@@ -36,7 +28,6 @@ void oq_take_all_processors(void) {
 
 oq_status oq_open_device(const oq_device_options *options, const oq_team *team, const oq_progress *progress,
                          oq_device **device, oq_error *err) {
-    OQ_TRY(oq_check_range("--threads", options->threads, 1, 1024, err));
     oq_device_request request = {.name = options->device,
                                  .compute_type = options->compute_type,
                                  .threads = options->threads == OQ_AUTO ? own_threads(oq_place_in(team))

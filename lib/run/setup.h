@@ -21,9 +21,6 @@ static inline size_t oq_host_bytes(const oq_device *device, oq_footprint need) {
 /* This rank's share of the free memory, or `limit` if that is less and not OQ_AUTO. */
 size_t oq_host_room(const oq_team *team, int64_t limit);
 
-/* Accepts OQ_AUTO or a value within the limits. */
-oq_status oq_check_range(const char *flag, int64_t value, int64_t lowest, int64_t highest, oq_error *err);
-
 /* The ranks on a node each take a GPU of their own, and a share of its processors. */
 oq_status oq_open_device(const oq_device_options *options, const oq_team *team, const oq_progress *progress,
                          oq_device **device, oq_error *err);

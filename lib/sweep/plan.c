@@ -1,4 +1,7 @@
+#include "lib/sweep/plan.h"
+
 #include <stdio.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "lib/calibrate/identity.h"
@@ -6,11 +9,11 @@
 #include "lib/calibrate/report.h"
 #include "lib/formats/gguf/recipes.h"
 #include "lib/formats/privacy.h"
+#include "lib/hub/side_files.h"
 #include "lib/models/task.h"
 #include "lib/notify.h"
+#include "lib/output/contents.h"
 #include "lib/output/paths.h"
-#include "lib/sweep/apart.h"
-#include "lib/sweep/command.h"
 #include "lib/sweep/results.h"
 #include "lib/sweep/survey.h"
 
@@ -258,11 +261,49 @@ static oq_status check_outputs(const oq_sweep_job *sweep, oq_error *err) {
     return check_space(sweep, err);
 }
 
-static json_t *list_paths(const char *const *paths, size_t count) {
-    json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, oq_json_text(paths[i]));
-    return list;
+/* Of a point that is kept, only the card may be written. */
+static oq_status check_input(const oq_sweep_job *sweep, const char *input, oq_error *err) {
+    OQ_TRY(oq_check_not_published_over(&sweep->directory, input, err));
+    if (oq_lies_within(input, sweep->directory.records.text))
+        return OQ_FAIL(err, OQ_ERR_INPUT, "the input %s lies in %s, which the sweep writes; move it", input,
+                       sweep->directory.records.text);
+    for (const oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
+        oq_path card;
+        OQ_TRY(oq_path_format(&card, err, "%s/%s/" OQ_CARD_NAME, sweep->directory.path, point->name));
+        if (!point->is_baseline && oq_lies_within(input, card.text))
+            return OQ_FAIL(err, OQ_ERR_INPUT, "writing %s would replace the input %s; move it, or choose another -o",
+                           card.text, input);
+    }
+    return OQ_OK;
+}
+
+/* The sweep's directory lies apart from the model's, but that may be made of links. */
+static oq_status check_model_files(const oq_sweep_job *sweep, const char *directory, oq_error *err) {
+    oq_contents files;
+    oq_error unlisted; /* a folder that cannot be listed is not read either */
+    oq_status status = OQ_OK;
+    oq_list_files(directory, &files, &unlisted);
+    for (size_t i = 0; i < json_array_size(files.ours) && status == OQ_OK; i++) {
+        oq_path path;
+        struct stat info;
+        status = oq_path_join(&path, directory, json_string_value(json_array_get(files.ours, i)), err);
+        if (status == OQ_OK && lstat(path.text, &info) == 0 && S_ISLNK(info.st_mode))
+            status = check_input(sweep, path.text, err);
+    }
+    json_decref(files.ours);
+    return status;
+}
+
+/* Checks the sweep's directory, and refuses an input that lies where the sweep writes. First with no `model_directory`,
+ * before anything is read, and again once the model has been found and the points have their names. */
+static oq_status check_apart(oq_sweep_job *sweep, const char *model_directory, oq_error *err) {
+    const oq_sweep_options *options = sweep->options;
+    OQ_TRY(oq_sweep_directory_check(&sweep->directory, options->common->output, model_directory, err));
+    for (size_t i = 0; i < options->common->n_calib; i++)
+        OQ_TRY(check_input(sweep, options->common->calib[i], err));
+    for (size_t i = 0; i < options->text.count; i++)
+        OQ_TRY(check_input(sweep, options->text.values[i], err));
+    return model_directory ? check_model_files(sweep, model_directory, err) : OQ_OK;
 }
 
 static oq_status check_options(const oq_sweep_options *options, oq_error *err) {
@@ -272,33 +313,24 @@ static oq_status check_options(const oq_sweep_options *options, oq_error *err) {
     OQ_TRY(oq_check_model_named(common->model, err));
     if (!common->output || !*common->output)
         return OQ_FAIL(err, OQ_ERR_INPUT, "name the sweep's directory with -o DIR");
-    const char *for_text = options->eval_seqlen != OQ_AUTO    ? "--eval-seqlen"
-                           : options->eval_windows != OQ_AUTO ? "--eval-windows"
-                           : options->eval_text_field         ? "--eval-text-field"
-                                                              : NULL;
-    if (for_text && !options->text.count)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "%s would have no effect without --text; add that, or leave it out",
-                       for_text);
-    OQ_TRY(oq_check_range("--eval-seqlen", options->eval_seqlen, 2, 1 << 20, err));
-    OQ_TRY(oq_check_range("--max-memory", common->max_memory, 1, INT64_MAX, err));
-    return oq_check_range("--eval-windows", options->eval_windows, 1, INT32_MAX, err);
+    return oq_check_flags(OQ_SWEEP, options, err);
 }
 
 oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err) {
     const oq_sweep_options *options = sweep->options;
     OQ_TRY(check_options(options, err));
     const oq_calibrate_options *common = options->common;
-    sweep->calib = list_paths(common->calib, common->n_calib);
-    sweep->text = list_paths(options->text.values, options->text.count);
+    sweep->calib = oq_json_texts(common->calib, common->n_calib);
+    sweep->text = oq_json_texts(options->text.values, options->text.count);
     sweep->text_names.files = oq_last_names(sweep->text);
-    OQ_TRY(oq_check_sweep_apart(sweep, NULL, err));
+    OQ_TRY(check_apart(sweep, NULL, err));
     OQ_TRY(oq_list_points(options, &sweep->points, err));
 
     OQ_TRY(oq_open_device(&common->device, common->team, &sweep->progress, &sweep->shared.device, err));
     OQ_TRY(check_points(sweep, err));
     if (strcmp(sweep->base_directory.text, sweep->shared.model_directory.text) != 0)
-        OQ_TRY(oq_check_sweep_apart(sweep, sweep->base_directory.text, err));
-    OQ_TRY(oq_check_sweep_apart(sweep, sweep->shared.model_directory.text, err));
+        OQ_TRY(check_apart(sweep, sweep->base_directory.text, err));
+    OQ_TRY(check_apart(sweep, sweep->shared.model_directory.text, err));
     if (options->text.count)
         OQ_TRY(read_text(sweep, err));
     OQ_TRY(check_ranks_agree(sweep, err));

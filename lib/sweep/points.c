@@ -1,9 +1,12 @@
 #include "lib/sweep/points.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/sizes.h"
-#include "lib/calibrate/options.h"
+#include "lib/formats/engines.h"
+#include "lib/options/options.h"
 
 #define MOST_POINTS 4096
 
@@ -38,6 +41,7 @@ static oq_calibrate_options combination(const oq_sweep_options *o, size_t number
     size_t method = next_digit(&number, o->methods.count), group = next_digit(&number, o->group_sizes.count),
            abits = next_digit(&number, o->abits.count);
     point.method = o->methods.count ? o->methods.values[method] : point.method;
+    point.method = point.method ? point.method : "best"; /* so that its command and its messages name one */
     point.group_size = o->group_sizes.count ? o->group_sizes.values[group] : point.group_size;
     point.abits = o->abits.count ? o->abits.values[abits] : point.abits;
     set_width(o, number, &point);
@@ -59,22 +63,21 @@ oq_status oq_list_points(const oq_sweep_options *o, oq_points *points, oq_error 
     *points = (oq_points){calloc(2 * count, sizeof(oq_point)), 0};
     if (!points->items)
         return OQ_NO_MEMORY(err);
-    oq_option_set applied = 0, ignored = 0;
+    oq_calibrate_options unused = combination(o, 0), ignored = unused;
     bool has_rtn = false;
     while (points->count < count) {
         oq_calibrate_options *point = &points->items[points->count].options;
         *point = combination(o, points->count++);
-        oq_drop_unused_options(point, &applied);
+        oq_drop_idle_options(point, &unused);
         has_rtn |= oq_has_method(point, "rtn");
     }
     for (size_t i = 0; !has_rtn && i < count; i += methods) {
         oq_point *baseline = &points->items[points->count++];
         *baseline = (oq_point){.options = combination(o, i), .is_baseline = true};
         baseline->options.method = "rtn";
-        oq_drop_unused_options(&baseline->options, &ignored);
+        oq_drop_idle_options(&baseline->options, &ignored);
     }
-    oq_calibrate_options first = combination(o, 0);
-    return oq_check_options_apply(&first, applied, err);
+    return oq_check_effects(OQ_CALIBRATE, &unused, err);
 }
 
 void oq_point_free(oq_point *point) {
@@ -90,21 +93,104 @@ void oq_points_free(oq_points *points) {
     free(points->items);
 }
 
+/* ---- From options back to a command line ---- */
+
+static void add_to_message(void *message, const char *flag, const char *value) {
+    oq_error *text = message;
+    oq_set_message(text, "%s%s%s %s", text->message, *text->message ? " " : "", flag, value);
+}
+
 oq_error oq_describe_point(const oq_point *point) {
-    const oq_calibrate_options *o = &point->options;
     oq_error text = {""};
-    if (o->gguf_type)
-        oq_set_message(&text, "--gguf-type %s ", o->gguf_type);
-    if (o->target_bits != OQ_AUTO)
-        oq_set_message(&text, "--target-bits %.15g ", o->target_bits);
-    if (o->wbits != OQ_AUTO)
-        oq_set_message(&text, "--wbits %lld ", (long long)o->wbits);
-    if (o->abits != 16)
-        oq_set_message(&text, "%s--abits %lld ", text.message, (long long)o->abits);
-    if (o->group_size == OQ_GROUP_CHANNEL)
-        oq_set_message(&text, "%s--group-size channel ", text.message);
-    else if (o->group_size != OQ_AUTO)
-        oq_set_message(&text, "%s--group-size %lld ", text.message, (long long)o->group_size);
-    oq_set_message(&text, "%s--method %s", text.message, o->method ? o->method : "best");
+    oq_spell_options(&point->options, true, add_to_message, &text);
     return text;
+}
+
+static void print_word(FILE *line, const char *text) {
+    json_t *word = oq_shell_word(text);
+    fputs(word ? json_string_value(word) : "?", line);
+    json_decref(word);
+}
+
+/* A value that starts with a dash would be taken for a flag, unless it is joined to its own. */
+static void print_flag(void *line, const char *flag, const char *value) {
+    oq_error joined;
+    if (value && *value == '-') {
+        oq_set_message(&joined, "%s=%s", flag + 2, value);
+        fputs(" --", line);
+        print_word(line, joined.message);
+        return;
+    }
+    fprintf(line, " %s%s", flag, value ? " " : "");
+    if (value)
+        print_word(line, value);
+}
+
+static void print_command(FILE *line, const oq_point *point) {
+    oq_calibrate_options flags = point->options;
+    flags.model = NULL;
+    flags.output = point->name;
+    fputs("omniq-calibrate ", line);
+    print_word(line, point->options.model);
+    oq_spell_options(&flags, false, print_flag, line);
+}
+
+json_t *oq_point_command(const oq_point *point) {
+    char *text = NULL;
+    size_t size;
+    FILE *line = open_memstream(&text, &size);
+    if (line)
+        print_command(line, point);
+    json_t *command = line && fclose(line) == 0 ? oq_json_text(text) : NULL;
+    free(text);
+    return command;
+}
+
+/* Of the word that the text starts with, as oq_shell_word quotes them. */
+static size_t word_length(const char *text) {
+    size_t length = 0;
+    for (bool quoted = false; text[length] && (quoted || text[length] != ' '); length++) {
+        if (!quoted && text[length] == '\\' && text[length + 1])
+            length++;
+        else
+            quoted ^= text[length] == '\'';
+    }
+    return length;
+}
+
+static const char *after_word(const char *text) {
+    text += strspn(text, " ");
+    return text + word_length(text);
+}
+
+static void print_calib(FILE *line, const json_t *calib) {
+    for (size_t i = 0; i < json_array_size(calib); i++)
+        print_flag(line, "--calib", json_string_value(json_array_get(calib, i)));
+}
+
+static void print_with_inputs(FILE *line, const char *command, const char *model, const json_t *calib) {
+    fputs("omniq-calibrate ", line);
+    print_word(line, model);
+    for (const char *word = after_word(after_word(command)), *next; *word; word = next) {
+        bool is_flag = strncmp(word, " --calib ", strlen(" --calib ")) == 0;
+        next = after_word(is_flag ? after_word(word) : word);
+        if (is_flag || strncmp(word, " --'calib=", strlen(" --'calib=")) == 0) {
+            print_calib(line, calib);
+            calib = NULL;
+        } else {
+            fwrite(word, 1, (size_t)(next - word), line);
+        }
+    }
+    print_calib(line, calib);
+}
+
+json_t *oq_command_with_inputs(const json_t *command, const char *model, const json_t *calib) {
+    char *text = NULL;
+    size_t size;
+    FILE *line = json_is_string(command) ? open_memstream(&text, &size) : NULL;
+    if (line)
+        print_with_inputs(line, json_string_value(command), model, calib);
+    json_t *changed = line && fclose(line) == 0 ? oq_json_text(text) : NULL;
+    free(text);
+    return changed;
 }

@@ -1,4 +1,4 @@
-/* The calibrations that a sweep consists of. */
+/* The calibrations that a sweep consists of, and the command line of each. */
 #ifndef OQ_SWEEP_POINTS_H
 #define OQ_SWEEP_POINTS_H
 
@@ -44,5 +44,11 @@ void oq_points_free(oq_points *points);
 
 /* The flags that tell a point from the others, for a message. */
 oq_error oq_describe_point(const oq_point *point);
+
+/* The omniq-calibrate command that writes the same files to a directory of the point's name. NULL without memory. */
+json_t *oq_point_command(const oq_point *point);
+
+/* Such a command with another model and another array of --calib files. NULL if it is no text. */
+json_t *oq_command_with_inputs(const json_t *command, const char *model, const json_t *calib);
 
 #endif

@@ -13,7 +13,6 @@
 #include "lib/hub/side_files.h"
 #include "lib/output/contents.h"
 #include "lib/output/staging.h"
-#include "lib/sweep/command.h"
 
 #define RECORD_VERSION 2
 

@@ -2,7 +2,7 @@
 #ifndef OQ_SWEEP_SURVEY_H
 #define OQ_SWEEP_SURVEY_H
 
-#include "lib/sweep/sweep.h"
+#include "lib/sweep/job.h"
 
 /* Sets the point's `course` and `record`. Refuses if it would replace finished work that it was not asked to. Writes
  * nothing. */

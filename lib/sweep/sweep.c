@@ -1,13 +1,11 @@
 /* oq_sweep: calibrates and scores the points that are missing, and writes the results. */
-#include "lib/sweep/sweep.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/entries.h"
 #include "lib/formats/card.h"
 #include "lib/notify.h"
-#include "lib/sweep/publish.h"
+#include "lib/sweep/plan.h"
 #include "lib/sweep/results.h"
 #include "lib/sweep/survey.h"
 

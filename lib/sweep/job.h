@@ -1,6 +1,6 @@
 /* One sweep: first all its points are planned, and then those that are missing are computed. */
-#ifndef OQ_SWEEP_SWEEP_H
-#define OQ_SWEEP_SWEEP_H
+#ifndef OQ_SWEEP_JOB_H
+#define OQ_SWEEP_JOB_H
 
 #include "lib/calibrate/job.h"
 #include "lib/formats/context.h"
@@ -32,15 +32,5 @@ typedef struct {
     size_t host_room;
     oq_reference_outputs reference_outputs;
 } oq_sweep_job;
-
-/* Checks every point and the text, finds what earlier sweeps have left, and deals the rest out to the ranks. Writes
- * nothing. */
-oq_status oq_plan_sweep(oq_sweep_job *sweep, oq_error *err);
-
-/* What each rank will take of the disk, and has not yet, for the original's outputs on --text. */
-uint64_t oq_reference_bytes_to_come(const oq_sweep_job *sweep);
-
-/* A point's options as one process runs them. */
-oq_calibrate_options oq_point_options(const oq_sweep_job *sweep, const oq_point *point, const char *output);
 
 #endif

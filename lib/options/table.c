@@ -1,0 +1,260 @@
+#include "lib/options/table.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+bool oq_has_method(const oq_calibrate_options *options, const char *method) {
+    return strcmp(options->method ? options->method : "best", method) == 0;
+}
+
+/* ---- What leaves an option without effect ---- */
+
+#define WITH(cause) "would have no effect with " cause "; leave one of them out"
+
+static const char *either(const char *first, const char *second) {
+    return first ? first : second;
+}
+
+static const char *if_rtn(const void *options) {
+    return oq_has_method(options, "rtn") ? WITH("--method rtn") : NULL;
+}
+
+static const char *unless_best(const void *options) {
+    return oq_has_method(options, "omniquant") ? WITH("--method omniquant") : if_rtn(options);
+}
+
+static const char *without_lwc_and_let(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(if_rtn(o), o->lwc == OQ_OFF && o->let == OQ_OFF ? WITH("--no-lwc and --no-let") : NULL);
+}
+
+static const char *without_epochs(const oq_calibrate_options *o) {
+    return either(without_lwc_and_let(o), o->epochs == 0 ? WITH("--epochs 0") : NULL);
+}
+
+static const char *without_let(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(if_rtn(o), o->let == OQ_OFF ? WITH("--no-let") : NULL);
+}
+
+static const char *without_let_steps(const void *options) {
+    return either(without_epochs(options), without_let(options));
+}
+
+static const char *without_lwc_steps(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(without_epochs(o), o->lwc == OQ_OFF ? WITH("--no-lwc") : NULL);
+}
+
+static const char *without_rounding_steps(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(unless_best(o), o->rounding_steps == 0 ? WITH("--rounding-steps 0") : NULL);
+}
+
+static const char *without_any_steps(const void *options) {
+    return without_rounding_steps(options) ? without_epochs(options) : NULL;
+}
+
+static const char *without_abits(const void *options) {
+    const oq_calibrate_options *o = options;
+    return o->abits == 16 ? "would have no effect with --abits 16; leave it out, or use --abits 8" : NULL;
+}
+
+static const char *without_calib(const void *options) {
+    const oq_calibrate_options *o = options;
+    return o->n_calib ? NULL : "would have no effect on the built-in text; add --calib FILE, or leave it out";
+}
+
+static const char *without_text(const void *options) {
+    const oq_sweep_options *o = options;
+    return o->text.count ? NULL : "would have no effect without --text; add that, or leave it out";
+}
+
+static const char *with_prompt(const void *options) {
+    const oq_eval_options *o = options;
+    return o->prompt ? "is for scoring, and would have no effect with --prompt; give one or the other" : NULL;
+}
+
+static const char *without_prompt(const void *options) {
+    return with_prompt(options) ? NULL : "would have no effect without --prompt; give that, or leave it out";
+}
+
+/* ---- The rows ---- */
+
+/* clang-format off */
+#define CALIBRATE(field) .place[OQ_CALIBRATE] = 1 + offsetof(oq_calibrate_options, field)
+#define EVAL(field) .place[OQ_EVAL] = 1 + offsetof(oq_eval_options, field)
+#define EXPORT(field) .place[OQ_EXPORT] = 1 + offsetof(oq_export_options, field)
+#define SWEEP(field) .place[OQ_SWEEP] = 1 + offsetof(oq_sweep_options, field)
+#define WORDS(...) (const char *const[]){__VA_ARGS__, NULL}
+#define MANY (1 << 20)
+#define RATE {DBL_TRUE_MIN, 1e6, "above 0 and at most 1e6"}
+#define FORMATS WORDS("compressed-tensors", "gptq", "awq", "gguf", "mlx", "dense")
+
+/* The peers are AutoRound, llm-compressor, GPTQModel, mlx-lm, llama.cpp and OmniQuant. Each help fits on one screen,
+ * so some lines cover a neighbour. The report takes the scheme's keys from the exporter, which knows what it wrote. */
+const oq_option_row oq_option_table[] = {
+    {"--model", OQ_TAKES_TEXT, "MODEL",
+        CALIBRATE(model), EVAL(model), EXPORT(checkpoint), .identity = OQ_NEVER,
+        .peer_names = WORDS("--model-name", "--model-name-or-path", "--hf-path", "--hf-repo", "-m")},
+    {"-o", OQ_TAKES_TEXT, "OUT", "The directory, or the .gguf file, to write (also --output).",
+        CALIBRATE(output), EXPORT(output), .identity = OQ_NEVER,
+        .in_sweep = {"DIR", "The directory to write (also --output). A rerun computes only what is missing."},
+        .aliases = WORDS("--output", "--output-dir", "--save-dir"), .peer_names = WORDS("--mlx-path")},
+    {"--overwrite", OQ_SETS_TRUE, NULL, "Replace an earlier output, once the new one is complete.",
+        CALIBRATE(overwrite), EXPORT(overwrite), .identity = OQ_NEVER,
+        .in_sweep = {NULL, "Compute the listed points again, replacing finished ones."}},
+    {"--dry-run", OQ_SETS_TRUE, NULL, "Check everything and print the plan; write nothing.",
+        CALIBRATE(dry_run), .identity = OQ_NEVER},
+
+    /* The scheme and the files */
+    {"--wbits", OQ_TAKES_INTEGER, "N", "Bits for each weight, 2 to 8 (default: 4).",
+        CALIBRATE(wbits), SWEEP(wbits), .range = {2, 8}, .identity = OQ_ALWAYS,
+        .in_sweep = {"N,...", "Bits for each weight; --target-bits X,... and --gguf-type T,... add more points."},
+        .peer_names = WORDS("--bits", "--q-bits", "--scheme")},
+    {"--target-bits", OQ_TAKES_REAL, "X", "Instead, mix widths to at most X bits a weight, scales included.",
+        CALIBRATE(target_bits), SWEEP(target_bits), .range = {2, 9}, .identity = OQ_ALWAYS, .report = {"target_bits"},
+        .in_sweep = {"X,..."}, .peer_names = WORDS("--avg-bits", "--target-bpw")},
+    {"--abits", OQ_TAKES_INTEGER, "N", "Bits for the inputs of linear layers, 2 to 8 (default: 16, for float).",
+        CALIBRATE(abits), SWEEP(abits), .usual = 16, .range = {2, 8, "from 2 to 8, or 16 for none"},
+        .identity = OQ_ALWAYS, .in_sweep = {"N,...", "Bits for the inputs of linear layers; 16 for float."},
+        .peer_names = WORDS("--act-bits")},
+    {"--gguf-type", OQ_TAKES_TEXT, "TYPE", "q4_k_m, q4_0, q8_0 and so on (default: as in OUT's name, or by --wbits).",
+        CALIBRATE(gguf_type), SWEEP(gguf_types), .identity = OQ_ALWAYS, .in_sweep = {"T,..."},
+        .completions = WORDS("q2_k", "q2_k_m", "q3_k", "q3_k_s", "q3_k_m", "q3_k_l", "q4_0", "q4_1", "q4_k", "q4_k_s",
+                             "q4_k_m", "q5_0", "q5_1", "q5_k", "q5_k_s", "q5_k_m", "q6_k", "q8_0")},
+    {"--group-size", OQ_TAKES_GROUP, "N", "Weights that share a scale: N, channel or auto (128, 64 or 32).",
+        CALIBRATE(group_size), SWEEP(group_sizes), .range = {0, 1 << 28}, .identity = OQ_ALWAYS,
+        .in_sweep = {"N,...", "Weights that share a scale: N, channel or auto."},
+        .completions = WORDS("auto", "32", "64", "128", "channel"), .peer_names = WORDS("--q-group-size")},
+    {"--symmetric", OQ_SETS_TRUE, NULL, "Fix the zero point at the middle of the grid.",
+        CALIBRATE(symmetric), .identity = OQ_ALWAYS, .peer_names = WORDS("--sym")},
+    {"--quantize-qkv", OQ_SETS_TRUE, NULL, "With --abits, quantize queries, keys and values too (dense only).",
+        CALIBRATE(quantize_qkv), .why_idle = without_abits, .identity = OQ_ALWAYS},
+    {"--ignore", OQ_TAKES_TEXTS, "PATTERN...", "Layers to leave in float: down_proj, 'layers.0.*' or 're:REGEX'.",
+        CALIBRATE(ignore), .identity = OQ_ALWAYS, .report = {"ignore"},
+        .peer_names = WORDS("--fp-layers", "--ignore-layers")},
+    {"--layer-bits", OQ_TAKES_TEXTS, "P=N...", "Widths by pattern, such as down_proj=8 or lm_head=6.",
+        CALIBRATE(layer_bits), .identity = OQ_ALWAYS,
+        .peer_names = WORDS("--layer-config", "--quant-lm-head", "--dynamic", "--lm-head", "--quant-predicate",
+                            "--embed-bits", "--tensor-type", "--output-tensor-type", "--token-embedding-type")},
+    {"--format", OQ_TAKES_TEXT, "NAME", "compressed-tensors (the default), gptq, awq, gguf, mlx or dense.",
+        CALIBRATE(format), .completions = FORMATS, .identity = OQ_ALWAYS},
+    {"--format", OQ_TAKES_TEXT, "NAME", "compressed-tensors, gptq, awq, gguf, mlx or dense.",
+        EXPORT(format), .completions = FORMATS},
+    {"--max-shard-size", OQ_TAKES_BYTES, "SIZE", "Of each safetensors file, such as 2GB (default: 5GB).",
+        CALIBRATE(max_shard_size), EXPORT(max_shard_size), .range = {1, INFINITY, "above 0"}, .identity = OQ_NEVER},
+
+    /* The method and its text */
+    {"--method", OQ_TAKES_TEXT, "NAME", "best (the default), omniquant (LWC and LET) or rtn (plain rounding).",
+        CALIBRATE(method), SWEEP(methods), .choices = WORDS("best", "omniquant", "rtn"),
+        .identity = OQ_ALWAYS, .report = {"method"}, .in_sweep = {"NAME,...", "best (the default), omniquant or rtn."},
+        .peer_names = WORDS("--algorithm", "--alg")},
+    {"--effort", OQ_TAKES_TEXT, "NAME", "quick, standard, thorough or auto (by device and model size).",
+        CALIBRATE(effort), .choices = WORDS("auto", "quick", "standard", "thorough"),
+        .identity = OQ_ALWAYS, .report = {"effort", "training"}},
+    {"--calib", OQ_TAKES_TEXTS, "FILE...",
+        "Text (.txt, .jsonl, .json, .csv; also .gz) or ids (.npy) (default: built in).",
+        CALIBRATE(calib), .identity = OQ_NEVER, .report = {"files", "calibration"},
+        .peer_names = WORDS("--dataset", "--dataset-path", "--data-path", "--calibration", "--calib-dataset",
+                            "--imatrix")},
+    {"--text-field", OQ_TAKES_TEXT, "KEY", "The field or column with the text (default: by its name).",
+        CALIBRATE(text_field), .why_idle = without_calib, .identity = OQ_NEVER, .report = {"text_field", "calibration"},
+        .peer_names = WORDS("--text-column")},
+    {"--nsamples", OQ_TAKES_INTEGER, "N", "Windows of text, and --seqlen N their tokens (default: by effort).",
+        CALIBRATE(nsamples), .range = {4, MANY}, .identity = OQ_ALWAYS, .report = {"nsamples", "calibration"},
+        .peer_names = WORDS("--num-calibration-samples", "--num-samples")},
+    {"--seqlen", OQ_TAKES_INTEGER, "N",
+        CALIBRATE(seqlen), .range = {2, MANY}, .identity = OQ_ALWAYS, .report = {"seqlen", "calibration"},
+        .peer_names = WORDS("--max-seq-length", "--sequence-length", "--ctx-size")},
+    {"--seed", OQ_TAKES_INTEGER, "N", "Picks and orders the windows (default: 2).",
+        CALIBRATE(seed), .usual = 2, .range = {0, INFINITY, "0 or more"}, .identity = OQ_ALWAYS, .report = {"seed"}},
+
+    /* The stages */
+    {"--lwc", OQ_SETS_ON, NULL, "Learn weight clipping (the default), or with --no-lwc do not.",
+        CALIBRATE(lwc), .why_idle = if_rtn, .identity = OQ_ALWAYS, .report = {"lwc", "training"}},
+    {"--no-lwc", OQ_SETS_OFF,
+        CALIBRATE(lwc), .identity = OQ_NEVER, .peer_names = WORDS("--disable-minmax-tuning")},
+    {"--let", OQ_SETS_ON, NULL, "Learn transformations everywhere; --no-let: nowhere (default: where they help).",
+        CALIBRATE(let), .why_idle = if_rtn, .identity = OQ_ALWAYS, .report = {"let", "training"}},
+    {"--no-let", OQ_SETS_OFF,
+        CALIBRATE(let), .identity = OQ_NEVER},
+    {"--no-second-order", OQ_SETS_OFF, NULL, "Leave out the rounding with error feedback.",
+        CALIBRATE(second_order), .identity = OQ_ALWAYS, .report = {"second_order", "training"}},
+    {"--aug-loss", OQ_SETS_TRUE, NULL, "Also match the original block's output on the quantized input.",
+        CALIBRATE(aug_loss), .why_idle = without_any_steps, .identity = OQ_ALWAYS, .report = {"aug_loss", "training"}},
+    {"--alpha", OQ_TAKES_REAL, "X", "Start LET as the paper does, with this exponent (default: our own).",
+        CALIBRATE(alpha), .range = {0, 1}, .why_idle = without_let,
+        .identity = OQ_ALWAYS, .report = {"alpha", "training"}},
+    {"--batch-size", OQ_TAKES_INTEGER, "N",
+        CALIBRATE(batch_size), .range = {1, MANY}, .identity = OQ_ALWAYS, .report = {"batch_size", "training"},
+        .peer_names = WORDS("--bs", "--train-bs")},
+    {"--epochs", OQ_TAKES_INTEGER, "N",
+        "Passes for LWC and LET, in steps of --batch-size N windows (default: by effort).",
+        CALIBRATE(epochs), .range = {0, MANY}, .why_idle = without_lwc_and_let,
+        .identity = OQ_ALWAYS, .report = {"epochs", "training"}},
+    {"--rounding-steps", OQ_TAKES_INTEGER, "N", "Steps of learned rounding for each block (default: by effort).",
+        CALIBRATE(rounding_steps), .range = {0, MANY}, .why_idle = unless_best,
+        .identity = OQ_ALWAYS, .report = {"rounding_steps", "training"}, .peer_names = WORDS("--iters")},
+    {"--polish-steps", OQ_TAKES_INTEGER, "N", "Steps that tune the whole model's scales (default: by effort).",
+        CALIBRATE(polish_steps), .range = {0, MANY}, .why_idle = unless_best,
+        .identity = OQ_ALWAYS, .report = {"polish_steps", "training"}},
+    {"--lwc-lr", OQ_TAKES_REAL, "X", "Learning rate of LWC; also --let-lr X and --rounding-lr X (default: by steps).",
+        CALIBRATE(lwc_lr), .range = RATE, .why_idle = without_lwc_steps,
+        .identity = OQ_ALWAYS, .report = {"lwc_lr", "training"}, .peer_names = WORDS("--minmax-lr")},
+    {"--let-lr", OQ_TAKES_REAL, "X",
+        CALIBRATE(let_lr), .range = RATE, .why_idle = without_let_steps,
+        .identity = OQ_ALWAYS, .report = {"let_lr", "training"}},
+    {"--rounding-lr", OQ_TAKES_REAL, "X",
+        CALIBRATE(rounding_lr), .range = RATE, .why_idle = without_rounding_steps,
+        .identity = OQ_ALWAYS, .report = {"rounding_lr", "training"}, .peer_names = WORDS("--lr")},
+
+    /* A sweep's scores */
+    {"--text", OQ_TAKES_TEXTS, "FILE...", "To score on (default: the held-out windows); also --eval-text-field KEY.",
+        SWEEP(text), .peer_names = WORDS("--file", "-f")},
+    {"--eval-text-field", OQ_TAKES_TEXT, "KEY",
+        SWEEP(eval_text_field), .why_idle = without_text},
+    {"--eval-windows", OQ_TAKES_INTEGER, "N", "Windows to score, of --eval-seqlen N tokens (default: all, of 2048).",
+        SWEEP(eval_windows), .range = {1, INT32_MAX}, .why_idle = without_text, .peer_names = WORDS("--chunks")},
+    {"--eval-seqlen", OQ_TAKES_INTEGER, "N",
+        SWEEP(eval_seqlen), .range = {2, MANY}, .why_idle = without_text},
+
+    /* omniq-eval */
+    {"--text", OQ_TAKES_TEXTS, "FILE...", "Text (.txt, .jsonl, .json, .csv; also .gz) or ids (.npy) to score.",
+        EVAL(text), .why_idle = with_prompt, .peer_names = WORDS("--dataset", "--data-path", "--file", "-f")},
+    {"--text-field", OQ_TAKES_TEXT, "KEY", "The field or column with the text (default: by its name).",
+        EVAL(text_field), .why_idle = with_prompt, .peer_names = WORDS("--text-column")},
+    {"--reference", OQ_TAKES_TEXT, "MODEL", "The original, to measure KL divergence and agreement against.",
+        EVAL(reference), .peer_names = WORDS("--kl-divergence", "--kl-divergence-base")},
+    {"--seqlen", OQ_TAKES_INTEGER, "N", "Tokens in a window (default: 2048, or what the model and text allow).",
+        EVAL(seqlen), .range = {2, MANY}, .why_idle = with_prompt,
+        .peer_names = WORDS("--sequence-length", "--ctx-size", "-c")},
+    {"--windows", OQ_TAKES_INTEGER, "N", "Score only the first N windows (default: all).",
+        EVAL(windows), .range = {1, INT32_MAX}, .why_idle = with_prompt,
+        .peer_names = WORDS("--num-samples", "--chunks")},
+    {"--prompt", OQ_TAKES_TEXT, "TEXT", "Print each model's greedy continuation of TEXT in place of scores.",
+        EVAL(prompt), .peer_names = WORDS("-p")},
+    {"--max-new-tokens", OQ_TAKES_INTEGER, "N", "The most tokens to add to the prompt (default: 64).",
+        EVAL(max_new_tokens), .range = {1, MANY}, .why_idle = without_prompt,
+        .peer_names = WORDS("--max-tokens", "--n-predict", "--predict", "-n")},
+
+    /* Where the model comes from, and where the work runs */
+    {"--revision", OQ_TAKES_TEXT, "NAME", "Branch, tag or commit of a MODEL on the hub (default: main).",
+        CALIBRATE(revision), EVAL(revision), .identity = OQ_NEVER, .report = {"revision"},
+        .peer_names = WORDS("--model-revision")},
+    {"--max-memory", OQ_TAKES_BYTES, "SIZE", "Beyond it, activations wait on the disk (default: what is free).",
+        CALIBRATE(max_memory), .range = {1, INFINITY, "above 0"}, .identity = OQ_NEVER,
+        .peer_names = WORDS("--low-cpu-mem-usage", "--offload-to-disk")},
+    {"--device", OQ_TAKES_TEXT, "NAME", "auto, cpu, cuda or cuda:N (default: auto).",
+        CALIBRATE(device.device), EVAL(device.device), EXPORT(device.device),
+        .completions = WORDS("auto", "cpu", "cuda"), .identity = OQ_NEVER, .peer_names = WORDS("--device-map")},
+    {"--compute-type", OQ_TAKES_TEXT, "T", "Of matrix products: auto, f32, bf16 or f16 (default: by device).",
+        CALIBRATE(device.compute_type), EVAL(device.compute_type), EXPORT(device.compute_type),
+        .completions = WORDS("auto", "f32", "bf16", "f16"), .identity = OQ_ALWAYS},
+    {"--threads", OQ_TAKES_INTEGER, "N", "CPU threads (default: one for each processor).",
+        CALIBRATE(device.threads), EVAL(device.threads), EXPORT(device.threads), .range = {1, 1024},
+        .identity = OQ_NEVER, .peer_names = WORDS("-t")},
+    {0},
+};
+/* clang-format on */
