@@ -32,15 +32,11 @@ static oq_layer activation_before(const oq_layer *layer) {
     return activation;
 }
 
-static oq_status refuse_unscaled(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)context;
-    return has_input_scales(layer) && !oq_is_quantized(node, layer)
-               ? OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s cannot be ignored in it", layer->name)
-               : OQ_OK;
-}
-
 static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
-    return oq_model_each_layer(scheme->model, refuse_unscaled, NULL, err);
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
+        if (has_input_scales(&w.layer) && !oq_is_quantized(w.node, &w.layer))
+            return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "%s cannot be ignored in it", w.layer.name);
+    return OQ_OK;
 }
 
 static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_error *err) {

@@ -10,20 +10,16 @@
 #include "lib/notify.h"
 #include "lib/output/staging.h"
 
-static oq_status count_type(void *counts, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    if (!oq_is_quantized(node, layer))
-        return OQ_OK;
-    const char *name = oq_block_name(oq_block_with_grid(layer->grid));
-    return json_object_set_new(counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1)) == 0
-               ? OQ_OK
-               : OQ_NO_MEMORY(err);
-}
-
 static json_t *count_types(const oq_scheme *scheme) {
     json_t *counts = json_object();
-    oq_error no_memory;
-    return oq_json_unless(scheme->recipe && oq_model_each_layer(scheme->model, count_type, counts, &no_memory) != OQ_OK,
-                          counts);
+    int failed = 0;
+    for (oq_layer_walk w = {.model = scheme->model}; scheme->recipe && oq_next_layer(&w);)
+        if (oq_is_quantized(w.node, &w.layer)) {
+            const char *name = oq_block_name(oq_block_with_grid(w.layer.grid));
+            failed |=
+                json_object_set_new(counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1));
+        }
+    return oq_json_unless(failed, counts);
 }
 
 static oq_status list_width(void *widths, const oq_node *node, const oq_layer *layer, oq_error *err) {

@@ -300,13 +300,6 @@ static oq_status open_outer_layers(oq_checkpoint *checkpoint, oq_error *err) {
     return require_floats(checkpoint, &norm, ".bias", true, &checkpoint->views[OQ_OUTER_LAYERS], err);
 }
 
-static oq_status ignore_unless_packed(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    oq_checkpoint *checkpoint = context;
-    bool ignored = oq_is_quantized(node, layer) && !oq_is_packed(checkpoint, layer);
-    return ignored && json_object_set_new(checkpoint->model.ignored, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err)
-                                                                                                    : OQ_OK;
-}
-
 static oq_status read_scheme(oq_checkpoint *checkpoint, oq_error *err) {
     oq_model *model = &checkpoint->model;
     if (checkpoint->format && checkpoint->format->read_activations)
@@ -315,7 +308,11 @@ static oq_status read_scheme(oq_checkpoint *checkpoint, oq_error *err) {
     if (!checkpoint->format || !checkpoint->format->inspect)
         return OQ_OK;
     model->ignored = json_object();
-    return oq_model_each_layer(model, ignore_unless_packed, checkpoint, err);
+    for (oq_layer_walk w = {.model = model}; oq_next_layer(&w);)
+        if (oq_is_quantized(w.node, &w.layer) && !oq_is_packed(checkpoint, &w.layer) &&
+            json_object_set_new(model->ignored, w.layer.name, json_true()) != 0)
+            return OQ_NO_MEMORY(err);
+    return OQ_OK;
 }
 
 oq_status oq_checkpoint_open(oq_checkpoint *checkpoint, const char *path, oq_error *err) {

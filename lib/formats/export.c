@@ -3,12 +3,97 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "kernels/engine_grid.h"
 #include "lib/formats/gguf/metadata.h"
 #include "lib/hub/public_config.h"
 #include "lib/hub/side_files.h"
 #include "lib/models/widths.h"
 #include "lib/notify.h"
 #include "lib/output/paths.h"
+
+/* ---- Rounding on the host and without any text, for the few matrices that come in float and are stored packed ---- */
+
+typedef struct {
+    const oq_grid *grid;
+    oq_units units;
+    const float *weights, *importance;
+} group;
+
+static oq_units fit_extremes(const oq_grid *grid, const float *weights, oq_group_grid *grids) {
+    if (grid->kind != OQ_PLAIN_GRID)
+        return oq_fit_run(grid, weights, NULL, grids);
+    oq_bounds range = {0, 0};
+    for (size_t i = 0; i < grid->group_size; i++)
+        range = (oq_bounds){fmaxf(range.high, weights[i]), fminf(range.low, weights[i])};
+    *grids = oq_fit_group(grid, range);
+    return (oq_units){0, 0};
+}
+
+static double cost_of(const group *g, oq_group_grid fit) {
+    double cost = 0;
+    for (size_t i = 0; i < g->grid->group_size; i++) {
+        double miss = (oq_nearest_code(g->grid, fit, g->weights[i]) - fit.zero) * fit.step - g->weights[i];
+        cost += g->importance[i] * miss * miss;
+    }
+    return cost;
+}
+
+/* The weighted least-squares line through the weights, over the codes that `fit` gives them. */
+static oq_group_grid refit(const group *g, oq_group_grid fit) {
+    double total = 0, codes = 0, weights = 0, squares = 0, products = 0;
+    for (size_t i = 0; i < g->grid->group_size; i++) {
+        double share = g->importance[i], code = oq_nearest_code(g->grid, fit, g->weights[i]);
+        total += share;
+        codes += share * code;
+        weights += share * g->weights[i];
+        squares += share * code * code;
+        products += share * code * g->weights[i];
+    }
+    double slope = (total * products - codes * weights) / (total * squares - codes * codes);
+    float step = slope > 0 ? oq_engine_step(g->grid, g->units, (float)slope) : fit.step;
+    return oq_engine_grid(g->grid, g->units, step,
+                          (float)((weights - step * codes) / total) + step * oq_grid_top(g->grid) / 2);
+}
+
+/* A symmetric grid has only its step to choose, and tries slightly longer ones. */
+static oq_group_grid improve(const group *g, oq_group_grid first) {
+    oq_group_grid best = first, tried = first;
+    double least = cost_of(g, best);
+    for (int i = 1; i <= (g->grid->symmetric ? 8 : 2); i++) {
+        if (g->grid->symmetric)
+            tried.step = oq_engine_step(g->grid, g->units, first.step * (1 + (float)i / 64));
+        else
+            tried = refit(g, tried);
+        double cost = cost_of(g, tried);
+        best = cost < least ? tried : best;
+        least = fmin(cost, least);
+    }
+    return best;
+}
+
+/* To the layer's grid, which is GGUF's or MLX's. `units` gets an entry for each run. */
+static void round_rows(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq_group_grid *grids,
+                       oq_units *units) {
+    const oq_grid *grid = &layer->grid;
+    size_t length = oq_run_columns(grid), size = grid->group_size, runs = rows.count * layer->columns / length;
+    assert(length <= OQ_UNIT_COLUMNS);
+#pragma omp parallel for schedule(static)
+    for (size_t run = 0; run < runs; run++) {
+        float weights[OQ_UNIT_COLUMNS];
+        size_t first = run * length;
+        oq_group_grid *fits = grids + first / size;
+        oq_convert_floats(weights, OQ_F32, (const char *)rows.weights + first * oq_float_size(rows.type), rows.type,
+                          length);
+        units[run] = fit_extremes(grid, weights, fits);
+        for (size_t i = 0; rows.importance && i < length; i += size)
+            fits[i / size] = improve(
+                &(group){grid, units[run], weights + i, rows.importance + first % layer->columns + i}, fits[i / size]);
+        for (size_t i = 0; i < length; i++)
+            codes[first + i] = (uint8_t)oq_nearest_code(grid, fits[i / size], weights[i]);
+    }
+}
+
+/* ---- The exporter ---- */
 
 #define USUAL_SHARD_BYTES ((uint64_t)5000000000)
 
@@ -41,9 +126,7 @@ static void declare_quantized(oq_export *export, const oq_layer *layer) {
     export->format->declare(&export->writer, export->scheme, &stored);
 }
 
-static oq_status declare_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    oq_export *export = context;
+static void declare_layer(oq_export *export, const oq_node *node, const oq_layer *layer) {
     oq_layer router = oq_scheme_router(export->scheme, layer);
     uint64_t before = export->writer.data_bytes;
     if (oq_is_quantized(node, layer)) {
@@ -60,7 +143,6 @@ static oq_status declare_layer(void *context, const oq_node *node, const oq_laye
     }
     if (node->has_bias)
         declare_floats(export, layer, ".bias", true, oq_layer_type(export->source, layer, ".bias"));
-    return OQ_OK;
 }
 
 /* NULL if the output does without it. */
@@ -143,7 +225,8 @@ oq_status oq_export_plan(oq_export *export, const oq_checkpoint *source, const o
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "--max-shard-size would have no effect on gguf, which is one file; leave it out");
     declare_outer(export);
-    OQ_TRY(oq_model_each_layer(&source->model, declare_layer, export, err));
+    for (oq_layer_walk w = {.model = &source->model}; oq_next_layer(&w);)
+        declare_layer(export, w.node, &w.layer);
     if (!layout.weights_only)
         OQ_TRY(measure_side_files(export, err));
     return is_gguf(export)
@@ -279,7 +362,7 @@ oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_r
     oq_units *units = calloc(groups, sizeof *units); /* a run has at least one group */
     oq_status status = codes && grids && units ? OQ_OK : OQ_NO_MEMORY(err);
     if (status == OQ_OK) {
-        oq_round_rows(layer, rows, codes, grids, units);
+        round_rows(layer, rows, codes, grids, units);
         status = oq_export_linear(export, &(oq_quantized){&part, codes, grids, units, rows.first}, err);
     }
     free(codes);

@@ -4,7 +4,6 @@
 
 #include "lib/formats/checkpoint.h"
 #include "lib/formats/origin.h"
-#include "lib/formats/rounding.h"
 
 /* Start from {0}, and free it after a failure too. */
 typedef struct {
@@ -48,6 +47,13 @@ oq_status oq_export_float_linear(oq_export *export, const oq_layer *layer, const
                                  oq_error *err);
 oq_status oq_export_bias(oq_export *export, const oq_layer *layer, const float *bias, oq_error *err);
 oq_status oq_export_gain(oq_export *export, const oq_layer *layer, const float *gain, oq_error *err);
+
+typedef struct {
+    size_t first, count;
+    const void *weights; /* of just these rows */
+    oq_float_type type;
+    const float *importance; /* optional and positive: what an error in each column costs */
+} oq_float_rows;
 
 /* Rounds some rows of a layer to its grid, which is GGUF's or MLX's, and writes them. */
 oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_rows rows, oq_error *err);

@@ -107,21 +107,16 @@ static int add_exception(json_t *config, const oq_family *family, const char *na
     return failed;
 }
 
-typedef struct {
-    const oq_scheme *scheme;
-    json_t *config;
-} exceptions;
-
-static oq_status describe_exception(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const exceptions *e = context;
-    int bits = oq_is_quantized(node, layer) ? layer->grid.bits : 0;
-    if (node->kind != OQ_NODE_LINEAR || layer->treatment == OQ_ROUTER || bits == e->scheme->grid.bits)
-        return OQ_OK;
-    const oq_family *family = e->scheme->model->family;
-    return add_exception(e->config, family, layer->name, bits) ||
-                   add_exception(e->config, family, oq_as_vllm_joins(layer).name, bits)
-               ? OQ_NO_MEMORY(err)
-               : OQ_OK;
+static int add_exceptions(json_t *config, const oq_scheme *scheme) {
+    const oq_family *family = scheme->model->family;
+    int failed = 0;
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);) {
+        int bits = oq_is_quantized(w.node, &w.layer) ? w.layer.grid.bits : 0;
+        if (w.node->kind == OQ_NODE_LINEAR && w.layer.treatment != OQ_ROUTER && bits != scheme->grid.bits)
+            failed |= add_exception(config, family, w.layer.name, bits) ||
+                      add_exception(config, family, oq_as_vllm_joins(&w.layer).name, bits);
+    }
+    return failed;
 }
 
 static json_t *list_packed_layers(const oq_model *model) {
@@ -135,7 +130,6 @@ static json_t *list_packed_layers(const oq_model *model) {
 }
 
 static bool describe(const oq_scheme *scheme, json_t *config) {
-    oq_error no_memory;
     const oq_model *model = scheme->model;
     const oq_grid *grid = &scheme->grid;
     json_t *own = json_pack("{s:s, s:i, s:I, s:b, s:b, s:s, s:s*}", "quant_method", "gptq", "bits", grid->bits,
@@ -145,7 +139,7 @@ static bool describe(const oq_scheme *scheme, json_t *config) {
     oq_module_name blocks = oq_model_spell(model, model->family->blocks);
     return json_object_set_new(config, "quantization_config", own) == 0 &&
            (!model->backbone || json_object_set_new(own, "block_name_to_quantize", json_string(blocks.text)) == 0) &&
-           oq_model_each_layer(model, describe_exception, &(exceptions){scheme, own}, &no_memory) == OQ_OK &&
+           add_exceptions(own, scheme) == 0 &&
            ((!json_object_size(model->ignored) && !oq_survey_output(&oq_format_gptq, scheme).some_blocks_dense) ||
             json_object_set_new(own, "modules_in_block_to_quantize", list_packed_layers(model)) == 0);
 }

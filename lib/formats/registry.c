@@ -41,22 +41,19 @@ oq_status oq_format_holds_layer(const oq_format *format, const oq_scheme *scheme
     return format->supports(&with_bits, &own, err);
 }
 
-typedef struct {
-    const oq_format *format;
-    const oq_scheme *scheme;
-    int expert_bits;
-} trial;
-
-static oq_status try_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    trial *t = context;
-    if (!oq_is_quantized(node, layer))
-        return OQ_OK;
-    int own = oq_own_bits(t->scheme->model, oq_width_key(node, layer)), bits = own ? own : t->scheme->grid.bits;
-    if (layer->is_expert && t->format->symmetric_experts && t->expert_bits && t->expert_bits != bits)
-        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take one width for all experts, and %s has another",
-                       layer->name);
-    t->expert_bits = layer->is_expert ? bits : t->expert_bits;
-    return oq_format_holds_layer(t->format, t->scheme, layer, own, err);
+static oq_status try_blocks(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+    int expert_bits = 0;
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);) {
+        if (!oq_is_quantized(w.node, &w.layer))
+            continue;
+        int own = oq_own_bits(scheme->model, oq_width_key(w.node, &w.layer)), bits = own ? own : scheme->grid.bits;
+        if (w.layer.is_expert && format->symmetric_experts && expert_bits && expert_bits != bits)
+            return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "its engines take one width for all experts, and %s has another",
+                           w.layer.name);
+        expert_bits = w.layer.is_expert ? bits : expert_bits;
+        OQ_TRY(oq_format_holds_layer(format, scheme, &w.layer, own, err));
+    }
+    return OQ_OK;
 }
 
 static oq_status try_table(const oq_format *format, const oq_scheme *scheme, oq_outer which, oq_error *err) {
@@ -71,16 +68,12 @@ static oq_status try_table(const oq_format *format, const oq_scheme *scheme, oq_
     return oq_format_holds_layer(format, scheme, &table, bits, err);
 }
 
-static oq_status can_store(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
+oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
     if (format->supports_model)
         OQ_TRY(format->supports_model(scheme, err));
     OQ_TRY(try_table(format, scheme, OQ_EMBEDDING, err));
     OQ_TRY(try_table(format, scheme, OQ_HEAD, err));
-    return oq_model_each_layer(scheme->model, try_layer, &(trial){format, scheme, 0}, err);
-}
-
-oq_status oq_format_holds(const oq_format *format, const oq_scheme *scheme, oq_error *err) {
-    OQ_TRY(can_store(format, scheme, err));
+    OQ_TRY(try_blocks(format, scheme, err));
     return oq_require_an_engine(format, scheme, err);
 }
 
@@ -91,21 +84,15 @@ bool oq_can_hold(const oq_format *format, const oq_scheme *scheme) {
 
 /* ---- What to do when a format cannot hold a scheme ---- */
 
-static oq_status fit_groups(void *size, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    if (node->kind == OQ_NODE_LINEAR && layer->treatment != OQ_ROUTER && layer->columns % 32)
-        *(size_t *)size = 0;
-    return OQ_OK;
-}
-
 /* The other formats would not be given GGUF's grid, but a plain one with its bits. */
 static oq_scheme outside_gguf(const oq_scheme *scheme) {
     oq_scheme plain = *scheme;
-    oq_error unused;
     plain.recipe = NULL;
     plain.quantizes_tables = false;
     plain.grid = (oq_grid){.bits = scheme->grid.bits, .group_size = 32, .step_type = OQ_F16};
-    oq_model_each_layer(scheme->model, fit_groups, &plain.grid.group_size, &unused);
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
+        if (w.node->kind == OQ_NODE_LINEAR && w.layer.treatment != OQ_ROUTER && w.layer.columns % 32)
+            plain.grid.group_size = 0;
     return plain;
 }
 
@@ -175,10 +162,11 @@ static const oq_format *usual_format(const oq_scheme *scheme) {
     return has_conv1d && !has_engine ? &oq_format_gptq : usual;
 }
 
-static oq_status find_quantized_expert(void *found, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    *(bool *)found |= layer->is_expert && oq_is_quantized(node, layer);
-    return OQ_OK;
+static bool quantizes_experts(const oq_model *model) {
+    for (oq_layer_walk w = {.model = model}; oq_next_layer(&w);)
+        if (w.layer.is_expert && oq_is_quantized(w.node, &w.layer))
+            return true;
+    return false;
 }
 
 static oq_status check_ignored_table(const oq_scheme *scheme, oq_outer which, oq_error *err) {
@@ -199,7 +187,7 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
         *format = usual_format(scheme);
     if (*format == &oq_format_gptq &&
         oq_require_an_engine(*format, scheme, err) != OQ_OK) /* vLLM takes no zero points there */
-        OQ_TRY(oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->grid.symmetric, err));
+        scheme->grid.symmetric |= quantizes_experts(scheme->model);
     if (oq_format_holds(*format, scheme, err) != OQ_OK)
         return oq_refuse_with_advice(*format, scheme, err);
     const oq_model *model = scheme->model;
@@ -212,9 +200,9 @@ oq_status oq_format_choose(oq_scheme *scheme, const oq_format **format, oq_error
     OQ_TRY(check_ignored_table(scheme, OQ_HEAD, err));
     if ((*format)->settle)
         (*format)->settle(scheme);
-    if (!(*format)->symmetric_experts || scheme->grid.symmetric || scheme->asymmetric_experts)
-        return OQ_OK;
-    return oq_model_each_layer(scheme->model, find_quantized_expert, &scheme->symmetric_experts, err);
+    if ((*format)->symmetric_experts && !scheme->grid.symmetric && !scheme->asymmetric_experts)
+        scheme->symmetric_experts |= quantizes_experts(model);
+    return OQ_OK;
 }
 
 void oq_format_warn(const oq_format *format, const oq_scheme *scheme, const oq_progress *progress) {

@@ -62,27 +62,18 @@ oq_layer oq_scheme_router(const oq_scheme *scheme, const oq_layer *layer) {
     return router;
 }
 
-static oq_status list_misfit(void *misfits, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    bool misfit = oq_is_quantized(node, layer) && layer->columns % OQ_SMALLEST_RUN;
-    return misfit && json_object_set_new(misfits, layer->name, json_true()) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
-}
-
 oq_status oq_ignore_misfits(oq_model *model, oq_error *err) {
-    return oq_model_each_layer(model, list_misfit, model->ignored, err);
-}
-
-typedef struct {
-    oq_layer_visitor *visit;
-    void *context;
-} filter;
-
-static oq_status visit_if_quantized(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const filter *f = context;
-    return oq_is_quantized(node, layer) ? f->visit(f->context, node, layer, err) : OQ_OK;
+    for (oq_layer_walk w = {.model = model}; oq_next_layer(&w);)
+        if (oq_is_quantized(w.node, &w.layer) && w.layer.columns % OQ_SMALLEST_RUN &&
+            json_object_set_new(model->ignored, w.layer.name, json_true()) != 0)
+            return OQ_NO_MEMORY(err);
+    return OQ_OK;
 }
 
 oq_status oq_each_quantized(const oq_scheme *scheme, oq_layer_visitor *visit, void *context, oq_error *err) {
-    OQ_TRY(oq_model_each_layer(scheme->model, visit_if_quantized, &(filter){visit, context}, err));
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
+        if (oq_is_quantized(w.node, &w.layer))
+            OQ_TRY(visit(context, w.node, &w.layer, err));
     for (oq_outer which = OQ_EMBEDDING; which < OQ_OUTER_LAYERS; which++) {
         oq_layer table = oq_scheme_outer(scheme, which);
         if (oq_stores_packed(scheme, which))
@@ -91,21 +82,13 @@ oq_status oq_each_quantized(const oq_scheme *scheme, oq_layer_visitor *visit, vo
     return OQ_OK;
 }
 
-typedef struct {
-    oq_treatment treatment;
-    json_t *names;
-} listing;
-
-static oq_status list_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const listing *l = context;
-    bool listed = node->kind == OQ_NODE_LINEAR && layer->treatment == l->treatment;
-    return listed && json_array_append_new(l->names, json_string(layer->name)) != 0 ? OQ_NO_MEMORY(err) : OQ_OK;
-}
-
 json_t *oq_list_layers(const oq_model *model, oq_treatment treatment) {
-    listing l = {treatment, json_array()};
-    oq_error no_memory;
-    return oq_json_unless(oq_model_each_layer(model, list_layer, &l, &no_memory) != OQ_OK, l.names);
+    json_t *names = json_array();
+    int failed = 0;
+    for (oq_layer_walk w = {.model = model}; oq_next_layer(&w);)
+        if (w.node->kind == OQ_NODE_LINEAR && w.layer.treatment == treatment)
+            failed |= json_array_append_new(names, json_string(w.layer.name));
+    return oq_json_unless(failed, names);
 }
 
 int oq_add_projections(const oq_model *model, json_t *list) {

@@ -231,17 +231,25 @@ oq_shape oq_stored_shape(const oq_layer *layer) {
     return layer->transposed ? OQ_MATRIX(layer->columns, layer->rows) : OQ_MATRIX(layer->rows, layer->columns);
 }
 
-oq_status oq_model_each_layer(const oq_model *model, oq_layer_visitor *visit, void *context, oq_error *err) {
-    oq_graph graph;
-    for (size_t index = 0; index < model->architecture.n_blocks; index++) {
-        OQ_TRY(oq_model_block(model, index, &graph, err));
-        for (const oq_node *node = graph.nodes; node < graph.nodes + graph.count; node++)
-            for (size_t i = 0; i < oq_node_layers(node); i++) {
-                oq_layer layer = oq_node_layer(node, i);
-                OQ_TRY(visit(context, node, &layer, err));
-            }
+bool oq_next_layer(oq_layer_walk *w) {
+    while (!w->node || w->next_layer == oq_node_layers(w->node)) {
+        w->next_layer = 0;
+        if (w->node && ++w->node < w->graph.nodes + w->graph.count)
+            continue;
+        if (w->next_block == w->model->architecture.n_blocks ||
+            (w->status = oq_model_block(w->model, w->next_block++, &w->graph, &w->err)) != OQ_OK)
+            return false;
+        w->node = w->graph.nodes;
     }
-    return OQ_OK;
+    w->layer = oq_node_layer(w->node, w->next_layer++);
+    return true;
+}
+
+oq_status oq_model_each_layer(const oq_model *model, oq_layer_visitor *visit, void *context, oq_error *err) {
+    oq_layer_walk w = {.model = model};
+    while (oq_next_layer(&w))
+        OQ_TRY(visit(context, w.node, &w.layer, err));
+    return w.status == OQ_OK ? OQ_OK : OQ_FAIL(err, w.status, "%s", w.err.message);
 }
 
 oq_tensor_place oq_model_place_of(const oq_model *model, const oq_tensor *tensor) {

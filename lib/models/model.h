@@ -102,7 +102,21 @@ oq_layer oq_model_outer(const oq_model *model, oq_outer which);
 /* The shape of a layer's float weight in the checkpoint. */
 oq_shape oq_stored_shape(const oq_layer *layer);
 
-/* Calls `visit` for each norm and linear layer of each block and expert, in order, until one fails. */
+/* Goes through each norm and linear layer of each block and expert, in order. Start from {.model = model}. */
+typedef struct {
+    const oq_model *model;
+    const oq_node *node;
+    oq_layer layer;
+
+    oq_status status; /* of a block that cannot be built, which ends the walk; opening a checkpoint rules that out */
+    oq_error err;
+    size_t next_block, next_layer;
+    oq_graph graph;
+} oq_layer_walk;
+
+bool oq_next_layer(oq_layer_walk *walk);
+
+/* Calls `visit` for each of them, until it or the walk fails. */
 typedef oq_status oq_layer_visitor(void *context, const oq_node *node, const oq_layer *layer, oq_error *err);
 oq_status oq_model_each_layer(const oq_model *model, oq_layer_visitor *visit, void *context, oq_error *err);
 

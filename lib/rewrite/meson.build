@@ -1,1 +1,1 @@
-sources += files('plan.c', 'rewrite.c', 'suggestion.c')
+sources += files('plan.c', 'rewrite.c')

@@ -25,29 +25,25 @@ static void survey_expert(oq_survey *s, const oq_layer *layer, int bits) {
     s->expert_widths |= bits ? OQ_WIDTH(bits) : 0;
 }
 
-static oq_status survey_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    oq_survey *s = context;
-    if (node->kind != OQ_NODE_LINEAR)
-        return OQ_OK;
+static void survey_linear(oq_survey *s, const oq_node *node, const oq_layer *layer) {
     int bits = bits_of(s->scheme, node, layer);
     survey_stack(s, node, layer, bits);
     if (layer->is_expert)
         survey_expert(s, layer, bits);
     if (!bits)
-        return OQ_OK;
+        return;
     s->undecided |= s->scheme->budgeted && !oq_own_bits(s->scheme->model, oq_width_key(node, layer));
     s->widths |= OQ_WIDTH(bits);
     s->some_blocks_dense |=
         s->scheme->model->architecture.experts.count && !layer->is_expert && strstr(layer->name, ".mlp.down_proj");
     s->ragged |= layer->rows % 32 || layer->columns % 32;
-    return OQ_OK;
 }
 
 oq_survey oq_survey_output(const oq_format *format, const oq_scheme *scheme) {
     oq_survey s = {.format = format, .scheme = scheme};
-    oq_error unused; /* the config has been checked already */
-    oq_model_each_layer(scheme->model, survey_layer, &s, &unused);
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
+        if (w.node->kind == OQ_NODE_LINEAR)
+            survey_linear(&s, w.node, &w.layer);
     int head = oq_own_bits(scheme->model, scheme->model->family->head);
     s.packed_head = head && head != OQ_FLOAT_BITS;
     s.widths |= s.packed_head ? OQ_WIDTH(head) : 0;

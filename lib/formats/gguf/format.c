@@ -55,41 +55,37 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     return status;
 }
 
-typedef struct {
-    const oq_scheme *scheme;
-    json_t *roles; /* a set for each kind of fallback, under its description */
-} fallbacks;
-
-static oq_status list_fallback(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    const fallbacks *f = context;
-    const oq_model *model = f->scheme->model;
+/* `fallbacks` has a set of roles for each kind of fallback, under its description. */
+static void list_fallback(json_t *fallbacks, const oq_scheme *scheme, const oq_node *node, const oq_layer *layer) {
+    const oq_model *model = scheme->model;
     bool misfit = layer->treatment == OQ_IGNORED && layer->columns % OQ_SMALLEST_RUN;
-    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(f->scheme, OQ_EMBEDDING);
+    bool asked = node ? oq_own_bits(model, oq_width_key(node, layer)) : oq_table_bits(scheme, OQ_EMBEDDING);
     if (asked || (node && !oq_is_quantized(node, layer) && !misfit))
-        return OQ_OK;
-    oq_block_type wanted = oq_gguf_wanted_type(f->scheme->recipe, model, layer);
+        return;
+    oq_block_type wanted = oq_gguf_wanted_type(scheme->recipe, model, layer);
     if (oq_block_fits(wanted, layer->columns))
-        return OQ_OK;
+        return;
     oq_error kind;
     oq_set_message(&kind, "%s in place of %s for the %zu inputs of",
                    layer->grid.bits ? oq_block_name(oq_block_with_grid(layer->grid)) : "floats", oq_block_name(wanted),
                    layer->columns);
     json_t *own = json_pack("{s:{s:n}}", kind.message, oq_gguf_role(model, layer));
-    int failed = json_object_update_recursive(f->roles, own);
+    json_object_update_recursive(fallbacks, own);
     json_decref(own);
-    return failed ? OQ_NO_MEMORY(err) : OQ_OK;
 }
 
 /* Notes the layers that do not get the recipe's type. */
 static void note_fallbacks(const oq_scheme *scheme, const oq_progress *progress) {
-    fallbacks f = {scheme, json_object()};
-    oq_error no_memory, list = {""};
+    json_t *fallbacks = json_object();
+    oq_error list = {""};
     oq_layer embedding = oq_scheme_outer(scheme, OQ_EMBEDDING);
-    if (!scheme->quantizes_tables || list_fallback(&f, NULL, &embedding, &no_memory) == OQ_OK)
-        oq_model_each_layer(scheme->model, list_fallback, &f, &no_memory);
+    if (scheme->quantizes_tables)
+        list_fallback(fallbacks, scheme, NULL, &embedding);
+    for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
+        list_fallback(fallbacks, scheme, w.node, &w.layer);
     const char *kind;
     json_t *roles;
-    json_object_foreach(f.roles, kind, roles) {
+    json_object_foreach(fallbacks, kind, roles) {
         oq_set_message(&list, "%s%s%s", list.message, *list.message ? "; " : "", kind);
         for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
             oq_set_message(&list, "%s%s %s", list.message, at == json_object_iter(roles) ? "" : ",",
@@ -97,7 +93,7 @@ static void note_fallbacks(const oq_scheme *scheme, const oq_progress *progress)
     }
     if (*list.message)
         oq_note(progress, "note: where a type's blocks do not fit, the file has %s", list.message);
-    json_decref(f.roles);
+    json_decref(fallbacks);
 }
 
 static void warn(const oq_scheme *scheme, const oq_progress *progress) {
