@@ -20,7 +20,7 @@ LINES = {
     "digits": "1234567",
     "symbols": "=",
     "Chinese": "中文的句子",
-    "marks": "\u0301\u0323",
+    "marks": "a" + "\u0301\u0323" * 500,  # as many in a row as NFC takes
     "token stems": "<|im_<unused",
 }
 

@@ -1,4 +1,7 @@
-/* Splits delimited text into rows and cells. Quotes are those of RFC 4180. */
+/* Splits delimited text into rows and cells. Quotes are those of RFC 4180.
+ *
+ * libcsv cannot do this: it does not say whether a cell was quoted, which tells "NaN" from a missing value, and it
+ * either refuses 5" disks or lets "a" b swallow the rows after it. */
 #ifndef OQ_CORPUS_CSV_H
 #define OQ_CORPUS_CSV_H
 

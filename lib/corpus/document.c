@@ -90,8 +90,9 @@ oq_status oq_append_document(const char *name, oq_span bytes, oq_text_options op
     char *content;
     size_t length;
     OQ_TRY(oq_decode_text(bytes.data, bytes.size, name, &content, &length, err));
-    oq_status status =
-        append_content(name, (oq_span){content, unify_line_ends(content, length)}, options, text, has_fields, err);
+    length = unify_line_ends(content, length);
+    content[length] = '\0';
+    oq_status status = append_content(name, (oq_span){content, length}, options, text, has_fields, err);
     free(content);
     return status;
 }

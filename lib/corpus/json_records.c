@@ -1,6 +1,5 @@
 #include "lib/corpus/json_records.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/io/json.h"
@@ -10,24 +9,6 @@ static size_t closing_quote(oq_span text, size_t at) {
     for (at++; at < text.size && text.data[at] != '"' && text.data[at] != '\n'; at++)
         at += text.data[at] == '\\' && at + 1 < text.size;
     return at;
-}
-
-/* Only matches brackets. Whether what lies between them is JSON is for the parser to say. */
-static size_t value_end(oq_span text, size_t at) {
-    for (size_t depth = 0; at < text.size; at++) {
-        char c = text.data[at];
-        if (c == '"') {
-            at = closing_quote(text, at);
-            if (!oq_span_has(text, at, '"'))
-                return at;
-        }
-        depth += c == '{' || c == '[';
-        bool closes = c == '}' || c == ']';
-        depth -= closes && depth;
-        if (!depth && (closes || c == '"' || c == '\n'))
-            return at + 1;
-    }
-    return text.size;
 }
 
 /* Files that were joined with cat keep their byte-order marks. */
@@ -188,46 +169,43 @@ static oq_status read_lone_object(oq_records *records, json_t *object, oq_error 
     return fields.count ? read_records_by_id(records, object, err) : read_record(records, object, wanted, err);
 }
 
-/* Parses a bad value again below as many lines as precede it, so that the parser's line is the file's. */
-static oq_status explain_syntax(oq_span piece, size_t line, const char *name, oq_error *err) {
-    char *placed = malloc(line - 1 + piece.size), subject[64];
-    if (!placed)
-        return OQ_NO_MEMORY(err);
-    memset(placed, '\n', line - 1);
-    memcpy(placed + line - 1, piece.data, piece.size);
-    snprintf(subject, sizeof subject, "what starts on line %zu", line);
-    json_t *none = NULL;
-    oq_json_parse(placed, line - 1 + piece.size, subject, &none, err);
-    json_decref(none);
-    free(placed);
-    oq_add_context(err, "%s", name);
-    return OQ_ERR_INPUT;
+static oq_status read_value(oq_records *records, json_t *value, bool alone, oq_error *err) {
+    if (json_is_array(value))
+        return read_list(records, value, records->field, err);
+    return alone && json_is_object(value) ? read_lone_object(records, value, err)
+                                          : read_record(records, value, records->field, err);
 }
 
-static oq_status read_piece(oq_records *records, oq_span piece, size_t line, bool alone, oq_error *err) {
-    json_t *value;
-    oq_status status = oq_json_parse(piece.data, piece.size, records->name, &value, err);
-    if (status != OQ_OK)
-        return status == OQ_ERR_INPUT ? explain_syntax(piece, line, records->name, err) : status;
-    status = json_is_array(value)             ? read_list(records, value, records->field, err)
-             : alone && json_is_object(value) ? read_lone_object(records, value, err)
-                                              : read_record(records, value, records->field, err);
-    json_decref(value);
-    if (status != OQ_OK && alone)
-        oq_add_context(err, "%s", records->name);
-    else if (status != OQ_OK)
-        oq_add_context(err, "%s, line %zu", records->name, line);
-    return status;
+static oq_status read_values(oq_span text, oq_records *records, oq_error *err) {
+    for (size_t first = skip_gap(text, 0), at = first, counted = 0, line = 1; at < text.size;) {
+        line += oq_count_lines(oq_span_slice(text, counted, at));
+        counted = at;
+        json_error_t parsed;
+        json_t *value = json_loadb(text.data + at, text.size - at,
+                                   JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY | JSON_ALLOW_NUL, &parsed);
+        if (!value)
+            return OQ_FAIL(
+                err, OQ_ERR_INPUT,
+                "%s: what starts on line %zu is not valid JSON (line %zu: %s); repair it or download it again",
+                records->name, line, line + (size_t)parsed.line - 1, parsed.text);
+        at = skip_gap(text, at + (unsigned)parsed.position);
+        bool alone = counted == first && at == text.size;
+        oq_status status = read_value(records, value, alone, err);
+        json_decref(value);
+        if (status != OQ_OK && alone)
+            oq_add_context(err, "%s", records->name);
+        else if (status != OQ_OK)
+            oq_add_context(err, "%s, line %zu", records->name, line);
+        OQ_TRY(status);
+    }
+    return OQ_OK;
 }
 
 oq_status oq_read_json_records(oq_span text, oq_records *records, oq_error *err) {
-    size_t first = skip_gap(text, 0), line = 1;
-    for (size_t at = first, counted = 0; at < text.size;) {
-        line += oq_count_lines(oq_span_slice(text, counted, at));
-        counted = at;
-        size_t end = value_end(text, at), next = skip_gap(text, end);
-        OQ_TRY(read_piece(records, oq_span_slice(text, at, end), line, at == first && next == text.size, err));
-        at = next;
-    }
-    return OQ_OK;
+    char *strict;
+    OQ_TRY(oq_json_make_strict(text.data, text.size, records->name, &strict, err));
+    bool has_nul = strlen(text.data) < text.size; /* Jansson is shown it, and refuses it with its line */
+    oq_status status = read_values((oq_span){strict, strlen(strict) + has_nul}, records, err);
+    free(strict);
+    return status;
 }

@@ -10,6 +10,7 @@ bool oq_starts_like_json(oq_span text);
 /* Whether each line is one quoted string, as jq prints a field. */
 bool oq_is_quoted_lines(oq_span text);
 
+/* A NUL must follow the text. */
 oq_status oq_read_json_records(oq_span text, oq_records *records, oq_error *err);
 
 #endif

@@ -174,6 +174,7 @@ static oq_status inflate_member(z_stream *stream, const char *name, size_t size,
     return OQ_OK;
 }
 
+/* Not gzread, which drops without a word whatever follows a member and does not start the next at once. */
 static oq_status gunzip(const char *name, oq_span rest, oq_buffer *out, oq_error *err) {
     z_stream stream = {0};
     if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)

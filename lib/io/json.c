@@ -2,14 +2,15 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
-#include "lib/io/bounds.h"
 #include "lib/io/files.h"
+#include "lib/io/span.h"
 #include "lib/io/unicode.h"
 
 /* Jansson spends up to 230 bytes on a value that two bytes spell, and each level indents every line that is written. */
@@ -84,10 +85,10 @@ static size_t make_strict(const char *token, FILE *out) {
     return length;
 }
 
-/* Where the string that opens at `start` ends. */
+/* Where the string that opens at `start` ends, or else its line. */
 static const char *string_end(const char *start) {
     const char *at = start + 1;
-    for (at += strcspn(at, "\"\\"); *at == '\\' && at[1]; at += strcspn(at, "\"\\"))
+    for (at += strcspn(at, "\"\\\n"); *at == '\\' && at[1]; at += strcspn(at, "\"\\\n"))
         at += 2;
     return at + (*at != '\0');
 }
@@ -127,25 +128,40 @@ size_t oq_json_unescape_key(const char *key, char *bytes) {
     return size;
 }
 
-/* Goes by brackets and commas alone, before anything is built. */
+/* Checks each of the values in `text`. Goes by brackets and commas alone, before anything is built. */
 static oq_status check_extent(const char *text, size_t length, const char *name, oq_error *err) {
-    size_t depth = 0, values = 0, most_values = FREE_VALUES + length / BYTES_PER_VALUE;
-    for (const char *at = text; at < text + length; at = *at == '"' ? string_end(at) : at + 1) {
+    size_t depth = 0, values = 0;
+    for (const char *start = text, *at = text, *next; at < text + length; at = next) {
+        next = *at == '"' ? string_end(at) : at + 1;
         bool opens = *at == '[' || *at == '{';
         depth += opens;
         depth -= depth && (*at == ']' || *at == '}');
         values += opens || *at == ',';
+        bool breaks_off = next == text + length || (*at == '"' && next[-1] == '\n');
+        if (depth && depth <= DEEPEST_NESTING && !breaks_off)
+            continue;
+        size_t size = (size_t)(next - start), most_values = FREE_VALUES + size / BYTES_PER_VALUE;
+        oq_span before = {text, (size_t)(start - text)};
         if (depth > DEEPEST_NESTING)
             return OQ_FAIL(err, OQ_ERR_INPUT,
-                           "%s nests lists and objects more than %d deep; check that it is the right file", name,
-                           DEEPEST_NESTING);
-        if (values > most_values)
+                           "%s nests lists and objects more than %d deep, from line %zu on; check that it is the right "
+                           "file",
+                           name, DEEPEST_NESTING, oq_count_lines(before) + 1);
+        if (values > most_values || size > INT_MAX) /* Jansson's offsets are ints */
             return OQ_FAIL(err, OQ_ERR_INPUT,
-                           "%s has more than %zu values in one piece of JSON; if they are records, save them as JSON "
-                           "Lines",
-                           name, most_values);
+                           "%s has more than 2 GiB or %zu values in one piece of JSON, from line %zu on; if they are "
+                           "records, save them as JSON Lines",
+                           name, most_values, oq_count_lines(before) + 1);
+        start = next;
+        depth = values = 0;
     }
     return OQ_OK;
+}
+
+oq_status oq_json_make_strict(const char *text, size_t length, const char *name, char **strict, oq_error *err) {
+    OQ_TRY(check_extent(text, length, name, err));
+    *strict = rewrite(text, make_strict);
+    return *strict ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
 static oq_status parse(const void *data, size_t size, const char *name, bool escaping_keys, json_t **value,

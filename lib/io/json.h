@@ -11,6 +11,10 @@
  * integers over 64 bits (read as reals) and lone surrogates (read as U+FFFD). `name` is for the message. */
 oq_status oq_json_parse(const void *data, size_t size, const char *name, json_t **value, oq_error *err);
 
+/* For a run of values that Jansson is to read itself: checks their limits, and spells what oq_json_parse takes as
+ * strict JSON, line for line. `text` must end in a NUL, and `strict` stops at its first. Free it. */
+oq_status oq_json_make_strict(const char *text, size_t length, const char *name, char **strict, oq_error *err);
+
 /* Reads a file that must hold an object. */
 oq_status oq_json_read(const char *path, json_t **object, oq_error *err);
 

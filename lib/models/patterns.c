@@ -4,20 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 static oq_status compile_regex(oq_name_pattern *pattern, const char *text, oq_error *err) {
-    int code;
-    PCRE2_SIZE offset;
-    pattern->regex = pcre2_compile((PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED, &code, &offset, NULL);
-    if (!pattern->regex) {
-        PCRE2_UCHAR reason[128];
-        pcre2_get_error_message(code, reason, sizeof reason);
-        return OQ_FAIL(err, OQ_ERR_INPUT, "'re:%s' is not a regular expression: %s", text, (const char *)reason);
-    }
-    pattern->match = pcre2_match_data_create(1, NULL);
-    return pattern->match ? OQ_OK : OQ_NO_MEMORY(err);
+    oq_status status = oq_pattern_compile(oq_span_of(text), OQ_PATTERN_PYTHON, &pattern->regex, err);
+    if (status == OQ_ERR_UNSUPPORTED)
+        return OQ_FAIL(err, OQ_ERR_INPUT, "'re:%s' is not a regular expression: %s", text, err->message);
+    return status;
 }
 
 /* With a dot at each end of the pattern and of the name, it can match only whole parts. */
@@ -34,7 +25,7 @@ oq_status oq_name_pattern_compile(oq_name_pattern *pattern, const char *text, oq
 
 bool oq_name_matches(const oq_name_pattern *pattern, const char *name) {
     if (pattern->regex)
-        return pcre2_match(pattern->regex, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, pattern->match, NULL) >= 0;
+        return oq_pattern_matches_start(pattern->regex, name);
     char dotted[256];
     snprintf(dotted, sizeof dotted, "..%s..", name);
     return fnmatch(pattern->wildcard, dotted, 0) == 0;
@@ -42,8 +33,7 @@ bool oq_name_matches(const oq_name_pattern *pattern, const char *name) {
 
 void oq_name_pattern_free(oq_name_pattern *pattern) {
     free(pattern->wildcard);
-    pcre2_match_data_free(pattern->match);
-    pcre2_code_free(pattern->regex);
+    oq_pattern_free(pattern->regex);
     *pattern = (oq_name_pattern){0};
 }
 

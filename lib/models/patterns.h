@@ -3,12 +3,13 @@
 #define OQ_MODELS_PATTERNS_H
 
 #include "lib/models/model.h"
+#include "lib/tokenizer/pattern.h"
 
 /* A pattern is a shell wildcard for a run of a name's dotted parts, or after "re:" a regular expression for the name's
  * start, as in compressed-tensors. Start from {0}, and free it after a failure too. */
 typedef struct {
     char *wildcard;
-    void *regex, *match;
+    oq_pattern *regex;
 } oq_name_pattern;
 
 oq_status oq_name_pattern_compile(oq_name_pattern *pattern, const char *text, oq_error *err);

@@ -1,6 +1,5 @@
-tokenizer_dependencies = [io, dependency('libpcre2-8')]
+tokenizer_dependencies = [io, dependency('oniguruma', version: '>= 6.9.7'), dependency('threads')]
 tokenizer_sources = files('added_tokens.c', 'bpe.c', 'from_gguf.c', 'gguf_splitting.c', 'parts.c', 'pattern.c',
-  'nfc.c', 'oniguruma.c',
   'sentencepiece.c', 'stages.c', 'to_gguf.c', 'tokenizer.c', 'tokenizer_config.c', 'tokenizer_json.c',
   'tokenizer_model.c', 'vocab_and_merges.c', 'vocabulary.c')
 tokenizer = declare_dependency(

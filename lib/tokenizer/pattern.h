@@ -1,4 +1,4 @@
-/* A string or regular expression from a tokenizer, and the search for its matches. */
+/* A string or a regular expression, and the search for its matches, through Oniguruma. */
 #ifndef OQ_TOKENIZER_PATTERN_H
 #define OQ_TOKENIZER_PATTERN_H
 
@@ -9,12 +9,21 @@
 
 typedef struct oq_pattern oq_pattern;
 
-typedef enum { OQ_PATTERN_LITERAL, OQ_PATTERN_REGEX } oq_pattern_syntax;
+typedef enum {
+    OQ_PATTERN_LITERAL,
+    OQ_PATTERN_REGEX,  /* in Oniguruma's own dialect, as in the `tokenizers` library */
+    OQ_PATTERN_PYTHON, /* in that of Python's `re` */
+} oq_pattern_syntax;
 
-/* A regular expression is in Oniguruma's dialect. A metered one is slower, but its work can be bounded. */
-oq_status oq_pattern_compile(oq_span source, oq_pattern_syntax syntax, bool metered, oq_pattern **pattern,
-                             oq_error *err);
+/* Free the pattern, also after a failure. */
+oq_status oq_pattern_compile(oq_span source, oq_pattern_syntax syntax, oq_pattern **pattern, oq_error *err);
+
+/* The same for an OQ_PATTERN_REGEX that may be hostile. It is slower, but its work is bounded. */
+oq_status oq_pattern_compile_metered(oq_span source, oq_pattern **pattern, oq_error *err);
 void oq_pattern_free(oq_pattern *pattern);
+
+/* As Python's re.match. The pattern must not be metered. */
+bool oq_pattern_matches_start(const oq_pattern *pattern, const char *text);
 
 /* The work that metered patterns may do for a text. Zeroed, it allows a little, for short texts. */
 typedef struct {

@@ -2,10 +2,11 @@
 
 #include <stdint.h>
 #include <stdlib.h>
-
-#include "lib/tokenizer/nfc.h"
+#include <utf8proc.h>
 
 enum { MOST_STAGES = 256 }; /* each is a level of recursion */
+enum { LONGEST_PATTERN = 16384 };
+enum { MOST_MARKS = 1000 }; /* in a row; utf8proc sorts them in quadratic time */
 
 /* Against the text that entered the first stage. NFC or the marking of spaces can triple it, and spelling double it. */
 enum { MOST_GROWTH = 16, FREE_BYTES = 1 << 16 };
@@ -30,6 +31,17 @@ typedef struct {
     oq_meter *meter;
 } route;
 
+static oq_status compile(oq_stage_settings settings, oq_pattern **pattern, oq_error *err) {
+    oq_span source = settings.pattern;
+    if (source.size > LONGEST_PATTERN)
+        return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "a pattern of more than %d bytes is not supported", LONGEST_PATTERN);
+    oq_status status = settings.metered ? oq_pattern_compile_metered(source, pattern, err)
+                                        : oq_pattern_compile(source, settings.syntax, pattern, err);
+    if (status != OQ_OK)
+        oq_add_context(err, "pattern \"%.*s\"", oq_quoted_size(source), source.data);
+    return status;
+}
+
 oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error *err) {
     if (stages->count == MOST_STAGES)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "a sequence of over %d stages is not supported", MOST_STAGES);
@@ -45,7 +57,7 @@ oq_status oq_stages_add(oq_stages *stages, oq_stage_settings settings, oq_error 
                         .invert = settings.invert,
                         .behavior = settings.behavior};
     if (settings.kind == OQ_STAGE_REPLACE || settings.kind == OQ_STAGE_SPLIT)
-        OQ_TRY(oq_pattern_compile(settings.pattern, settings.syntax, settings.metered, &stage->pattern, err));
+        OQ_TRY(compile(settings, &stage->pattern, err));
     OQ_TRY(oq_buffer_append(&stage->source, settings.pattern.data, settings.pattern.size, err));
     return oq_buffer_append(&stage->content, settings.content.data, settings.content.size, err);
 }
@@ -86,6 +98,37 @@ void oq_stages_free(oq_stages *stages) {
     }
     free(stages->stages);
     *stages = (oq_stages){0};
+}
+
+static oq_status compose(oq_span text, oq_buffer *out, oq_error *err) {
+    uint8_t *composed;
+    utf8proc_ssize_t size = utf8proc_map((const uint8_t *)text.data, (utf8proc_ssize_t)text.size, &composed,
+                                         UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    /* The text is valid UTF-8, so only memory can fail. */
+    oq_status status = size < 0 ? OQ_NO_MEMORY(err) : oq_buffer_append(out, composed, (size_t)size, err);
+    free(composed);
+    return status;
+}
+
+/* Unicode's normalization form C. */
+static oq_status nfc(oq_span text, oq_buffer *out, oq_error *err) {
+    size_t done = 0;
+    for (size_t at = 0, marks = 0; at < text.size; at = oq_next_character(text, at)) {
+        int32_t code;
+        utf8proc_iterate((const uint8_t *)text.data + at, (utf8proc_ssize_t)(text.size - at), &code);
+        utf8proc_category_t category = utf8proc_category(code);
+        marks = category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME ? marks + 1 : 0;
+        if (marks > MOST_MARKS)
+            return OQ_FAIL(err, OQ_ERR_INPUT,
+                           "the text has more than %d combining marks in a row, such as U+%04X, which is too many to "
+                           "normalize; take them out",
+                           MOST_MARKS, (unsigned)code);
+        if (code == 0x11a7) { /* it combines with nothing, but utf8proc 2.8 drops it after a Hangul syllable */
+            OQ_TRY(compose(oq_span_slice(text, done, at), out, err));
+            done = at;
+        }
+    }
+    return compose(oq_span_slice(text, done, text.size), out, err);
 }
 
 static oq_status prepend(const oq_stage *stage, oq_piece piece, oq_buffer *out, oq_error *err) {
@@ -146,7 +189,7 @@ static oq_status rewrite(oq_stage *stage, oq_piece piece, oq_meter *meter, oq_er
     out->size = 0;
     switch (stage->kind) {
     case OQ_STAGE_NFC:
-        return oq_append_nfc(out, piece.text, err);
+        return nfc(piece.text, out, err);
     case OQ_STAGE_PREPEND:
         return prepend(stage, piece, out, err);
     case OQ_STAGE_REPLACE:

@@ -167,6 +167,8 @@ static void json(void **state) {
     assert_refused_soon(open_config(0), "more than 128 deep");
     put_list("[", "0,", (size_t)5 * MEGA, "0]");
     assert_refused_soon(open_config(0), "values in one piece of JSON");
+    put_list("'a'\n[", "0,", (size_t)5 * MEGA, "0]\n");
+    assert_refused_soon(read_text("a.jsonl"), "values in one piece of JSON, from line 2 on");
 }
 
 #define EMPTY_TENSOR "{'dtype': 'U8', 'shape': [0], 'data_offsets': [0, 0]}"
@@ -335,6 +337,30 @@ static void stages(void **state) {
     assert_ok_soon(tokenize_with_json(100000));
 }
 
+/* Each run is in the order that takes longest to sort. */
+static void marks(void **state) {
+    (void)state;
+    put_text(NORMALIZERS "{'type': 'NFC'}]}}");
+    save("tokenizer.json", 0);
+    oq_tokenizer *tokenizer;
+    int32_t *ids;
+    size_t count;
+    assert_ok(oq_tokenizer_open(".", &tokenizer, &err));
+    for (size_t i = 0; i < 100; i++) {
+        put_list("a", "\u0301", 500, "");
+        put_repeated("\u0323", 500);
+    }
+    assert_ok_soon(oq_tokenizer_encode(tokenizer, file.data, file.size, &ids, &count, &err));
+    free(ids);
+    put_list("a", "\u0301\u0323", 500, "\u0301");
+    assert_refused_soon(oq_tokenizer_encode(tokenizer, file.data, file.size, &ids, &count, &err),
+                        "more than 1000 combining marks");
+    put_repeated("\u0f73", 400000); /* it has no combining class, but its two parts have */
+    assert_refused_soon(oq_tokenizer_encode(tokenizer, file.data, file.size, &ids, &count, &err),
+                        "more than 1000 combining marks");
+    oq_tokenizer_close(tokenizer);
+}
+
 static void patterns(void **state) {
     (void)state;
     put_list(SPLIT_AT "a", "{1}+", 200000, "'}}}");
@@ -342,8 +368,9 @@ static void patterns(void **state) {
     put_list(SPLIT_AT, "(", 33, "'}}}");
     assert_refused_soon(tokenize_with_json(1), "nested over 32 deep");
 
-    /* Each stays below PCRE2's own limit, which starts afresh at every character and does not count a scan. */
-    static const char *const slow[] = {"(?:a|a){1,20}[bc]|a", "(?=a*+)(?=a*+)(?=a*+)a", "(?:(?=a*+)a)*[bc]"};
+    /* Each stays below Oniguruma's own limit, which starts afresh at every character and does not count a scan. */
+    static const char *const slow[] = {"(?:a|a){1,20}[bc]|a", "(?=a*+)(?=a*+)(?=a*+)a", "(?:(?=a*+)a)*[bc]|a",
+                                       "(?:(?=a*+)a)*", "a*+[bc]|a"};
     for (size_t i = 0; i < OQ_COUNT(slow); i++) {
         put_list(SPLIT_AT, slow[i], 1, "'}}}");
         assert_refused_soon(tokenize_with_json(20000), "more than 1000 steps for each byte");
@@ -391,6 +418,7 @@ int main(void) {
         scratch_test(tokens),
         scratch_test(colliding_tokens),
         scratch_test(stages),
+        scratch_test(marks),
         scratch_test(patterns),
         cmocka_unit_test(gzip),
         cmocka_unit_test(tables_and_arrays),

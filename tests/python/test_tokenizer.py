@@ -137,7 +137,8 @@ def test_qwen2_style(byte_level, assert_same_ids):
     marks = [c for c in OLD_CHARACTERS if unicodedata.combining(c)]
     everything = "".join(OLD_CHARACTERS)
     decomposed = unicodedata.normalize("NFD", everything)
-    assert_same_ids(tokenizer, [*TEXTS, *random_texts(marks + list("aeoAUάκᾳ") * 20), everything, decomposed])
+    jamo = "\u11a7\uac00\u11a7\u1100\u1161\u11a7"
+    assert_same_ids(tokenizer, [*TEXTS, *random_texts(marks + list("aeoAUάκᾳ") * 20), everything, decomposed, jamo])
 
 
 PRE_TOKENIZERS = {
@@ -183,6 +184,9 @@ def test_split_behaviors(behavior, invert, byte_level, assert_same_ids):
         r"(?i)the|DOG",
         r"(?<=e)\s|(?<!\d)\d|(?>o+)",
         r"{x|[]]|\}",
+        r"\w+\b|\W\B",
+        r"[\p{L}&&[^a-e]]+| ?[^(\s|[.,!?])]+",
+        r"t(?i)HE|\p{Alnum}",
     ],
 )
 def test_pattern_dialect(pattern, byte_level, assert_same_ids):

@@ -162,6 +162,8 @@ static void refusals_name_the_file_and_the_cause(void **state) {
         {NAMED("a.txt", "\xef\xbb\xbf \r\n"), OQ_ERR_INPUT, "is empty"},
         {NAMED("a.txt", "a\0b\0"), OQ_ERR_INPUT, "UTF-16 without"},
         {NAMED("a.txt", "caf\xe9 "), OQ_ERR_INPUT, "at byte 3"},
+        {NAMED("a.txt", "\377\376a\0\0\330b\0"), OQ_ERR_INPUT, "UTF-16 at byte 4"},
+        {NAMED("a.txt", "\376\377\0a\0"), OQ_ERR_INPUT, "UTF-16 at byte 4"},
         {NAMED("a.txt", "xyz"), OQ_ERR_INPUT, "knows none"},
         {NAMED("a.txt", "version https://git-lfs.github.com/spec/v1\n"), OQ_ERR_INPUT, "git lfs pull"},
         {NAMED("a.txt", "PAR1\x15\4"), OQ_ERR_UNSUPPORTED, "Parquet"},

@@ -263,6 +263,15 @@ static void refusals_name_the_place_and_the_cause(void **state) {
     }
 }
 
+static void json_is_not_cut_short_at_a_nul(void **state) {
+    (void)state;
+    outcome out;
+    oq_error err;
+    assert_refused(read_span("x.jsonl", OQ_SPAN("{\"text\": \"a\", \"n\": NaN}\n\0\"b\""), NULL, &out, &err),
+                   "starts on line 2");
+    assert_refused(read_span("x.jsonl", OQ_SPAN("\"a\"\nnull\0\n\"b\""), NULL, &out, &err), "starts on line 2");
+}
+
 static void require_damage_is_survived(const sample *samples, size_t count) {
     static const char replacements[] = "\"\\{}[],;:\t\n\r a0";
     uint64_t seed = 1;
@@ -330,6 +339,7 @@ int main(void) {
         cmocka_unit_test(tables_are_read_in_every_dialect),
         cmocka_unit_test(content_decides_where_the_name_does_not),
         cmocka_unit_test(refusals_name_the_place_and_the_cause),
+        cmocka_unit_test(json_is_not_cut_short_at_a_nul),
         cmocka_unit_test(damage_gives_valid_text_or_a_message),
         cmocka_unit_test(time_is_linear),
     };

@@ -85,12 +85,16 @@ static void refuses_unknown_parts_by_name(void **state) {
         {WITH("'pre_tokenizer': {'type': 'Metaspace', 'replacement': '_', 'prepend_scheme': 'last'}"), "scheme last"},
         {WITH("'post_processor': {'type': 'RobertaProcessing'}"), "post_processor RobertaProcessing"},
         {WITH(TEMPLATE(BOS_ITEM ", " BOS_ITEM ", " TEXT_ITEM)), "several tokens"},
-        {SPLIT_AT("\\\\w+"), "syntax \\w"},
-        {SPLIT_AT("\\\\xe9"), "syntax \\xe9"},
-        {SPLIT_AT("a(?i)b"), "syntax (?i)"},
-        {SPLIT_AT("[a-z&&b]"), "&& inside a class"},
-        {SPLIT_AT("[[:alpha:]]"), "[ inside a class"},
-        {SPLIT_AT("\\\\p{Alnum}"), "\\p{Alnum}"},
+        {SPLIT_AT("(a)\\\\1"), "syntax \\1"},
+        {SPLIT_AT("a\\\\g<0>"), "syntax \\g"},
+        {SPLIT_AT("(?#[)a*]"), "syntax (?#"},
+        {SPLIT_AT("(?x)a"), "syntax (?x)"},
+        {SPLIT_AT("(*FAIL)"), "syntax (*"},
+        {SPLIT_AT("\\\\c[a*]"), "syntax \\c"},
+        {SPLIT_AT("a{2}{3}"), "syntax {3}"},
+        {SPLIT_AT("[[:alpha:]]"), "syntax [[:"},
+        {SPLIT_AT("\\\\xe9"), "pattern \"\\xe9\""},
+        {SPLIT_AT("\\\\p{Odd}"), "property name {Odd}"},
         {SPLIT_AT("(a"), "pattern \"(a\""},
     };
     check_refusals(cases, OQ_COUNT(cases), OQ_ERR_UNSUPPORTED, ".npy");
@@ -185,7 +189,7 @@ static void long_lines_take_no_quadratic_time(void **state) {
         {SPLIT_AT("a"), "aé", 1},
         {SPLIT_AT("\\\\s*[\\\\r\\\\n]+|\\\\s+(?!\\\\S)|\\\\s+"), " ", 1},
         {SPLIT_AT("a{1,3}+"), "a", 1},
-        {WITH("'normalizer': {'type': 'NFC'}"), "\u0301\u0323", 0},
+        {WITH("'normalizer': {'type': 'NFC'}"), "b\u0301\u0323", 0},
         {WITH("'added_tokens': [{'content': ' ', 'rstrip': true}]"), " ", 1},
     };
     for (size_t i = 0; i < OQ_COUNT(cases); i++) {
