@@ -9,7 +9,7 @@
 #define TOKENS ((size_t)1024)
 #define SIDE ((size_t)2048)
 
-static double best_rate(oq_device *device, float *memory) {
+static double best_rate(oq_device *device, float *memory, oq_precision precision) {
     double best = 0;
     for (size_t turn = 0; turn < 12; turn++) {
         oq_linear_op op = {.tokens = TOKENS,
@@ -17,7 +17,8 @@ static double best_rate(oq_device *device, float *memory) {
                            .outputs = SIDE,
                            .weight = (oq_operand *)memory,
                            .x = (oq_operand *)(memory + SIDE * SIDE),
-                           .y = (oq_operand *)(memory + (SIDE + TOKENS) * SIDE)};
+                           .y = (oq_operand *)(memory + (SIDE + TOKENS) * SIDE),
+                           .precision = precision};
         clock_t start = clock();
         device->ops->linear_forward(device, &op);
         best =
@@ -33,9 +34,8 @@ static oq_status measure(oq_device *device, oq_error *err) {
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, count * sizeof(float), &memory, err));
     for (size_t i = 0; i < count; i++)
         ((float *)memory)[i] = (float)(i * 7919 % 2003) - 1001;
-    double exact = best_rate(device, memory);
-    device->searching = true;
-    printf("{\"compute_type\": %.4g, \"search_type\": %.4g}\n", exact, best_rate(device, memory));
+    double exact = best_rate(device, memory, OQ_EXACT);
+    printf("{\"compute_type\": %.4g, \"search_type\": %.4g}\n", exact, best_rate(device, memory, OQ_FAST));
     device->ops->release(device, OQ_DEVICE_MEMORY, memory);
     return OQ_OK;
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/philox.h"
-#include "lib/calibrate/trainer.h"
+#include "lib/calibrate/train/trainer.h"
 #include "lib/io/json.h"
 #include "lib/models/family.h"
 #include "lib/run/setup.h"
@@ -53,7 +53,8 @@ static size_t lay_out(benchmark *b, const oq_graph *graph) {
     oq_block_lay_out(&b->block, b->device, graph,
                      (oq_block_shape){.windows = 1, .length = (size_t)b->tokens, .trains = true, .backward_windows = 1},
                      &arena);
-    oq_trainer_lay_out(&b->trainer, &b->block, 1, b->block.n_parameters, &arena);
+    float *target = oq_take(&arena, (size_t)b->tokens * b->model.width, sizeof(float));
+    oq_trainer_lay_out(&b->trainer, &b->block, target, 1, b->block.n_parameters, &arena);
     b->block.position_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
     for (size_t i = 0; i < graph->count; i++) {
         const oq_node *node = &graph->nodes[i];
@@ -114,8 +115,10 @@ static oq_status time_step(benchmark *b, double *seconds, oq_error *err) {
     *seconds = INFINITY;
     for (int64_t step = 0; step <= b->steps; step++) {
         double start = oq_now();
-        oq_trainer_step(&b->trainer, (oq_weight_mode){.quantize = true, .clip = true, .transform = true}, 1, 1e-2F,
-                        1e-3F);
+        oq_block_build_weights(&b->block, OQ_FAKE_QUANT, OQ_LWC_AND_LET);
+        oq_trainer_forward(&b->trainer, 1, 1, OQ_EXACT);
+        oq_block_backward(&b->block, 1, OQ_EXACT, false);
+        oq_trainer_update(&b->trainer, 1e-2F, 1e-3F);
         OQ_TRY(b->device->ops->sync(b->device, err));
         *seconds = step ? fmin(*seconds, oq_now() - start) : *seconds;
     }
@@ -127,7 +130,7 @@ static oq_status time_step(benchmark *b, double *seconds, oq_error *err) {
 static oq_status time_products(benchmark *b, double *best_rate, oq_error *err) {
     const oq_block *block = &b->block;
     *best_rate = 0;
-    oq_block_forward(&b->block, 1);
+    oq_block_forward(&b->block, 1, OQ_EXACT);
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         oq_linear_op op = {.tokens = (size_t)b->tokens,

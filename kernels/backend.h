@@ -104,7 +104,7 @@ typedef struct {
     void (*round_panel)(oq_device *, const oq_round_panel_op *);
 } oq_backend;
 
-/* What a CPU rounds float operands to as they enter a linear or a product, and when. */
+/* What a CPU rounds float operands to as they enter a linear or a product: in OQ_FAST ones, or in all. */
 typedef enum { OQ_NO_SHORTCUT, OQ_INT16_IN_SEARCHES, OQ_BF16_IN_SEARCHES, OQ_BF16_ALWAYS } oq_shortcut;
 
 /* Since the device was opened. Waits and bytes stay 0 on the CPU. */
@@ -122,8 +122,7 @@ struct oq_device {
     char note[512];             /* why `auto` did not choose a GPU, or empty */
     oq_float_type compute_type; /* of every oq_operand */
     oq_shortcut shortcut;
-    bool searching; /* set by the caller around ops whose results only guide a search */
-    bool is_host;   /* device memory is the host's memory, so staging copies gain nothing */
+    bool is_host; /* device memory is the host's memory, so staging copies gain nothing */
     oq_device_counts counts;
 
     /* Device memory that any op may scribble on; see oq_device_reserve. */

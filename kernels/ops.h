@@ -10,6 +10,9 @@
  * cannot be mixed up with the float arrays that hold the residual stream, the parameters and their gradients. */
 typedef struct oq_operand oq_operand;
 
+/* A product whose result only guides a search may be fast: a CPU then rounds its operands to 16 bits, if it can. */
+typedef enum { OQ_EXACT, OQ_FAST } oq_precision;
+
 /* Learned rounding (Cheng et al. 2023, arXiv:2309.05516), on codes and grids that are already chosen:
  *   code = clamp(round(given code + offset)), scale = given scale * scale_factor, rounded to its stored type */
 typedef struct {
@@ -107,6 +110,7 @@ typedef struct {
     bool add_to_d_x;
     float *d_weight; /* optional */
     float *d_bias;   /* optional; added to */
+    oq_precision precision;
 } oq_linear_op;
 
 /* Normalizes each token: x [tokens, width] -> y [tokens, width].
@@ -430,6 +434,7 @@ typedef struct {
     /* Instead of a batch, for operands of which `a` alone is transposed: each expert takes its rows of the inner
      * dimension, and has a y of its own, one after another. */
     oq_expert_rows experts;
+    oq_precision precision; /* of operands; floats are always exact */
 } oq_product_op;
 
 /* Permutes the columns of weights, or both sides of a Hessian: x -> y [rows, columns].

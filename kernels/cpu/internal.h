@@ -42,8 +42,8 @@ void oq_cpu_blocked_product(const oq_product_op *op);
 void oq_cpu_int16_product(oq_device *device, const oq_product_op *op);
 size_t oq_cpu_int16_workspace(size_t threads);
 
-static inline bool oq_cpu_takes_shortcut(const oq_device *device) {
-    return device->shortcut == OQ_BF16_ALWAYS || (device->shortcut && device->searching);
+static inline bool oq_cpu_takes_shortcut(const oq_device *device, oq_precision precision) {
+    return device->shortcut == OQ_BF16_ALWAYS || (device->shortcut && precision == OQ_FAST);
 }
 
 /* The `product` op. It uses the workspace, and is not for parallel regions. */

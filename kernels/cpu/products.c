@@ -41,7 +41,7 @@ void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, o
 
 /* Only the product in integers skips an upper triangle by itself. */
 static void run_one(oq_device *device, oq_product_op op) {
-    bool by_shortcut = op.of_operands && oq_cpu_takes_shortcut(device);
+    bool by_shortcut = op.of_operands && oq_cpu_takes_shortcut(device, op.precision);
     count(device, &op, by_shortcut);
     if (!op.lower || (by_shortcut && device->shortcut == OQ_INT16_IN_SEARCHES)) {
         multiply(device, &op, by_shortcut);

@@ -1,42 +1,16 @@
-/* oq_calibrate: tunes block after block and then the whole, and scores the files that it writes. */
-#include "lib/calibrate/budget.h"
+#include "lib/calibrate/calibrate.h"
+
 #include "lib/calibrate/checking.h"
 #include "lib/calibrate/estimate.h"
 #include "lib/calibrate/report.h"
-#include "lib/calibrate/sensitivity.h"
+#include "lib/calibrate/report/outcome.h"
+#include "lib/calibrate/widths.h"
 #include "lib/entries.h"
 #include "lib/formats/card.h"
 #include "lib/io/inputs.h"
 #include "lib/models/task.h"
 #include "lib/notify.h"
 #include "lib/team/watch.h"
-
-static oq_status fit_budget(oq_job *job, oq_error *err) {
-    oq_sensitivities sensitivities = {0};
-    oq_enter_stage(&job->stages, OQ_STAGE_SENSITIVITY);
-    oq_status status = oq_measure_sensitivities(job, &sensitivities, err);
-    if (status == OQ_OK)
-        status = oq_fit_budget(job->options, &job->source.model, &job->settings, sensitivities, err);
-    json_decref(sensitivities.of_layers);
-    oq_enter_stage(&job->stages, OQ_STAGE_PREPARING);
-    return status;
-}
-
-static oq_status settle_widths(oq_job *job, oq_error *err) {
-    oq_model *model = &job->source.model;
-    json_t *earlier = oq_resumed_widths(&job->resume);
-    if (job->options->target_bits != OQ_AUTO) {
-        if (earlier) {
-            json_decref(model->widths);
-            model->widths = json_incref(earlier);
-            OQ_TRY(oq_assign_grids(model, &job->settings.scheme, err));
-        } else {
-            OQ_TRY(fit_budget(job, err));
-        }
-        OQ_TRY(oq_job_plan(job, err));
-    }
-    return oq_resume_set_widths(&job->resume, model->widths, err);
-}
 
 /* Only the leader writes, but the other ranks may have read copies of their own. */
 static oq_status agree_inputs_are_unchanged(const oq_job *job, oq_error *err) {
@@ -45,41 +19,41 @@ static oq_status agree_inputs_are_unchanged(const oq_job *job, oq_error *err) {
 }
 
 static oq_status tune_block(oq_job *job, oq_shared_targets *shared, json_t **entry, oq_error *err) {
-    const oq_runner *runner = &job->bench.runner;
+    const oq_runner *runner = &job->state.runner;
     double started = oq_now();
     size_t earlier_notes = json_array_size(job->notes);
-    oq_block_result result;
-    OQ_TRY(oq_tune_block(&job->bench, shared, &result, err));
-    oq_enter_stage(&job->stages, OQ_STAGE_SAVING);
-    oq_note_experts(&job->progress, runner->index, &result.experts);
+    OQ_TRY(oq_calibrate_block(&job->state, shared, false, &job->timing, err));
+    oq_enter_stage(&job->timing, OQ_STAGE_SAVING);
+    oq_note_experts(&job->progress, runner->index, &job->state.statistics.experts);
     if (job->checking.is_done)
         OQ_TRY(oq_finish_checking(job, err));
     OQ_TRY(agree_inputs_are_unchanged(job, err));
-    *entry = oq_report_block(runner->index, &result, oq_now() - started, job->notes, earlier_notes);
-    OQ_TRY(*entry ? oq_courier_send(&job->courier, &runner->block, runner->block.record, *entry, err)
+    *entry = oq_report_block(&job->state.tuner.result, &job->state.statistics, job->settings.learns, oq_now() - started,
+                             job->notes, earlier_notes);
+    OQ_TRY(*entry ? oq_block_writer_send(&job->writer, &runner->block, runner->block.record, *entry, err)
                   : OQ_NO_MEMORY(err));
-    oq_note_block(&job->progress, runner->index, &result);
+    oq_note_block(&job->progress, runner->index, &job->state.tuner.result);
     return OQ_OK;
 }
 
 static oq_status replay_block(oq_job *job, oq_shared_targets *shared, oq_error *err) {
-    const oq_block *block = &job->bench.runner.block;
-    OQ_TRY(oq_replay_block(&job->bench, shared, err));
-    oq_enter_stage(&job->stages, OQ_STAGE_SAVING);
-    return oq_courier_send(&job->courier, block, block->record, NULL, err);
+    const oq_block *block = &job->state.runner.block;
+    OQ_TRY(oq_calibrate_block(&job->state, shared, true, &job->timing, err));
+    oq_enter_stage(&job->timing, OQ_STAGE_SAVING);
+    return oq_block_writer_send(&job->writer, block, block->record, NULL, err);
 }
 
 static oq_status finish_block(oq_job *job, size_t index, oq_error *err) {
     oq_shared_targets *shared = &job->shared->targets;
     json_t *entry = NULL;
-    if (!shared->key || shared->key != oq_targets_key(&job->bench))
+    if (!shared->key || shared->key != oq_targets_key(&job->state.streams, &job->settings))
         shared = NULL;
-    oq_enter_stage(&job->stages, OQ_STAGE_READING);
+    oq_enter_stage(&job->timing, OQ_STAGE_READING);
     if (index)
-        OQ_TRY(oq_runner_select(&job->bench.runner, index, err));
-    if (job->resume.found && job->courier.entry) /* a saved block must follow from the one before */
-        OQ_TRY(oq_courier_wait(&job->courier, err));
-    oq_status status = oq_find_finished_block(&job->resume, &job->bench.runner, &entry, err);
+        OQ_TRY(oq_runner_select(&job->state.runner, index, err));
+    if (job->resume.found && job->writer.entry) /* a saved block must follow from the one before */
+        OQ_TRY(oq_block_writer_wait(&job->writer, err));
+    oq_status status = oq_find_finished_block(&job->resume, &job->state.runner, &entry, err);
     if (entry)
         json_array_extend(job->notes, json_object_get(entry, "notes"));
     if (status == OQ_OK)
@@ -89,12 +63,12 @@ static oq_status finish_block(oq_job *job, size_t index, oq_error *err) {
 
 /* The original stream has been through the whole source, so scoring need not do that again. */
 static oq_status keep_source_outputs(oq_job *job, oq_error *err) {
-    const oq_workbench *bench = &job->bench;
+    const oq_streams *s = &job->state.streams;
     oq_stream kept;
-    OQ_TRY(oq_stream_open(&kept, job->device, bench->stream_tier == OQ_ON_DISK ? OQ_ON_DISK : OQ_ON_HOST,
-                          bench->directory, oq_held_out(bench), bench->runner.window_bytes, err));
-    oq_workbench_copy(bench, &bench->original, bench->samples->n_training, &kept, 0, oq_held_out(bench));
-    job->source_outputs = (oq_reference_outputs){kept.store, oq_held_out(bench)};
+    OQ_TRY(oq_stream_open(&kept, job->device, s->tier == OQ_ON_DISK ? OQ_ON_DISK : OQ_ON_HOST, job->state.directory,
+                          s->n_held_out, s->runner->window_bytes, err));
+    oq_streams_copy(s, &s->original, s->n_training, &kept, 0, s->n_held_out);
+    job->source_outputs = (oq_reference_outputs){kept.store, s->n_held_out};
     return OQ_OK;
 }
 
@@ -120,7 +94,7 @@ static oq_status score_written(oq_job *job, oq_error *err) {
 static oq_status begin(oq_job *job, oq_error *err) {
     const oq_calibrate_options *options = job->options;
     const oq_settings *settings = &job->settings;
-    oq_stages_begin(&job->stages, job->device, job->started);
+    oq_timing_begin(&job->timing, job->device, job->started);
     if (oq_team_leads(options->team))
         OQ_TRY(oq_output_begin(options->output, options->overwrite, &job->output, err));
     if (job->output && oq_count_saved_blocks(oq_output_progress(job->output), job->source.model.architecture.n_blocks))
@@ -133,24 +107,23 @@ static oq_status begin(oq_job *job, oq_error *err) {
             job->samples.all_held_out);
     if (settings->ranks > 1)
         oq_note(&job->progress, "%zu ranks share the windows", settings->ranks);
-    OQ_TRY(settle_widths(job, err));
-    if (job->bench.stream_tier == OQ_ON_DISK)
+    OQ_TRY(oq_settle_widths(job, err));
+    if (job->state.streams.tier == OQ_ON_DISK)
         oq_note(&job->progress, "%.1f MB of activations do not fit in memory, so they wait on the output's disk",
-                (double)job->bench.stream_bytes / 1e6);
+                (double)oq_streams_bytes(&job->state.streams) / 1e6);
     if (job->output)
-        OQ_TRY(oq_courier_open(&job->courier, &job->bench.runner, &job->export, oq_output_staging(job->output),
-                               &job->resume, err));
-    if (job->bench.is_cramped)
+        OQ_TRY(oq_block_writer_open(&job->writer, &job->state.runner, &job->export, oq_output_staging(job->output),
+                                    &job->resume, err));
+    if (job->state.is_cramped)
         oq_note(&job->progress,
                 "note: %s has room for only %zu windows at a time, so the weights may round differently from a larger "
                 "card's",
-                job->device->name, job->bench.runner.shape.windows);
-    job->bench.stages = &job->stages;
-    return oq_workbench_open(&job->bench, options->team, job->resume.directory.text, &job->progress, err);
+                job->device->name, job->state.runner.shape.windows);
+    return oq_state_open(&job->state, options->team, job->resume.directory.text, &job->progress, err);
 }
 
 static oq_status commit(oq_job *job, oq_error *err) {
-    oq_enter_stage(&job->stages, OQ_STAGE_WRITING);
+    oq_enter_stage(&job->timing, OQ_STAGE_WRITING);
     job->report = oq_report_run(job);
     OQ_TRY(oq_export_report(&job->export, job->report, oq_output_staging(job->output), job->options->output, err));
     return oq_output_commit(job->output, err) == OQ_OK ? OQ_OK : OQ_ERR_IO;
@@ -163,18 +136,18 @@ static oq_status run(oq_job *job, oq_error *err) {
         OQ_TRY(finish_block(job, index, err));
     OQ_TRY(oq_finish_checking(job, err));
     /* Polishing may read the saved blocks, on any rank. */
-    if (job->settings.polish_steps && (job->options->team || !oq_holds_records(&job->bench.polish_state)))
-        OQ_TRY(oq_team_agree(job->options->team, oq_courier_wait(&job->courier, err), err));
+    if (job->settings.polish_steps && (job->options->team || !oq_holds_records(&job->state.polish)))
+        OQ_TRY(oq_team_agree(job->options->team, oq_block_writer_wait(&job->writer, err), err));
     oq_note_trouble(&job->progress, job->blocks);
-    OQ_TRY(oq_choose_model(&job->bench, &job->verdict, err));
+    OQ_TRY(oq_calibrate_whole(&job->state, &job->verdict, &job->timing, err));
     oq_note_verdict(&job->progress, &job->verdict);
-    oq_enter_stage(&job->stages, OQ_STAGE_WRITING);
+    oq_enter_stage(&job->timing, OQ_STAGE_WRITING);
     if (job->output)
-        OQ_TRY(oq_export_model(&job->bench, job->verdict.kept, &job->courier, err));
-    oq_courier_close(&job->courier);
+        OQ_TRY(oq_write_model(&job->state, job->verdict.kept, &job->writer, err));
+    oq_block_writer_close(&job->writer);
     OQ_TRY(keep_source_outputs(job, err));
-    oq_workbench_close(&job->bench);
-    oq_enter_stage(&job->stages, OQ_STAGE_SCORING);
+    oq_state_close(&job->state);
+    oq_enter_stage(&job->timing, OQ_STAGE_SCORING);
     OQ_TRY(score_written(job, err));
     oq_store_close(&job->source_outputs.store); /* NFS would keep its directory from being removed */
     OQ_TRY(agree_inputs_are_unchanged(job, err));
@@ -187,7 +160,7 @@ oq_status oq_job_run(oq_job *job, oq_error *err) {
     double seconds;
     if (!job->options->dry_run) {
         oq_status status = run(job, err);
-        oq_courier_close(&job->courier); /* a block that is on its way is kept, whatever has happened */
+        oq_block_writer_close(&job->writer); /* a block that is on its way is kept, whatever has happened */
         return status;
     }
     OQ_TRY(oq_estimate_seconds(job, &seconds, err));

@@ -43,7 +43,7 @@ oq_status oq_finish_checking(oq_job *job, oq_error *err) {
     OQ_TRY(identify(job, err));
     if (!job->resume.is_provisional)
         return OQ_OK;
-    OQ_TRY(oq_courier_wait(&job->courier, err));
+    OQ_TRY(oq_block_writer_wait(&job->writer, err));
     return oq_resume_confirm(&job->resume, job->identity, job->source.model.architecture.n_blocks, err);
 }
 

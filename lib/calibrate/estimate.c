@@ -1,7 +1,7 @@
 #include "lib/calibrate/estimate.h"
 
 #include "kernels/sizes.h"
-#include "lib/calibrate/sensitivity.h"
+#include "lib/calibrate/stages/sensitivity.h"
 
 /* A run takes about this much longer than its matrix products alone. */
 #define OVERHEAD 1.3
@@ -40,15 +40,14 @@ oq_status oq_estimate_seconds(const oq_job *job, double *seconds, oq_error *err)
                        .outputs = side,
                        .weight = memory,
                        .x = oq_offset(memory, weight_bytes),
-                       .y = oq_offset(memory, weight_bytes + row_bytes)};
+                       .y = oq_offset(memory, weight_bytes + row_bytes),
+                       .precision = job->settings.learns ? OQ_FAST : OQ_EXACT}; /* as most of the run is */
     double rate;
-    device->searching = job->settings.learns; /* as most of such a run is */
     oq_status status = time_products(device, op, &rate, err);
-    device->searching = false;
     device->ops->release(device, OQ_DEVICE_MEMORY, memory);
-    oq_work work = job->bench.work;
+    oq_work work = job->state.meter.work;
     if (job->options->target_bits != OQ_AUTO)
-        work.calibration += oq_sensitivity_work(job);
+        work.calibration += oq_sensitivity_work(&job->state.streams, job->settings.ranks);
     /* Checking and scoring the weights keeps the host busy, whatever the device. */
     *seconds =
         OVERHEAD * (work.calibration + work.scoring) * work.flops / rate + 2e-9 * (double)job->settings.linear_weights;

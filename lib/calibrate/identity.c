@@ -40,36 +40,6 @@ json_t *oq_job_identity(const oq_job *job) {
     return NULL;
 }
 
-static char *for_people(const json_t *value) {
-    if (!value || json_is_null(value))
-        return strdup("none");
-    return json_is_string(value) ? strdup(json_string_value(value))
-                                 : json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
-}
-
-/* NULL if `other` has all that `one` has. */
-static const char *first_difference(const json_t *one, const json_t *other) {
-    const char *name;
-    json_t *value;
-    json_object_foreach((json_t *)one, name, value) {
-        if (!json_equal(value, json_object_get(other, name)))
-            return name;
-    }
-    return NULL;
-}
-
-bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference) {
-    const char *name = first_difference(now, earlier);
-    name = name ? name : first_difference(earlier, now); /* an option that only the earlier run was given */
-    if (!name)
-        return false;
-    char *was = for_people(json_object_get(earlier, name)), *is = for_people(json_object_get(now, name));
-    oq_set_message(difference, "another %s (%.200s, against %.200s here)", name, was ? was : "?", is ? is : "?");
-    free(was);
-    free(is);
-    return true;
-}
-
 oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err) {
     if (!identity)
         return OQ_NO_MEMORY(err);

@@ -7,9 +7,6 @@
 /* An object whose keys name things as users know them, with causes before their effects. NULL without memory. */
 json_t *oq_job_identity(const oq_job *job);
 
-/* Says how `earlier` differs from `now`, as in "another --wbits (4, now 3)". False if it does not. */
-bool oq_name_difference(const json_t *earlier, json_t *now, oq_error *difference);
-
 /* Refuses unless rank 0's `identity` is the same as this rank's. NULL means that memory ran out. */
 oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err);
 

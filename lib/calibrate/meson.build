@@ -1,5 +1,8 @@
-sources += files('bands.c', 'batches.c', 'budget.c', 'calibrate.c', 'checking.c', 'courier.c', 'divergence.c',
-  'estimate.c', 'expert_feedback.c', 'experts.c', 'feedback.c', 'finish.c', 'fold.c', 'frontier.c', 'identity.c',
-  'job.c', 'omniquant.c', 'options.c', 'polish.c', 'polish_state.c', 'records.c', 'report.c', 'resume.c', 'samples.c',
-  'saved_block.c', 'second_order.c', 'sensitivity.c', 'settings.c', 'shared_targets.c', 'stages.c', 'start.c',
-  'tables.c', 'targets.c', 'trainer.c', 'training.c', 'trouble.c', 'tune.c', 'work.c', 'workbench.c')
+sources += files('calibrate.c', 'checking.c', 'estimate.c', 'identity.c', 'job.c', 'method.c', 'options.c', 'prepare.c',
+  'report.c', 'state.c', 'widths.c', 'plan/budget.c', 'plan/samples.c', 'plan/settings.c', 'plan/work.c',
+  'report/outcome.c', 'report/timing.c', 'stages/compare.c', 'stages/gptq.c', 'stages/gptq_experts.c',
+  'stages/gptq_solver.c', 'stages/learned_rounding.c', 'stages/let_start.c', 'stages/lwc_let.c', 'stages/polish.c',
+  'stages/propagate.c', 'stages/rtn.c', 'stages/sensitivity.c', 'stages/tables.c', 'stages/targets.c',
+  'storage/block_writer.c', 'storage/resume.c', 'storage/saved_block.c', 'storage/shared_targets.c',
+  'train/divergence.c', 'train/fold.c', 'train/forward_cache.c', 'train/loader.c', 'train/statistics.c',
+  'train/streams.c', 'train/trainer.c', 'train/tuner.c')

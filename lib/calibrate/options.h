@@ -3,7 +3,7 @@
 #ifndef OQ_CALIBRATE_OPTIONS_H
 #define OQ_CALIBRATE_OPTIONS_H
 
-#include "lib/calibrate/settings.h"
+#include "lib/calibrate/plan/settings.h"
 
 oq_status oq_check_model_named(const char *model, oq_error *err);
 

@@ -93,7 +93,7 @@ static oq_status set_length(oq_generator *g, size_t length, oq_error *err) {
 }
 
 static oq_weight_mode weight_mode(const oq_generator *g) {
-    return (oq_weight_mode){.activations = g->runner.checkpoint->quantizes_activations};
+    return g->runner.checkpoint->quantizes_activations ? OQ_FLOAT_WEIGHTS : OQ_FLOAT;
 }
 
 static oq_status build_kept_block(oq_generator *g, size_t index, oq_error *err) {
@@ -103,7 +103,7 @@ static oq_status build_kept_block(oq_generator *g, size_t index, oq_error *err) 
     OQ_TRY(oq_runner_select(runner, index, err));
     oq_block_lay_out(kept, runner->device, &runner->block.graph, weights_only, &arena);
     memcpy(kept->originals, runner->block.originals, sizeof kept->originals);
-    oq_block_build_weights(kept, weight_mode(g));
+    oq_block_build_weights(kept, weight_mode(g), OQ_PLAIN);
     g->n_built = index + 1;
     return OQ_OK;
 }
@@ -112,7 +112,7 @@ static oq_status select_block(oq_generator *g, size_t index, oq_error *err) {
     oq_block *block = &g->runner.block;
     if (index >= g->n_kept) {
         OQ_TRY(oq_runner_select(&g->runner, index, err));
-        oq_block_build_weights(block, weight_mode(g));
+        oq_block_build_weights(block, weight_mode(g), OQ_PLAIN);
         return OQ_OK;
     }
     if (index >= g->n_built)
@@ -134,7 +134,7 @@ static oq_status run_block(oq_generator *g, size_t index, size_t length, oq_erro
     runner->block.shape.length = length;
     runner->block.position_table =
         runner->position_tables + oq_position_table_start(&runner->checkpoint->model, length, &runner->block.graph);
-    oq_runner_forward(runner, &g->stream, 0, 1);
+    oq_runner_forward(runner, &g->stream, 0, 1, OQ_EXACT);
     oq_stream_write(&g->stream, 0, 1, oq_block_output(&runner->block));
     return index + 1 < g->n_built ? OQ_OK : oq_runner_prefetch(runner, err);
 }
@@ -144,7 +144,7 @@ static oq_status pick_token(const oq_generator *g, size_t length, int32_t *token
     oq_device *device = g->runner.device;
     size_t width = g->head.width, best = 0;
     oq_store_get(&g->stream.store, (length - 1) * width * sizeof(float), g->last_hidden, width * sizeof(float));
-    oq_head_forward(&g->head, g->last_hidden, 1);
+    oq_head_forward(&g->head, g->last_hidden, 1, OQ_EXACT);
     OQ_TRY(device->ops->download(device, g->host_logits, g->head.logits, g->head.vocabulary * sizeof(float), err));
     for (size_t id = 0; id < g->head.vocabulary; id++) {
         if (!isfinite(g->host_logits[id]))

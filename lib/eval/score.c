@@ -75,7 +75,7 @@ static oq_status score_chunk(const scorer *s, const int32_t *ids, size_t first, 
         next[i] = first + i + 1 < s->length ? ids[first + i + 1] : -1;
     device->ops->upload(device, s->next, next, tokens * sizeof *next);
     for (size_t i = 0; i < s->n_heads; i++)
-        oq_head_forward(&s->heads[i], s->hidden[i] + first * s->heads[i].width, tokens);
+        oq_head_forward(&s->heads[i], s->hidden[i] + first * s->heads[i].width, tokens, OQ_EXACT);
     device->ops->score(device, &(oq_score_op){.tokens = tokens,
                                               .vocabulary = s->heads[0].vocabulary,
                                               .logits = s->heads[0].logits,
@@ -200,11 +200,11 @@ static oq_status run_blocks(scoring *s, scored_model *model, oq_windows windows,
     for (size_t index = 0; index < model->checkpoint->model.architecture.n_blocks; index++) {
         if (index)
             OQ_TRY(oq_runner_select(runner, index, err));
-        oq_block_build_weights(&runner->block,
-                               (oq_weight_mode){.activations = model->checkpoint->quantizes_activations});
+        oq_block_build_weights(&runner->block, model->checkpoint->quantizes_activations ? OQ_FLOAT_WEIGHTS : OQ_FLOAT,
+                               OQ_PLAIN);
         for (size_t first = 0, count; first < windows.count; first += count) {
             count = oq_runner_batch(runner, first, windows.count);
-            oq_runner_forward(runner, &model->stream, first, count);
+            oq_runner_forward(runner, &model->stream, first, count, OQ_EXACT);
             oq_stream_write(&model->stream, first, count, oq_block_output(&runner->block));
             OQ_TRY(advance(s, block_work(model->checkpoint) * (double)count, err));
         }

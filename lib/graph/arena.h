@@ -10,6 +10,10 @@ typedef struct {
     size_t used;
 } oq_arena;
 
+typedef struct {
+    oq_arena device, host;
+} oq_arenas;
+
 static inline size_t oq_aligned(size_t bytes) {
     return (bytes + 255) / 256 * 256;
 }

@@ -25,19 +25,27 @@ typedef struct {
     size_t backward_windows; /* if it trains: the largest batch of a backward pass */
 } oq_block_shape;
 
-/* Which weights to build. All false gives the original block; `quantize` alone is round-to-nearest. */
-typedef struct {
-    bool quantize;
-    bool clip, transform; /* apply LWC, LET */
-    bool as_stored;       /* as the output will hold it: on an engine's own grid, and the rest rounded to its types */
-    bool activations;     /* quantize those, as the graph has it, although the weights are not; they are if those are */
+/* Which temp weights to build. Activations are quantized, as the graph has it, in all modes but the first. */
+typedef enum {
+    /* From the originals. */
+    OQ_FLOAT,         /* nothing is rounded */
+    OQ_FLOAT_WEIGHTS, /* only the activations are */
+    OQ_UNROUNDED,     /* and the gains and biases, to their stored types: what GPTQ starts from */
+    OQ_FAKE_QUANT,    /* for training: the matrices on a plain grid, the gains and biases in float */
+    OQ_AS_STORED,     /* all as the output will hold it, on an engine's own grid if it has one */
 
-    /* The weights come from the block's record, not its originals, and of the above only `as_stored` may be set. */
-    bool recorded;
-    bool adjust;        /* apply the adjustments of the steps, gains and biases */
-    bool offset;        /* and of the codes */
-    bool through_input; /* the backward pass goes on to the block's input */
+    /* From the block's record, and always as stored. */
+    OQ_RECORDED,
+    OQ_RESCALED,  /* with the adjustments of its scales, gains and biases */
+    OQ_REROUNDED, /* and of its codes */
 } oq_weight_mode;
+
+static inline bool oq_is_recorded(oq_weight_mode mode) {
+    return mode >= OQ_RECORDED;
+}
+
+/* The set of learned parameters that the originals go through. Rounding without any is RTN. */
+typedef enum { OQ_PLAIN, OQ_LWC, OQ_LET, OQ_LWC_AND_LET } oq_transforms;
 
 /* A record holds a quantized block in one piece of memory. These are a node's byte offsets in it. */
 typedef struct {
@@ -67,6 +75,7 @@ typedef struct {
     const bool *starved;                  /* optional, set by the caller: the experts that do not learn */
     oq_node_buffers nodes[OQ_MAX_NODES];
     oq_weight_mode mode; /* of the weights last built */
+    oq_transforms transforms;
 
     oq_routing routing;
     uint32_t expert_starts[OQ_MAX_EXPERTS + 1]; /* the host's copy of routing.starts */
@@ -128,9 +137,9 @@ static inline oq_expert_rows oq_rows_of_experts(const oq_block *block, size_t fi
 size_t oq_unquantized_place(const oq_block *block, oq_value index, size_t row);
 
 /* Rebuilds every temp weight, gain and bias, whether or not LET touches it. */
-void oq_block_build_weights(oq_block *block, oq_weight_mode mode);
+void oq_block_build_weights(oq_block *block, oq_weight_mode mode, oq_transforms transforms);
 
-/* Rebuilds one node from the record, and leaves the others as they are. */
+/* Rebuilds one node from the record, and leaves the others as they are, for forward passes alone. */
 void oq_block_build_recorded(oq_block *block, oq_value index);
 
 /* Writes the weights last built, which must be quantized, to a record other than the one that they come from. Unless
@@ -144,13 +153,13 @@ float *oq_block_output_gradient(const oq_block *block);
 
 /* Runs the first `windows` windows of the input. In a block that can train, each linear's input can be read
  * afterwards. */
-void oq_block_forward(oq_block *block, size_t windows);
+void oq_block_forward(oq_block *block, size_t windows, oq_precision precision);
 
 /* Runs the nodes from `first` to `last` alone. */
-void oq_block_forward_part(oq_block *block, size_t windows, oq_value first, oq_value last);
+void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precision, oq_value first, oq_value last);
 
 /* From the output's gradient to `gradient`, where parameters that the mode does not use get 0, or with recorded weights
- * to `d_adjustments`. */
-void oq_block_backward(oq_block *block, size_t windows);
+ * to `d_adjustments`. With `to_input` it goes on to the input's gradient. */
+void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, bool to_input);
 
 #endif

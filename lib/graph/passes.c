@@ -1,4 +1,6 @@
 /* Runs a block's nodes forward in order and backward in reverse. One function serves both directions of a node. */
+#include <assert.h>
+
 #include "lib/graph/temp_weights.h"
 
 typedef struct {
@@ -7,6 +9,7 @@ typedef struct {
     const oq_node *node;
     const oq_node_buffers *own;
     size_t windows, tokens;
+    oq_precision precision;
     bool backward;
     const void *x;
     void *d_x; /* NULL if nothing before this node learns */
@@ -68,6 +71,7 @@ static void run_linear(const node_call *call) {
         .add_to_d_x = call->own->add_to_input_gradient,
         .d_weight = oq_weight_gradient(block, call->own),
         .d_bias = oq_vectors_learn(block) ? call->own->d_bias : NULL,
+        .precision = call->precision,
     };
     RUN(call, linear, &op);
     size_t weights = op.inputs * op.outputs;
@@ -149,12 +153,11 @@ static void run_conversion(const node_call *call) {
 }
 
 static void run_quantize(const node_call *call) {
-    oq_weight_mode mode = call->block->mode;
     oq_activation_grid grid = call->block->graph.activations;
     oq_quantize_tokens_op op = {
         .rows = call->tokens * call->node->rows_per_token * (call->node->width / call->node->span),
         .width = call->node->span,
-        .bits = mode.quantize || mode.recorded || mode.activations ? grid.bits : 0,
+        .bits = call->block->mode == OQ_FLOAT ? 0 : grid.bits,
         .symmetric = grid.symmetric,
         .x = call->x,
         .y = call->own->value,
@@ -209,12 +212,13 @@ static void run_combine(const node_call *call) {
     RUN(call, combine, &op);
 }
 
-static bool needs_gradient(const oq_block *block, oq_value index) {
-    return block->mode.through_input || block->nodes[index].follows_linear ||
-           (oq_vectors_learn(block) && index != OQ_BLOCK_INPUT);
+static bool needs_gradient(const oq_block *block, oq_value index, bool to_input) {
+    return to_input || block->nodes[index].follows_linear || (oq_vectors_learn(block) && index != OQ_BLOCK_INPUT);
 }
 
-static void run_node(oq_block *block, oq_value index, size_t windows, bool backward) {
+static void run_node(oq_block *block, oq_value index, size_t windows, oq_precision precision, bool backward,
+                     bool to_input) {
+    assert(windows <= (backward ? block->shape.backward_windows : block->shape.windows));
     static void (*const run[])(const node_call *) = {
         [OQ_NODE_NORM] = run_norm,           [OQ_NODE_LINEAR] = run_linear,         [OQ_NODE_ROPE] = run_rope,
         [OQ_NODE_ATTENTION] = run_attention, [OQ_NODE_ACTIVATION] = run_activation, [OQ_NODE_RESIDUAL] = run_residual,
@@ -231,34 +235,35 @@ static void run_node(oq_block *block, oq_value index, size_t windows, bool backw
         .own = &block->nodes[index],
         .windows = windows,
         .tokens = windows * block->shape.length,
+        .precision = precision,
         .backward = backward,
         .x = input->value,
-        .d_x = needs_gradient(block, node->inputs[0]) ? input->gradient : NULL,
+        .d_x = needs_gradient(block, node->inputs[0], to_input) ? input->gradient : NULL,
     });
 }
 
-void oq_block_forward_part(oq_block *block, size_t windows, oq_value first, oq_value last) {
+void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precision, oq_value first, oq_value last) {
     for (oq_value i = first; i <= last; i++)
-        run_node(block, i, windows, false);
+        run_node(block, i, windows, precision, false, false);
 }
 
-void oq_block_forward(oq_block *block, size_t windows) {
-    oq_block_forward_part(block, windows, OQ_BLOCK_INPUT + 1, block->graph.count - 1);
+void oq_block_forward(oq_block *block, size_t windows, oq_precision precision) {
+    oq_block_forward_part(block, windows, precision, OQ_BLOCK_INPUT + 1, block->graph.count - 1);
 }
 
-void oq_block_backward(oq_block *block, size_t windows) {
+void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, bool to_input) {
     oq_device *device = block->device;
     device->ops->clear(device, block->sums, block->sums_bytes);
-    if (block->mode.recorded)
+    if (oq_is_recorded(block->mode))
         device->ops->clear(device, block->d_adjustments, block->n_continuous * sizeof(float));
     else
         device->ops->clear(device, block->gradient, block->n_logits * sizeof(float));
     for (oq_value i = block->graph.count - 1; i > OQ_BLOCK_INPUT; i--) {
-        if (!needs_gradient(block, i))
+        if (!needs_gradient(block, i, to_input))
             continue;
-        run_node(block, i, windows, true);
+        run_node(block, i, windows, precision, true, to_input);
         oq_temp_weights_backward(block, i);
     }
-    if (!block->mode.recorded)
+    if (!oq_is_recorded(block->mode))
         oq_let_backward(block);
 }

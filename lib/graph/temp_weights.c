@@ -1,8 +1,14 @@
 #include "lib/graph/temp_weights.h"
 
+#include <assert.h>
+
+static bool is_as_stored(const oq_block *block) {
+    return block->mode == OQ_UNROUNDED || block->mode >= OQ_AS_STORED;
+}
+
 /* A part of a vector within the factors or their gradients, or NULL if LET does not apply. */
 static float *factor(const oq_block *block, float *all, size_t start, size_t skip) {
-    return block->mode.transform && start != OQ_NONE ? all + start + skip : NULL;
+    return block->transforms & OQ_LET && start != OQ_NONE ? all + start + skip : NULL;
 }
 
 /* A band of a linear, and how many of the node's weights come before it. */
@@ -32,13 +38,13 @@ static void take_originals(const slice *s, oq_fake_quant_op *op) {
     const oq_block *block = s->block;
     oq_node_factors at = block->let.nodes[s->index];
     size_t first_column = s->band.copy * s->columns, first_logit = s->own->first_logit + 2 * s->band.first_group;
-    bool clips = block->mode.clip && s->band.grid.bits;
-    op->grid = block->mode.quantize ? s->band.grid : (oq_grid){0};
+    bool clips = block->transforms & OQ_LWC && s->band.grid.bits;
+    op->grid = block->mode >= OQ_FAKE_QUANT ? s->band.grid : (oq_grid){0};
     op->original = (const char *)block->originals[s->index].matrix + s->weights * oq_float_size(op->original_type);
     op->column_scale = factor(block, block->factors, at.column_scale, first_column);
     op->row_scale = factor(block, block->factors, at.row_scale, s->band.first_row);
     op->keep = clips ? block->keep + first_logit : NULL;
-    op->stored = block->mode.as_stored && s->band.treatment == OQ_ROUTER ? block->matrix_scratch : NULL;
+    op->stored = is_as_stored(block) && s->band.treatment == OQ_ROUTER ? block->matrix_scratch : NULL;
     op->d_keep_logit = clips ? block->gradient + first_logit : NULL;
     op->d_log_column_scale = factor(block, block->d_factors, at.column_scale, first_column);
     op->d_log_row_scale = factor(block, block->d_factors, at.row_scale, s->band.first_row);
@@ -63,10 +69,10 @@ static void take_record(const slice *s, oq_fake_quant_op *op) {
     op->given = (oq_given_codes){
         .codes = band_in(s, block->record).codes,
         .group_grid = band_in(s, block->record).grids,
-        .offset = block->mode.offset ? block->adjustments + first_offset : NULL,
+        .offset = block->mode == OQ_REROUNDED ? block->adjustments + first_offset : NULL,
         .step_factor =
-            block->mode.adjust && s->band.grid.kind == OQ_PLAIN_GRID ? block->scalings + first_scaling : NULL,
-        .d_offset = block->mode.offset ? block->d_adjustments + first_offset : NULL,
+            block->mode >= OQ_RESCALED && s->band.grid.kind == OQ_PLAIN_GRID ? block->scalings + first_scaling : NULL,
+        .d_offset = block->mode == OQ_REROUNDED ? block->d_adjustments + first_offset : NULL,
         .d_log_step_factor = block->d_adjustments + first_scaling,
     };
 }
@@ -82,7 +88,7 @@ static oq_fake_quant_op matrix_op(const slice *s) {
     if (s->block->originals[s->index].packed.codes)
         take_packed(s, &op);
     else
-        (s->block->mode.recorded ? take_record : take_originals)(s, &op);
+        (oq_is_recorded(s->block->mode) ? take_record : take_originals)(s, &op);
     return op;
 }
 
@@ -92,8 +98,8 @@ static oq_fold_vector_op gain_op(const oq_block *block, oq_value index) {
         .rows = oq_node_rows(&block->graph.nodes[index]),
         .base = block->originals[index].gain,
         .row_scale = factor(block, block->factors, row_scale, 0),
-        .round_to = block->mode.as_stored ? block->originals[index].gain_type : OQ_F32,
-        .stored_less = block->mode.as_stored ? block->graph.nodes[index].gain_offset : 0,
+        .round_to = is_as_stored(block) ? block->originals[index].gain_type : OQ_F32,
+        .stored_less = is_as_stored(block) ? block->graph.nodes[index].gain_offset : 0,
         .y = block->nodes[index].temp_gain,
         .d_y = block->nodes[index].d_gain,
         .d_log_row_scale = factor(block, block->d_factors, row_scale, 0),
@@ -112,7 +118,7 @@ static oq_fold_vector_op bias_op(const oq_block *block, oq_value index) {
         .row_scale = factor(block, block->factors, at.row_scale, 0),
         .shift_in = factor(block, block->factors, at.shift_in, 0),
         .shift_out = factor(block, block->factors, at.shift_out, 0),
-        .round_to = block->mode.as_stored ? originals->bias_type : OQ_F32,
+        .round_to = is_as_stored(block) ? originals->bias_type : OQ_F32,
         .y = block->nodes[index].temp_bias,
         .d_y = block->nodes[index].d_bias,
         .d_log_row_scale = factor(block, block->d_factors, at.row_scale, 0),
@@ -125,7 +131,7 @@ static oq_fold_vector_op recorded_gain_op(const oq_block *block, oq_value index)
     const oq_node_buffers *own = &block->nodes[index];
     oq_fold_vector_op op = gain_op(block, index);
     op.base = oq_offset(block->record, own->recorded.gain);
-    op.row_scale = block->mode.adjust ? block->scalings + own->first_scaling : NULL;
+    op.row_scale = block->mode >= OQ_RESCALED ? block->scalings + own->first_scaling : NULL;
     op.d_log_row_scale = block->d_adjustments + own->first_scaling;
     return op;
 }
@@ -134,7 +140,7 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
     const oq_node_buffers *own = &block->nodes[index];
     oq_fold_vector_op op = bias_op(block, index);
     op.base = oq_offset(block->record, own->recorded.bias);
-    op.shift_out = block->mode.adjust ? block->adjustments + own->first_shift : NULL;
+    op.shift_out = block->mode >= OQ_RESCALED ? block->adjustments + own->first_shift : NULL;
     op.d_shift_out = block->d_adjustments + own->first_shift;
     return op;
 }
@@ -143,7 +149,7 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
  */
 static void build_band(const slice *s, oq_fake_quant_op op, oq_units *units) {
     oq_device *device = s->block->device;
-    if (op.grid.kind == OQ_PLAIN_GRID || op.given.codes || !s->block->mode.as_stored) {
+    if (op.grid.kind == OQ_PLAIN_GRID || op.given.codes || !is_as_stored(s->block)) {
         device->ops->fake_quant_forward(device, &op);
         return;
     }
@@ -169,7 +175,7 @@ static void run_band(const slice *s, bool backward) {
 static bool next_band(const oq_block *block, const oq_node *node, oq_band *band) {
     if (node->kind != OQ_NODE_LINEAR || !oq_next_band(node, band))
         return false;
-    if (band->rows == node->width && !block->mode.transform) {
+    if (band->rows == node->width && !(block->transforms & OQ_LET)) {
         band->rows *= node->copies;
         band->next_layer = oq_node_layers(node);
     }
@@ -177,7 +183,7 @@ static bool next_band(const oq_block *block, const oq_node *node, oq_band *band)
 }
 
 static void run_node(oq_block *block, oq_value index, bool backward) {
-    bool recorded = block->mode.recorded;
+    bool recorded = oq_is_recorded(block->mode);
     oq_device *device = block->device;
     const oq_backend *ops = device->ops;
     const oq_node *node = &block->graph.nodes[index];
@@ -197,14 +203,17 @@ static void run_node(oq_block *block, oq_value index, bool backward) {
     }
 }
 
-void oq_block_build_weights(oq_block *block, oq_weight_mode mode) {
+void oq_block_build_weights(oq_block *block, oq_weight_mode mode, oq_transforms transforms) {
     oq_device *device = block->device;
+    assert(!transforms || (block->shape.trains && !oq_is_recorded(mode)));
+    assert(mode != OQ_REROUNDED || block->shape.learns_rounding);
     block->mode = mode;
-    if (mode.adjust)
+    block->transforms = transforms;
+    if (mode >= OQ_RESCALED)
         device->ops->map(device, &(oq_map_op){block->n_scalings, OQ_EXP, block->adjustments, block->scalings});
-    if (mode.clip)
+    if (transforms & OQ_LWC)
         device->ops->map(device, &(oq_map_op){block->n_logits, OQ_SIGMOID, block->parameters, block->keep});
-    if (mode.transform) {
+    if (transforms & OQ_LET) {
         device->ops->gather(device, &(oq_gather_op){block->let.n_factors, block->spread.starts, block->spread.terms,
                                                     block->parameters + block->n_logits, block->factors});
         device->ops->map(device, &(oq_map_op){block->let.n_scale_factors, OQ_EXP, block->factors, block->factors});
@@ -214,10 +223,9 @@ void oq_block_build_weights(oq_block *block, oq_weight_mode mode) {
 }
 
 void oq_block_build_recorded(oq_block *block, oq_value index) {
-    oq_weight_mode others = block->mode;
-    block->mode = (oq_weight_mode){.recorded = true};
+    block->mode = OQ_RECORDED;
+    block->transforms = OQ_PLAIN;
     run_node(block, index, false);
-    block->mode = others;
 }
 
 void oq_temp_weights_backward(oq_block *block, oq_value index) {
@@ -237,12 +245,12 @@ static void encode_band(oq_block *block, oq_value index, oq_band band, void *rec
     if (band.grid.bits) {
         op.codes = to.codes;
         op.group_grid = to.grids;
-        if (!block->mode.recorded && block->shape.learns_rounding)
+        if (!oq_is_recorded(block->mode) && block->shape.learns_rounding)
             op.remainder = block->adjustments + s.own->first_offset + s.weights;
     } else {
         op.stored = unquantized_in(&s, record);
     }
-    if (block->mode.recorded && band.grid.most_units)
+    if (oq_is_recorded(block->mode) && band.grid.most_units)
         block->device->ops->copy(block->device, to.units, band_in(&s, block->record).units,
                                  band.rows * s.columns / OQ_UNIT_COLUMNS * sizeof(oq_units));
     build_band(&s, op, to.units);
@@ -250,6 +258,7 @@ static void encode_band(oq_block *block, oq_value index, oq_band band, void *rec
 
 void oq_block_encode(oq_block *block, void *record) {
     oq_device *device = block->device;
+    assert(block->mode >= OQ_AS_STORED && !(oq_is_recorded(block->mode) && record == block->record));
     for (oq_value i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         const oq_node_buffers *own = &block->nodes[i];

@@ -6,12 +6,12 @@
 
 /* Whether anything learns through the gains and biases of the weights last built. */
 static inline bool oq_vectors_learn(const oq_block *block) {
-    return block->mode.recorded ? block->mode.adjust : block->mode.transform;
+    return block->mode >= OQ_RESCALED || block->transforms & OQ_LET;
 }
 
 /* Where a linear's weight gradient goes. That of the offsets is made from it in place. */
 static inline float *oq_weight_gradient(const oq_block *block, const oq_node_buffers *linear) {
-    return block->mode.offset ? block->d_adjustments + linear->first_offset : block->matrix_scratch;
+    return block->mode == OQ_REROUNDED ? block->d_adjustments + linear->first_offset : block->matrix_scratch;
 }
 
 /* Carries the gradients of one node's temp weight, gain and bias back to what they are built from. Linears share the

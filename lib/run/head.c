@@ -62,7 +62,7 @@ typedef struct {
     oq_linear_op projection, output;
 } head_ops;
 
-static head_ops describe(const oq_head *head, const float *hidden, size_t tokens) {
+static head_ops describe(const oq_head *head, const float *hidden, size_t tokens, oq_precision precision) {
     const oq_architecture *model = &head->checkpoint->model.architecture;
     oq_operand *last = head->projection ? head->projected : head->normed;
     return (head_ops){
@@ -82,20 +82,22 @@ static head_ops describe(const oq_head *head, const float *hidden, size_t tokens
                        .weight = head->projection,
                        .y = last,
                        .d_y = last,
-                       .d_x = head->normed},
+                       .d_x = head->normed,
+                       .precision = precision},
         .output = {.tokens = tokens,
                    .inputs = model->embedding_width,
                    .outputs = head->vocabulary,
                    .x = last,
                    .weight = head->weight,
                    .wide_y = head->logits,
-                   .d_x = last},
+                   .d_x = last,
+                   .precision = precision},
     };
 }
 
-void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens) {
+void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens, oq_precision precision) {
     oq_device *device = head->device;
-    head_ops ops = describe(head, hidden, tokens);
+    head_ops ops = describe(head, hidden, tokens, precision);
     if (head->gain)
         device->ops->norm_forward(device, &ops.norm);
     else
@@ -107,10 +109,10 @@ void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens) {
     device->ops->linear_forward(device, &ops.output);
 }
 
-void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, const oq_operand *d_logits,
-                      float *d_hidden, float *d_gain) {
+void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, oq_precision precision,
+                      const oq_operand *d_logits, float *d_hidden, float *d_gain) {
     oq_device *device = head->device;
-    head_ops ops = describe(head, hidden, tokens);
+    head_ops ops = describe(head, hidden, tokens, precision);
     ops.output.d_y = d_logits;
     ops.norm.d_x = d_hidden;
     ops.norm.d_gain = d_gain;

@@ -27,10 +27,10 @@ void oq_head_lay_out(oq_head *head, oq_device *device, const oq_checkpoint *chec
 void oq_head_load(const oq_head *head);
 
 /* From the last block's output to `logits`. */
-void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens);
+void oq_head_forward(const oq_head *head, const float *hidden, size_t tokens, oq_precision precision);
 
 /* Writes `d_hidden` and, if there is a gain, adds to `d_gain`. */
-void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, const oq_operand *d_logits,
-                      float *d_hidden, float *d_gain);
+void oq_head_backward(const oq_head *head, const float *hidden, size_t tokens, oq_precision precision,
+                      const oq_operand *d_logits, float *d_hidden, float *d_gain);
 
 #endif

@@ -164,7 +164,7 @@ size_t oq_runner_batch(const oq_runner *runner, size_t first, size_t end) {
     return smaller(end - first, runner->shape.windows);
 }
 
-void oq_runner_forward(oq_runner *runner, const oq_stream *from, size_t first, size_t count) {
+void oq_runner_forward(oq_runner *runner, const oq_stream *from, size_t first, size_t count, oq_precision precision) {
     oq_stream_read(from, first, count, oq_block_input(&runner->block));
-    oq_block_forward(&runner->block, count);
+    oq_block_forward(&runner->block, count, precision);
 }

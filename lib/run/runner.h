@@ -62,6 +62,6 @@ size_t oq_forward_windows(const oq_device *device, const oq_checkpoint *checkpoi
 size_t oq_runner_batch(const oq_runner *runner, size_t first, size_t end);
 
 /* Runs one batch through the selected block, with the weights last built. */
-void oq_runner_forward(oq_runner *runner, const oq_stream *from, size_t first, size_t count);
+void oq_runner_forward(oq_runner *runner, const oq_stream *from, size_t first, size_t count, oq_precision precision);
 
 #endif

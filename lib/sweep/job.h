@@ -2,7 +2,7 @@
 #ifndef OQ_SWEEP_JOB_H
 #define OQ_SWEEP_JOB_H
 
-#include "lib/calibrate/job.h"
+#include "lib/calibrate/calibrate.h"
 #include "lib/formats/context.h"
 #include "lib/sweep/record.h"
 #include "lib/team/watch.h"

@@ -55,8 +55,8 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
     name_point(point, &job->settings);
     point->identity = oq_output_identity(job);
     point->job_identity = json_incref(job->identity);
-    point->targets_key = oq_targets_key(&job->bench);
-    point->work = job->bench.work.calibration + job->bench.work.scoring;
+    point->targets_key = oq_targets_key(&job->state.streams, &job->settings);
+    point->work = job->state.meter.work.calibration + job->state.meter.work.scoring;
     point->output_bytes = job->export.weight_file_bytes + job->export.side_file_bytes;
     point->scratch_bytes = oq_job_scratch_bytes(job);
     if (sweep->options->common->dry_run)

@@ -37,7 +37,7 @@ static bool is_own(const oq_sweep_job *sweep, const oq_point *point) {
 }
 
 /* Only what another point will read is kept, and only on a disk with room to spare. */
-static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_workbench *bench) {
+static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_statistics *stats) {
     size_t users = 0;
     uint64_t outputs = 0;
     oq_error no_room;
@@ -47,10 +47,11 @@ static void share_targets(oq_sweep_job *sweep, const oq_point *point, const oq_w
     }
     uint64_t bytes =
         outputs + oq_ranks(sweep->options->common->team) *
-                      (point->scratch_bytes + oq_reference_bytes_to_come(sweep) + 2 * oq_shared_targets_bytes(bench));
+                      (point->scratch_bytes + oq_reference_bytes_to_come(sweep) + 2 * oq_shared_targets_bytes(stats));
     if (point->targets_key && point->targets_key != sweep->shared.targets.key && users > 1 &&
         oq_output_check_space(sweep->directory.path, bytes, &no_room) == OQ_OK)
-        oq_shared_targets_open(&sweep->shared.targets, bench, sweep->directory.records.text, &no_room);
+        oq_shared_targets_open(&sweep->shared.targets, stats, point->targets_key, sweep->directory.records.text,
+                               &no_room);
 }
 
 static oq_status calibrate(oq_sweep_job *sweep, const oq_point *point, const char *path, oq_error *err) {
@@ -58,7 +59,7 @@ static oq_status calibrate(oq_sweep_job *sweep, const oq_point *point, const cha
     oq_job job = {.options = &options, .caller = &sweep->progress, .shared = &sweep->shared};
     oq_status status = oq_job_prepare(&job, err);
     if (status == OQ_OK) {
-        share_targets(sweep, point, &job.bench);
+        share_targets(sweep, point, &job.state.statistics);
         status = oq_job_run(&job, err);
     }
     oq_job_free(&job);

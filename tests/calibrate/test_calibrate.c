@@ -1,7 +1,7 @@
 /* Whole calibrations of tiny models, through the public interface. */
 #include <zlib.h>
 
-#include "lib/calibrate/tune.h"
+#include "lib/calibrate/method.h"
 #include "lib/output/workspace.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
@@ -87,12 +87,11 @@ static void originals_are_byte_identical_after_calibration(void **state) {
 
     rig r;
     oq_error err;
-    oq_block_result result;
     rig_open(&r, options);
-    const oq_runner *runner = &r.job.bench.runner;
+    const oq_runner *runner = &r.job.state.runner;
     unsigned long on_device = crc32_z(0, runner->slab, runner->slab_bytes);
-    assert_ok(oq_tune_block(&r.job.bench, NULL, &result, &err));
-    require(result.let && result.steps > 0);
+    assert_ok(oq_calibrate_block(&r.job.state, NULL, false, NULL, &err));
+    require(r.job.state.tuner.result.let && r.job.state.tuner.result.steps > 0);
     assert_int_equal(crc32_z(0, runner->slab, runner->slab_bytes), on_device);
     rig_close(&r);
 }
@@ -196,7 +195,7 @@ static void training_windows_spread_over_learned_positions(void **state) {
     const uint32_t *skips = samples->windows.skips;
     require(skips[0] == 0 && skips[samples->n_training] == 0);
     require(skips[samples->n_training - 1] > room / 2 && skips[samples->n_training - 1] <= room);
-    const float *stream = (const float *)r.job.bench.quantized.store.data;
+    const float *stream = (const float *)r.job.state.streams.quantized.store.data;
     for (size_t i = 0; i < (size_t)TINY_WINDOWS * TINY_LENGTH; i++) {
         size_t position = i % TINY_LENGTH ? i % TINY_LENGTH + skips[i / TINY_LENGTH] : 0;
         require(stream[i * width] ==
@@ -226,7 +225,6 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
     for (size_t i = 0; i < 2; i++) {
         rig r;
         oq_error err;
-        oq_block_result result;
         oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
         options.let = OQ_ON;
         options.epochs = 2;
@@ -241,10 +239,10 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
         counting.sync = NULL;
         r.job.device->ops = &counting;
         waits = 0;
-        assert_ok(oq_tune_block(&r.job.bench, NULL, &result, &err));
+        assert_ok(oq_calibrate_block(&r.job.state, NULL, false, NULL, &err));
         r.job.device->ops = real_ops;
         waits_with[i] = waits;
-        steps_with[i] = result.steps;
+        steps_with[i] = r.job.state.tuner.result.steps;
         rig_close(&r);
     }
     assert_int_equal(steps_with[1], 15 * steps_with[0]);

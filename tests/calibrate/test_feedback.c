@@ -1,7 +1,7 @@
 /* Rounding with error feedback, against least squares solved the slow way in double. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/device.h"
-#include "lib/calibrate/feedback.h"
+#include "lib/calibrate/stages/gptq_solver.h"
 #include "tests/support/testing.h"
 #include "tests/support/tiny_model.h"
 

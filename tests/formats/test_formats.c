@@ -1,6 +1,6 @@
 /* What is written must decode to the very weights that were judged. tests/python checks the files against transformers.
  */
-#include "lib/calibrate/records.h"
+#include "lib/calibrate/storage/block_writer.h"
 #include "lib/formats/bit_stream.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
@@ -19,10 +19,9 @@ static void bit_streams_cross_word_boundaries(void **state) {
 
 static void build_random_weights(rig *r, size_t index) {
     oq_error err;
-    assert_ok(oq_runner_select(&r->job.bench.runner, index, &err));
+    assert_ok(oq_runner_select(&r->job.state.runner, index, &err));
     rig_randomize(r, index);
-    oq_block_build_weights(r->block,
-                           (oq_weight_mode){.quantize = true, .clip = true, .transform = true, .as_stored = true});
+    oq_block_build_weights(r->block, OQ_AS_STORED, OQ_LWC_AND_LET);
 }
 
 static void assert_same_weights(const oq_block *a, const oq_block *b) {
@@ -67,7 +66,7 @@ static void write_and_read_back(oq_calibrate_options options) {
     for (size_t index = 0; index < 2; index++) {
         build_random_weights(&r, index);
         assert_ok(oq_runner_select(&reader, index, &err));
-        oq_block_build_weights(&reader.block, (oq_weight_mode){0});
+        oq_block_build_weights(&reader.block, OQ_FLOAT, OQ_PLAIN);
         assert_same_weights(r.block, &reader.block);
     }
     oq_runner_close(&reader);

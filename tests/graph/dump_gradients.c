@@ -15,9 +15,9 @@ static void put_all(oq_tensor_writer *writer, const rig *r, const float *scales)
     const oq_block *block = r->block;
     size_t tokens = r->job.settings.batch * block->shape.length, width = block->graph.nodes[0].width;
     put(writer, "input", oq_block_input(block), tokens * width);
-    put(writer, "target", r->job.bench.trainer.target, tokens * width);
-    put(writer, "token_loss", r->job.bench.trainer.token_loss, tokens);
-    put(writer, "loss_scale", &r->job.bench.trainer.state->loss_scale, 1);
+    put(writer, "target", r->trainer->target, tokens * width);
+    put(writer, "token_loss", r->trainer->token_loss, tokens);
+    put(writer, "loss_scale", &r->trainer->state->loss_scale, 1);
     put(writer, "parameters", block->parameters, block->n_parameters);
     put(writer, "gradient", block->gradient, block->n_parameters);
     put(writer, "keep", block->keep, block->n_logits);
@@ -37,8 +37,8 @@ int main(int argc, char **argv) {
     rig_open(&r, options);
     rig_randomize(&r, 3);
     rig_load_batch(&r);
-    oq_trainer_reset(&r.job.bench.trainer, 1, 1);
-    oq_trainer_step(&r.job.bench.trainer, (oq_weight_mode){.quantize = true, .clip = true, .transform = true}, 2, 0, 0);
+    oq_trainer_reset(r.trainer, 1, 1);
+    rig_step(&r, OQ_FAKE_QUANT, OQ_LWC_AND_LET, 0);
 
     size_t count = r.block->let.n_scales;
     float *scales = calloc(2 * count, sizeof *scales);

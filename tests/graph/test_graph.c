@@ -1,10 +1,8 @@
 /* Building blocks, their buffers, their temp weights and LET. */
-#include "lib/calibrate/fold.h"
+#include "lib/calibrate/train/fold.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tiny_model.h"
-
-static const oq_weight_mode learned = {.quantize = true, .clip = true, .transform = true};
 
 static void open_with_abits(rig *r, const char *config, int abits) {
     oq_error err;
@@ -15,7 +13,7 @@ static void open_with_abits(rig *r, const char *config, int abits) {
     rig_open(r, options);
     rig_randomize(r, 1);
     rig_load_batch(r);
-    oq_trainer_reset(&r->job.bench.trainer, 1, 1);
+    oq_trainer_reset(r->trainer, 1, 1);
 }
 
 static void open_tiny(rig *r, const char *config) {
@@ -61,8 +59,8 @@ static void no_buffer_is_overwritten_before_the_backward_pass_reads_it(void **st
         rig r;
         open_with_abits(&r, tiny_models[trial / 4], trial % 4 < 2 ? 16 : 4);
         oq_block *block = r.block;
-        oq_weight_mode mode = {.quantize = true, .clip = true, .transform = trial % 2};
-        oq_trainer_step(&r.job.bench.trainer, mode, 2, 0, 0);
+        oq_transforms transforms = trial % 2 ? OQ_LWC_AND_LET : OQ_LWC;
+        rig_step(&r, OQ_FAKE_QUANT, transforms, 0);
         float *planned = copy_of(block->gradient, block->n_parameters);
 
         size_t total = 0, used = 0;
@@ -79,7 +77,7 @@ static void no_buffer_is_overwritten_before_the_backward_pass_reads_it(void **st
             used += block->plan.gradients[i].bytes;
         }
         rig_load_batch(&r);
-        oq_trainer_step(&r.job.bench.trainer, mode, 2, 0, 0);
+        rig_step(&r, OQ_FAKE_QUANT, transforms, 0);
         assert_memory_equal(planned, block->gradient, block->n_parameters * sizeof(float));
         double size = 0;
         for (size_t i = 0; i < block->n_parameters; i++)
@@ -100,19 +98,19 @@ static void no_weight_is_quantized_twice(void **state) {
         open_tiny(&fresh, tiny_models[c]);
         rig_open(&used, fresh.options);
         rig_load_batch(&used);
-        oq_trainer_reset(&used.job.bench.trainer, 1, 1);
+        oq_trainer_reset(used.trainer, 1, 1);
         memset(used.block->parameters, 0, used.block->n_parameters * sizeof(float)); /* keeps half of each range */
         for (int step = 0; step < 20; step++)
-            oq_trainer_step(&used.job.bench.trainer, learned, 2, 0.1F, 0.1F);
+            rig_step(&used, OQ_FAKE_QUANT, OQ_LWC_AND_LET, 0.1F);
         rig_randomize(&used, 1);
-        const oq_weight_mode modes[] = {learned, {.quantize = true}, {0}};
+        const oq_weight_mode modes[] = {OQ_FAKE_QUANT, OQ_FAKE_QUANT, OQ_FLOAT};
         for (size_t m = 0; m < OQ_COUNT(modes); m++) {
-            oq_block_build_weights(used.block, modes[m]);
-            oq_block_build_weights(fresh.block, modes[m]);
+            oq_block_build_weights(used.block, modes[m], m ? OQ_PLAIN : OQ_LWC_AND_LET);
+            oq_block_build_weights(fresh.block, modes[m], m ? OQ_PLAIN : OQ_LWC_AND_LET);
             for (size_t i = 0; i < used.block->graph.count; i++) {
                 const oq_node *node = &used.block->graph.nodes[i];
                 const void *expected =
-                    modes[m].quantize ? fresh.block->nodes[i].temp_weight : fresh.block->originals[i].matrix;
+                    modes[m] == OQ_FAKE_QUANT ? fresh.block->nodes[i].temp_weight : fresh.block->originals[i].matrix;
                 if (node->kind == OQ_NODE_LINEAR)
                     assert_memory_equal(used.block->nodes[i].temp_weight, expected,
                                         oq_node_weights(node) * sizeof(float));
@@ -132,7 +130,7 @@ static void random_let_changes_nothing_in_any_family(void **state) {
         for (uint64_t seed = 0; seed < 10; seed++) {
             double drift;
             rig_randomize(&r, seed);
-            assert_ok(oq_check_equivalence(&r.job.bench, &drift, &err));
+            assert_ok(oq_check_equivalence(&r.job.state.streams, r.trainer, &drift, &err));
             require(drift > 0 && drift < 1e-5);
         }
         rig_close(&r);
@@ -152,7 +150,7 @@ static void without_rounding_the_gradient_of_let_cancels(void **state) {
     for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
         rig r;
         open_with_abits(&r, tiny_models[c], 4);
-        oq_trainer_step(&r.job.bench.trainer, (oq_weight_mode){.transform = true}, 2, 0, 0);
+        rig_step(&r, OQ_FLOAT, OQ_LET, 0);
         double left = size_of(r.block->gradient + r.block->n_logits, r.block->let.n_parameters);
         double sides = size_of(r.block->d_factors, r.block->let.n_factors);
         if (!(left < 1e-4 * sides))
@@ -161,15 +159,14 @@ static void without_rounding_the_gradient_of_let_cancels(void **state) {
     }
 }
 
-static double loss_after_nudge(rig *r, oq_weight_mode mode, float *values, size_t count, float step) {
+static double loss_after_nudge(rig *r, float *values, size_t count, float step) {
     oq_error err;
     double sum = 0;
     float *before = copy_of(values, count);
     for (size_t i = 0; i < count; i++)
         values[i] += step * tiny_noise(9, i);
-    oq_block_build_weights(r->block, mode);
-    oq_block_forward(r->block, 2);
-    assert_ok(oq_trainer_add_loss(&r->job.bench.trainer, 2, &sum, &err));
+    oq_block_forward(r->block, 2, OQ_EXACT);
+    assert_ok(oq_trainer_add_loss(r->trainer, 2, &sum, &err));
     memcpy(values, before, count * sizeof *values);
     free(before);
     return sum / (2.0 * TINY_LENGTH);
@@ -177,21 +174,21 @@ static double loss_after_nudge(rig *r, oq_weight_mode mode, float *values, size_
 
 static void the_input_gradient_matches_finite_differences_in_every_family(void **state) {
     (void)state;
-    const oq_weight_mode mode = {.quantize = true, .through_input = true};
     const float step = 3e-4F; /* small enough that no token changes its experts */
     for (size_t c = 0; c < OQ_COUNT(tiny_models); c++) {
         rig r;
         open_tiny(&r, tiny_models[c]);
-        size_t count = 2 * r.job.bench.runner.window_bytes / sizeof(float);
-        oq_trainer_step(&r.job.bench.trainer, mode, 2, 0, 0);
+        size_t count = 2 * r.job.state.runner.window_bytes / sizeof(float);
+        oq_block_build_weights(r.block, OQ_FAKE_QUANT, OQ_PLAIN);
+        oq_trainer_forward(r.trainer, 2, 2, OQ_EXACT);
+        oq_block_backward(r.block, 2, OQ_EXACT, true);
         const float *gradient = oq_block_input_gradient(r.block);
-        double scale = r.job.bench.trainer.state->loss_scale, slope = 0, size = size_of(gradient, count) / scale;
+        double scale = r.trainer->state->loss_scale, slope = 0, size = size_of(gradient, count) / scale;
         for (size_t i = 0; i < count; i++)
             slope += gradient[i] * tiny_noise(9, i) / scale;
         float *input = oq_block_input(r.block);
         double measured =
-            (loss_after_nudge(&r, mode, input, count, step) - loss_after_nudge(&r, mode, input, count, -step)) /
-            (2 * step);
+            (loss_after_nudge(&r, input, count, step) - loss_after_nudge(&r, input, count, -step)) / (2 * step);
         if (!(fabs(measured - slope) < 0.02 * size))
             stop_test("model %zu: a slope of %g, but %g measured", c, slope, measured);
         rig_close(&r);
@@ -212,7 +209,8 @@ static void a_fold_that_is_no_equivalence_is_caught(void **state) {
     for (size_t row = 0; row < (heads.heads + heads.kv_heads) * heads.head_size; row++)
         if (row % heads.head_size >= heads.head_size / 2)
             r.block->spread.terms[starts[row]].weight *= -1;
-    assert_refused(oq_check_equivalence(&r.job.bench, &drift, &err), "changed the unquantized output");
+    assert_refused(oq_check_equivalence(&r.job.state.streams, r.trainer, &drift, &err),
+                   "changed the unquantized output");
     rig_close(&r);
 }
 
@@ -227,8 +225,8 @@ static void snapped_gains_are_exact_in_their_stored_type(void **state) {
                                    &err));
         rig_open(&r, rig_options("model"));
         rig_randomize(&r, 5);
-        assert_ok(oq_snap_scales(&r.job.bench, &err));
-        oq_block_build_weights(r.block, learned);
+        assert_ok(oq_snap_scales(r.block, r.job.state.tuner.gains, &err));
+        oq_block_build_weights(r.block, OQ_FAKE_QUANT, OQ_LWC_AND_LET);
         const float *gains = r.block->nodes[r.block->graph.sites[0].producer].temp_gain;
         for (size_t i = 0; i < r.block->let.sites[0].count; i++)
             require(fabsf((oq_round_to(type, gains[i] - offset) + offset) / gains[i] - 1) < 1e-6F);

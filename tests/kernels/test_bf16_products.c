@@ -49,7 +49,7 @@ static void expect_product(const oq_product_op *op, const float *before, oq_floa
 }
 
 static void check_product(oq_device *device, const size_t shape[3], size_t variant, bool of_operands,
-                          oq_float_type type) {
+                          oq_precision precision, oq_float_type type) {
     size_t stride = shape[1] + variant % 2;
     float *before = random_floats(shape[0] * stride, 1);
     oq_product_op op = {.rows = shape[0],
@@ -61,7 +61,8 @@ static void check_product(oq_device *device, const size_t shape[3], size_t varia
                         .scale = -0.75F,
                         .add = variant & 4,
                         .y = random_floats(shape[0] * stride, 1),
-                        .y_stride = stride};
+                        .y_stride = stride,
+                        .precision = precision};
     oq_error err;
     device->ops->product(device, &op);
     assert_ok(device->ops->sync(device, &err));
@@ -80,7 +81,7 @@ static void every_layout_and_tiling_gives_the_rounded_product(void **state) {
         oq_device *device = open_cpu("bf16", threads);
         for (size_t i = 0; i < OQ_COUNT(shapes); i++)
             for (size_t variant = 0; variant < 8; variant++)
-                check_product(device, shapes[i], variant, true, OQ_BF16);
+                check_product(device, shapes[i], variant, true, OQ_EXACT, OQ_BF16);
         oq_device_close(device);
     }
 }
@@ -94,10 +95,9 @@ static void only_operands_are_rounded_and_by_default_only_in_searches(void **sta
     } types[] = {{"f32", OQ_F32, OQ_F32}, {"auto", OQ_F32, OQ_BF16}, {"bf16", OQ_BF16, OQ_BF16}};
     for (size_t i = 0; i < OQ_COUNT(types); i++) {
         oq_device *device = open_cpu(types[i].name, 2);
-        check_product(device, shape, 0, true, types[i].outside);
-        device->searching = true;
-        check_product(device, shape, 0, true, types[i].inside);
-        check_product(device, shape, 0, false, OQ_F32);
+        check_product(device, shape, 0, true, OQ_EXACT, types[i].outside);
+        check_product(device, shape, 0, true, OQ_FAST, types[i].inside);
+        check_product(device, shape, 0, false, OQ_FAST, OQ_F32);
         oq_device_close(device);
     }
 }

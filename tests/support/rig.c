@@ -28,8 +28,9 @@ void rig_open(rig *r, oq_calibrate_options options) {
     r->options.output = NULL;
     r->options.dry_run = true;
     assert_ok(oq_job_prepare(job, &err));
-    assert_ok(oq_workbench_open(&job->bench, NULL, NULL, NULL, &err));
-    r->block = &job->bench.runner.block;
+    assert_ok(oq_state_open(&job->state, NULL, NULL, NULL, &err));
+    r->block = &job->state.runner.block;
+    r->trainer = &job->state.tuner.trainer;
 }
 
 void rig_close(rig *r) {
@@ -43,9 +44,17 @@ void rig_randomize(rig *r, uint64_t seed) {
 }
 
 void rig_load_batch(rig *r) {
-    oq_workbench *bench = &r->job.bench;
+    const oq_streams *s = &r->job.state.streams;
     float *input = oq_block_input(r->block);
-    oq_stream_read(&bench->quantized, 0, r->job.settings.batch, input);
-    for (size_t i = 0; i < r->job.settings.batch * bench->runner.window_bytes / sizeof(float); i++)
-        bench->trainer.target[i] = input[i] + 0.5F * tiny_noise(77, i);
+    oq_stream_read(&s->quantized, 0, r->job.settings.batch, input);
+    for (size_t i = 0; i < r->job.settings.batch * s->runner->window_bytes / sizeof(float); i++)
+        s->target[i] = input[i] + 0.5F * tiny_noise(77, i);
+}
+
+void rig_step(rig *r, oq_weight_mode mode, oq_transforms transforms, float rate) {
+    size_t windows = r->job.settings.batch;
+    oq_block_build_weights(r->block, mode, transforms);
+    oq_trainer_forward(r->trainer, windows, windows, OQ_EXACT);
+    oq_block_backward(r->block, windows, OQ_EXACT, false);
+    oq_trainer_update(r->trainer, rate, rate);
 }

@@ -3,13 +3,14 @@
 #ifndef OQ_TESTS_RIG_H
 #define OQ_TESTS_RIG_H
 
-#include "lib/calibrate/job.h"
+#include "lib/calibrate/prepare.h"
 
 typedef struct {
     oq_calibrate_options options;
     oq_shared_work shared;
     oq_job job;
     oq_block *block;
+    oq_trainer *trainer;
 } rig;
 
 /* Options for calibrating `model` on its tokens.npy into "out". */
@@ -23,5 +24,8 @@ void rig_randomize(rig *r, uint64_t seed);
 
 /* Puts the first windows in the block's input, and a noisy copy of them in the trainer's target. */
 void rig_load_batch(rig *r);
+
+/* One training step on that batch, in exact arithmetic. */
+void rig_step(rig *r, oq_weight_mode mode, oq_transforms transforms, float rate);
 
 #endif

@@ -5,8 +5,8 @@
 /* Threads take strips of columns, so that each column is summed in row order. */
 #define STRIP ((size_t)128)
 
-static void multiply(oq_device *device, size_t rows, size_t columns, size_t inner, oq_matrix a, oq_matrix b, bool add,
-                     float *y) {
+static void multiply(oq_device *device, oq_precision precision, size_t rows, size_t columns, size_t inner, oq_matrix a,
+                     oq_matrix b, bool add, float *y) {
     oq_cpu_product(device, &(oq_product_op){.rows = rows,
                                             .columns = columns,
                                             .inner = inner,
@@ -16,7 +16,8 @@ static void multiply(oq_device *device, size_t rows, size_t columns, size_t inne
                                             .scale = 1,
                                             .add = add,
                                             .y = y,
-                                            .y_stride = columns});
+                                            .y_stride = columns,
+                                            .precision = precision});
 }
 
 static void forward_one(oq_device *device, const oq_linear_op *op) {
@@ -27,7 +28,7 @@ static void forward_one(oq_device *device, const oq_linear_op *op) {
             memcpy(y + token * op->outputs, op->bias, op->outputs * sizeof(float));
     }
     oq_matrix x = {(const float *)op->x, op->inputs, false}, weight = {(const float *)op->weight, op->inputs, true};
-    multiply(device, op->tokens, op->outputs, op->inputs, x, weight, op->bias != NULL, y);
+    multiply(device, op->precision, op->tokens, op->outputs, op->inputs, x, weight, op->bias != NULL, y);
 }
 
 /* oneDNN would walk down the weight's columns where they lie, at half speed when the rows' length makes them collide in
@@ -53,13 +54,13 @@ static void input_gradient(oq_device *device, const oq_linear_op *op) {
 
 static void backward_one(oq_device *device, const oq_linear_op *op) {
     const float *d_y = (const float *)op->d_y;
-    if (op->d_x && oq_cpu_takes_shortcut(device))
-        multiply(device, op->tokens, op->inputs, op->outputs, (oq_matrix){d_y, op->outputs, false},
+    if (op->d_x && oq_cpu_takes_shortcut(device, op->precision))
+        multiply(device, op->precision, op->tokens, op->inputs, op->outputs, (oq_matrix){d_y, op->outputs, false},
                  (oq_matrix){op->weight, op->inputs, false}, op->add_to_d_x, (float *)op->d_x);
     else if (op->d_x && op->tokens)
         input_gradient(device, op);
     if (op->d_weight)
-        multiply(device, op->outputs, op->inputs, op->tokens, (oq_matrix){d_y, op->outputs, true},
+        multiply(device, op->precision, op->outputs, op->inputs, op->tokens, (oq_matrix){d_y, op->outputs, true},
                  (oq_matrix){op->x, op->inputs, false}, false, op->d_weight);
     if (!op->d_bias)
         return;

@@ -1,5 +1,5 @@
 /* A finished block of an interrupted run. */
-#include "lib/calibrate/saved_block.h"
+#include "lib/calibrate/storage/saved_block.h"
 
 #include <stdlib.h>
 #include <zlib.h>

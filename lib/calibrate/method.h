@@ -1,0 +1,23 @@
+/* The method, as lists of stages. docs/method.md describes it. */
+#ifndef OQ_CALIBRATE_METHOD_H
+#define OQ_CALIBRATE_METHOD_H
+
+#include "lib/calibrate/report/timing.h"
+#include "lib/calibrate/stages/compare.h"
+#include "lib/calibrate/state.h"
+#include "lib/calibrate/storage/block_writer.h"
+#include "lib/calibrate/storage/shared_targets.h"
+
+/* Leaves the selected block's best weights in its record, how they came about in the tuner's `result`, and the streams
+ * holding the block's output. One that `is_saved` by an earlier run is only read. `shared` and `timing` may be NULL. */
+oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is_saved, oq_timing *timing,
+                             oq_error *err);
+
+/* Once all blocks are finished. */
+oq_status oq_calibrate_whole(oq_state *state, oq_verdict *verdict, oq_timing *timing, oq_error *err);
+
+/* The writer has packed the blocks as they were finished. This revises them if another model is kept, and finishes the
+ * export. For rank 0 alone. */
+oq_status oq_write_model(oq_state *state, oq_candidate_model model, oq_block_writer *writer, oq_error *err);
+
+#endif

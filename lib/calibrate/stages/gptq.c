@@ -1,0 +1,265 @@
+#include "lib/calibrate/stages/gptq.h"
+
+#include "kernels/sizes.h"
+#include "lib/calibrate/stages/gptq_experts.h"
+
+static oq_status measure_linear(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
+    (void)err;
+    oq_gptq *gptq = context;
+    if (node->kind != OQ_NODE_LINEAR)
+        return OQ_OK;
+    oq_feedback_widen(&gptq->solver, gptq->solver.device, node->width, layer->columns, node->copies);
+    if (node->n_layers > 1 && !layer->is_expert)
+        gptq->stacked_columns = larger(gptq->stacked_columns, layer->columns);
+    return OQ_OK;
+}
+
+oq_status oq_gptq_plan(oq_gptq *gptq, const oq_model *model, oq_device *device, bool search, oq_error *err) {
+    gptq->solver.device = device;
+    gptq->search = search;
+    return oq_model_each_layer(model, measure_linear, gptq, err);
+}
+
+void oq_gptq_lay_out(oq_gptq *gptq, const oq_runner *runner, oq_arenas *arenas) {
+    size_t tokens = runner->shape.windows * runner->shape.length, width = runner->checkpoint->model.architecture.width;
+    size_t operand_size = oq_float_size(runner->device->compute_type);
+    gptq->inputs = oq_take(&arenas->device, tokens * gptq->solver.columns, operand_size);
+    gptq->misses = oq_take(&arenas->device, tokens * width, operand_size);
+    gptq->input_drift = oq_take(&arenas->device, width * width, sizeof(float));
+    gptq->stacked_gram = oq_take(&arenas->device, gptq->stacked_columns * gptq->stacked_columns, sizeof(float));
+    gptq->solver.memory = oq_take(&arenas->device, gptq->solver.bytes, 1);
+    gptq->solver.host = oq_take(&arenas->host, oq_feedback_host_bytes(&gptq->solver), 1);
+}
+
+/* What is gathered about one linear. A linear that writes to the residual stream lacks whatever that stream then lacks.
+ * One that reads it through a norm lacks its weights times what its input lacks. */
+typedef struct {
+    oq_streams *streams;
+    oq_block *block;
+    oq_device *device;
+    const oq_gptq *own;
+    oq_value linear, input, unrounded_input; /* the last two differ where activations are quantized */
+    size_t rows, columns;
+    float *gram;
+
+    const oq_stream *original;  /* after a writer, or before a reader's norm; NULL if the linear is neither */
+    bool writes, skips_product; /* the second for a writer without a bias, whose target alone then serves */
+    float unit;
+} gathering;
+
+static gathering describe(const oq_gptq *gptq, oq_streams *s, oq_value linear, double target_rms) {
+    oq_block *block = s->block;
+    const oq_node *node = &block->graph.nodes[linear], *before = &block->graph.nodes[node->inputs[0]];
+    if (before->kind == OQ_NODE_QUANTIZE)
+        before = &block->graph.nodes[before->inputs[0]];
+    gathering g = {
+        .streams = s,
+        .block = block,
+        .device = block->device,
+        .own = gptq,
+        .linear = linear,
+        .input = node->inputs[0],
+        .unrounded_input = (oq_value)(before - block->graph.nodes),
+        .rows = node->width,
+        .columns = node->layers[0].columns,
+        .unit = (float)fmax(target_rms, 1e-6),
+    };
+    /* Solving one band overwrites the solver's own buffer, and a stack may have several. */
+    g.gram = node->n_layers > 1 ? gptq->stacked_gram : oq_feedback_lay_out(&gptq->solver, g.rows, g.columns).errors;
+    g.writes = node[1].kind == OQ_NODE_RESIDUAL && node[1].inputs[1] == linear && oq_original_stream(s, linear + 1);
+    g.skips_product = g.writes && !node->has_bias;
+    if (g.writes)
+        g.original = oq_original_stream(s, linear + 1);
+    else if (before->kind == OQ_NODE_NORM || before->kind == OQ_NODE_NARROW)
+        g.original = oq_original_stream(s, before->inputs[0]);
+    return g;
+}
+
+static size_t miss_width(const gathering *g) {
+    return g->writes ? g->rows : g->columns;
+}
+
+static float *drift_of(const gathering *g) {
+    return g->writes ? g->block->matrix_scratch : g->own->input_drift;
+}
+
+/* Tokens count as they do in the block's loss. */
+static void take_writer(const gathering *g, size_t first, size_t windows, oq_weigh_op *inputs) {
+    float *target = g->streams->target;
+    oq_value so_far = g->skips_product ? g->block->graph.nodes[g->linear + 1].inputs[0] : g->linear + 1;
+    if (!g->skips_product)
+        oq_block_forward_part(g->block, windows, OQ_FAST, g->input + 1, so_far);
+    oq_stream_read(g->original, first, windows, target);
+    inputs->size = target;
+    inputs->size_width = g->rows;
+    inputs->unit = g->unit;
+    oq_weigh_op misses = *inputs;
+    misses.width = g->rows;
+    misses.x = target;
+    misses.minus = g->block->nodes[so_far].value;
+    misses.of_operands = false;
+    misses.y = g->own->misses;
+    g->device->ops->weigh(g->device, &misses);
+}
+
+/* Runs the norm again, on the original stream. */
+static void take_reader(const gathering *g, size_t first, size_t windows, oq_weigh_op inputs) {
+    oq_stream_read(g->original, first, windows,
+                   g->block->nodes[g->block->graph.nodes[g->unrounded_input].inputs[0]].value);
+    oq_block_forward_part(g->block, windows, OQ_FAST, g->unrounded_input, g->unrounded_input);
+    inputs.x = g->block->nodes[g->unrounded_input].value;
+    inputs.minus = inputs.y;
+    inputs.y = g->own->misses;
+    g->device->ops->weigh(g->device, &inputs);
+}
+
+static void take_batch(const gathering *g, size_t first, size_t windows) {
+    oq_weigh_op inputs = {
+        .tokens = windows * g->block->shape.length,
+        .width = g->columns,
+        .x = g->block->nodes[g->input].value,
+        .of_operands = true,
+        .y = g->own->inputs,
+    };
+    oq_cache_run(&g->streams->cache, g->block, &g->streams->quantized, first, windows, g->input);
+    oq_cache_keep(&g->streams->cache, g->block, first, windows, g->input);
+    if (g->writes)
+        take_writer(g, first, windows, &inputs);
+    g->device->ops->weigh(g->device, &inputs);
+    if (g->original && !g->writes)
+        take_reader(g, first, windows, inputs);
+}
+
+static void add_products(const gathering *g, size_t tokens, bool to_earlier) {
+    oq_product_op gram = oq_gram_op(g->own->inputs, tokens, g->columns, to_earlier, OQ_FAST, g->gram);
+    g->device->ops->product(g->device, &gram);
+    oq_product_op op = {.rows = miss_width(g),
+                        .columns = g->columns,
+                        .inner = tokens,
+                        .a = {g->own->misses, miss_width(g), true},
+                        .b = {g->own->inputs, g->columns, false},
+                        .of_operands = true,
+                        .scale = 1,
+                        .add = to_earlier,
+                        .y = drift_of(g),
+                        .y_stride = g->columns,
+                        .precision = OQ_FAST};
+    if (g->original)
+        g->device->ops->product(g->device, &op);
+}
+
+static oq_status gather(const gathering *g, double passes, oq_error *err) {
+    size_t end = g->streams->n_training;
+    for (size_t first = 0, count; first < end; first += count) {
+        count = oq_runner_batch(g->streams->runner, first, end);
+        take_batch(g, first, count);
+        add_products(g, count * g->block->shape.length, first);
+        OQ_TRY(oq_meter_add(g->streams->meter, passes * (double)count, err));
+    }
+    oq_cache_move(&g->streams->cache, &g->block->graph, g->input);
+    OQ_TRY(oq_team_combine(g->streams->team, g->device, OQ_SUM, g->gram, g->columns * g->columns, err));
+    return g->original
+               ? oq_team_combine(g->streams->team, g->device, OQ_SUM, drift_of(g), miss_width(g) * g->columns, err)
+               : OQ_OK;
+}
+
+/* The solver's system is free until it starts, and holds the weights in float meanwhile. */
+static void carry_drift_through_weights(const gathering *g, const oq_feedback_layer *layer) {
+    size_t n = g->columns;
+    float *weights = oq_feedback_lay_out(&g->own->solver, layer->rows, n).system;
+    g->device->ops->reorder(g->device, &(oq_reorder_op){.rows = layer->rows,
+                                                        .columns = n,
+                                                        .x = layer->weight,
+                                                        .x_stride = n,
+                                                        .of_operands = true,
+                                                        .y = weights,
+                                                        .y_stride = n});
+    g->device->ops->product(g->device, &(oq_product_op){.rows = layer->rows,
+                                                        .columns = n,
+                                                        .inner = n,
+                                                        .a = {weights, n, false},
+                                                        .b = {g->own->input_drift, n, false},
+                                                        .scale = 1,
+                                                        .y = g->block->matrix_scratch,
+                                                        .y_stride = n});
+}
+
+static oq_status round_rows(const gathering *g, oq_band band, oq_share rows, oq_error *err) {
+    double tokens = (double)(g->streams->samples->all_training * g->block->shape.length);
+    oq_feedback_layer layer = oq_rows_to_round(g->block, g->linear, band, rows, g->own->search);
+    layer.tokens = &tokens;
+    layer.gram = g->gram;
+    layer.drift_of_target = g->skips_product;
+    if (g->original)
+        layer.drift = (float *)g->block->matrix_scratch + (g->writes ? rows.first * g->columns : 0);
+    if (g->original && !g->writes)
+        carry_drift_through_weights(g, &layer);
+    return oq_round_with_feedback(&g->own->solver, &layer, err);
+}
+
+/* Rows are rounded each on its own, so the ranks share them. */
+static oq_status round_band(const gathering *g, oq_band band, oq_error *err) {
+    size_t ranks = oq_ranks(g->streams->team), groups = oq_grid_groups(&band.grid, g->columns);
+    oq_share own = oq_share_of(band.rows, oq_rank(g->streams->team), ranks);
+    if (own.count)
+        OQ_TRY(round_rows(g, band, own, err));
+    for (size_t rank = 0; rank < ranks; rank++) {
+        oq_feedback_layer theirs =
+            oq_rows_to_round(g->block, g->linear, band, oq_share_of(band.rows, rank, ranks), false);
+        OQ_TRY(oq_share_rounded(g->streams->team, g->device, rank, &theirs, theirs.rows, theirs.rows * groups, err));
+    }
+    return OQ_OK;
+}
+
+/* A router is not rounded, but all the experts' passes can start from its input. */
+static oq_status reach_router(oq_streams *s, oq_value input, oq_error *err) {
+    oq_block *block = s->block;
+    for (size_t first = 0, count; s->cache.values.store.device && first < s->n_training; first += count) {
+        count = oq_runner_batch(s->runner, first, s->n_training);
+        oq_cache_run(&s->cache, block, &s->quantized, first, count, input);
+        oq_cache_keep(&s->cache, block, first, count, input);
+        OQ_TRY(oq_meter_add(s->meter, 0, err));
+    }
+    oq_cache_move(&s->cache, &block->graph, input);
+    return OQ_OK;
+}
+
+static oq_status round_bands(const oq_gptq *gptq, oq_streams *s, oq_value linear, double target_rms, double passes,
+                             oq_error *err) {
+    const oq_node *node = &s->block->graph.nodes[linear];
+    gathering g = describe(gptq, s, linear, target_rms);
+    if (oq_node_groups(node))
+        OQ_TRY(gather(&g, passes, err));
+    for (oq_band band = {0}; oq_next_band(node, &band);)
+        if (band.treatment == OQ_QUANTIZED)
+            OQ_TRY(round_band(&g, band, err));
+    return OQ_OK;
+}
+
+static oq_status round_linears(const oq_gptq *gptq, oq_streams *s, double target_rms, oq_error *err) {
+    const oq_graph *graph = &s->block->graph;
+    double linears = 0;
+    for (oq_value i = 0; i < graph->count; i++)
+        linears += graph->nodes[i].kind == OQ_NODE_LINEAR && graph->nodes[i].layers[0].treatment != OQ_ROUTER;
+    double passes = OQ_SECOND_ORDER_PASSES / linears;
+    for (oq_value i = 0; i < graph->count; i++) {
+        if (graph->nodes[i].kind != OQ_NODE_LINEAR)
+            continue;
+        if (graph->nodes[i].layers[0].treatment == OQ_ROUTER)
+            OQ_TRY(reach_router(s, graph->nodes[i].inputs[0], err));
+        OQ_TRY(graph->nodes[i].layers[0].is_expert ? oq_round_experts(s, &gptq->solver, gptq->search, i, passes, err)
+                                                   : round_bands(gptq, s, i, target_rms, passes, err));
+        oq_block_build_recorded(s->block, i);
+    }
+    return OQ_OK;
+}
+
+oq_status oq_round_with_gptq(const oq_gptq *gptq, oq_tuner *t, oq_error *err) {
+    oq_block_build_weights(t->streams->block, OQ_UNROUNDED, t->best.transforms);
+    OQ_TRY(round_linears(gptq, t->streams, t->target_rms, err));
+    OQ_TRY(oq_judge(t, OQ_RECORDED, OQ_PLAIN, err));
+    t->result.second_order = t->best.mode == OQ_RECORDED;
+    if (!t->result.second_order)
+        oq_record_best(t);
+    return OQ_OK;
+}

@@ -1,0 +1,74 @@
+/* GPTQ (Frantar et al., 2022; arXiv 2210.17323) on one linear: each weight makes up for the errors of those before it.
+ *
+ * With inputs X [tokens, columns], weights W [rows, columns], and the drift R [tokens, rows], which is what the layer's
+ * output still lacks, it looks for the Q on the grid that minimises |R + X (W - Q)^T|^2. The Hessian is X^T X. Let H
+ * be that plus a damping D, and H = L L^T its Cholesky factorization. Up to a constant the aim is |(W - Q) L + Z|^2
+ * with Z = R^T X L^-T, and since L is triangular, the last column can be rounded first, then the one before it, and so
+ * on.
+ *
+ * The caller may know only the wanted output T = R + X W^T, which spares it a product. Then R^T X = T^T X + W D - W H,
+ * and the last term just takes W out of the optimum W + R^T X H^-1.
+ *
+ * The columns are taken in panels, each within one group. The host only chooses their order and the damping. */
+#ifndef OQ_CALIBRATE_STAGES_GPTQ_SOLVER_H
+#define OQ_CALIBRATE_STAGES_GPTQ_SOLVER_H
+
+#include "lib/graph/block.h"
+#include "lib/team/team.h"
+
+/* Fill in the sizes with oq_feedback_widen, from {0}, and then the rest. */
+typedef struct {
+    size_t columns, bytes; /* the most that any call needs */
+    oq_device *device;
+    void *memory, *host;
+} oq_feedback;
+
+/* Makes room for such layers, of which a GPU solves several `copies` at once. */
+void oq_feedback_widen(oq_feedback *solver, const oq_device *device, size_t rows, size_t columns, size_t copies);
+
+/* How much `host` must point to. */
+size_t oq_feedback_host_bytes(const oq_feedback *solver);
+
+/* Of the first layer in a batch. The caller may use `errors` and `system` between calls. */
+typedef struct {
+    float *errors; /* [rows, columns], and at least [columns, columns]: the weights in order, less the rounded ones */
+    float *system; /* [columns + rows, columns]: L above Z */
+    float *panel, *inverses, *triangles, *dampings;
+    double *tile_scratch;
+    uint32_t *order;
+    size_t bytes;
+} oq_feedback_buffers;
+oq_feedback_buffers oq_feedback_lay_out(const oq_feedback *solver, size_t rows, size_t columns);
+
+typedef struct {
+    size_t rows, columns;
+    const double *tokens; /* for each copy, on the host */
+    oq_grid grid;
+    bool search;       /* for each group's grid, where groups are narrow enough; otherwise `group_grid` stays */
+    const float *gram; /* the lower triangle of each copy's X^T X; a single one may lie in `errors` */
+    const oq_operand *weight;
+    const float *drift;   /* R^T X, [rows, columns]; optional, and for one copy alone */
+    bool drift_of_target; /* it is T^T X instead */
+
+    uint8_t *codes;
+    oq_group_grid *group_grid;
+    const oq_units *units; /* if the grid has them */
+
+    size_t copies;    /* as many layers of this shape, such as experts; 0 is one too */
+    size_t copy_rows; /* from one to the next, in the weights, codes, grids and units */
+} oq_feedback_layer;
+
+oq_status oq_round_with_feedback(const oq_feedback *solver, const oq_feedback_layer *layer, oq_error *err);
+
+/* The product that writes the lower triangle of the Hessian, or adds to it. */
+oq_product_op oq_gram_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
+                         float *gram);
+
+/* Some rows of a linear's band, with their weights and their places in the record. The Hessian is left to fill in. */
+oq_feedback_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_band band, oq_share rows, bool search);
+
+/* Gives all ranks what one has rounded: `rows` rows with `groups` groups between them, from where `layer` starts. */
+oq_status oq_share_rounded(oq_team *team, oq_device *device, size_t rank, const oq_feedback_layer *layer, size_t rows,
+                           size_t groups, oq_error *err);
+
+#endif
