@@ -45,7 +45,7 @@ static void fill(oq_device *device, const void *to, size_t count, oq_float_type 
 static oq_grid choose_grid(const void *context, const oq_layer *layer) {
     (void)layer;
     return (oq_grid){
-        .bits = 4, .group_size = ((const benchmark *)context)->model.width % 128 ? 64 : 128, .step_type = OQ_BF16};
+        .bits = 4, .group_size = ((const benchmark *)context)->model.width % 128 ? 64 : 128, .scale_type = OQ_BF16};
 }
 
 static size_t lay_out(benchmark *b, const oq_graph *graph) {
@@ -94,7 +94,7 @@ static oq_status set_up(benchmark *b, oq_error *err) {
                                          .heads = shapes[i].heads,
                                          .norm.epsilon = 1e-5F,
                                          .attention.scale = 1 / sqrtf((float)shapes[i].heads.head_size),
-                                         .rope.turned = shapes[i].heads.head_size};
+                                         .rope.rotary_dim = shapes[i].heads.head_size};
     if (!b->model.width)
         return OQ_FAIL(err, OQ_ERR_INPUT, "--shape must be tiny, 135m, 1b, 7b or 70b");
     oq_graph graph;

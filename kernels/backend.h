@@ -25,7 +25,7 @@ typedef struct {
     size_t windows, length;
     oq_heads shape;
     size_t rows, columns;  /* of any weight matrix; they also bound the width of any activation */
-    size_t experts, picks; /* 0 without any. An activation then has up to `picks` rows for each token. */
+    size_t experts, top_k; /* 0 without any. An activation then has up to `top_k` rows for each token. */
 } oq_extents;
 
 typedef enum { OQ_SUM, OQ_LARGEST } oq_combination;

@@ -43,7 +43,7 @@ OQ_SHARED oq_round_panel_op oq_nth_panel(oq_round_panel_op op, size_t n) {
     OQ_ADVANCE(op.order, n * op.batch.bytes);
     OQ_ADVANCE(op.error, n * op.batch.bytes);
     OQ_ADVANCE(op.group_grid, rows * oq_grid_groups(&op.grid, op.layer_columns) * sizeof *op.group_grid);
-    OQ_ADVANCE_OPTIONAL(op.units, rows * op.layer_columns / OQ_UNIT_COLUMNS * sizeof *op.units);
+    OQ_ADVANCE_OPTIONAL(op.super_scales, rows * op.layer_columns / OQ_SUPER_BLOCK * sizeof *op.super_scales);
     OQ_ADVANCE(op.codes, rows * op.layer_columns);
     return op;
 }

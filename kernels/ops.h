@@ -19,10 +19,10 @@ typedef struct {
     const uint8_t *codes;            /* [rows, columns] */
     const oq_group_grid *group_grid; /* [rows, groups] */
     const float *offset;             /* [rows, columns]; NULL means 0 */
-    const float *step_factor;        /* [rows, groups]; NULL means 1, and leaves the scale unrounded */
+    const float *scale_factor;       /* [rows, groups]; NULL means 1, and leaves the scale unrounded */
 
     float *d_offset; /* optional; may be d_temp_weight itself. The clamp has slope 1 too, so a code can come back. */
-    float *d_log_step_factor;
+    float *d_log_scale_factor;
 } oq_given_codes;
 
 /* Fake quantization: original [rows, columns] -> temp_weight [rows, columns]. For each group of a row,
@@ -37,7 +37,7 @@ typedef struct {
     const void *original;
     oq_float_type original_type;
     const float *column_scale, *row_scale; /* LET; NULL means 1 */
-    const float *keep;                     /* LWC's gamma and beta, [rows, groups, 2]; NULL means 1 */
+    const float *clip;                     /* LWC's gamma and beta, [rows, groups, 2]; NULL means 1 */
     oq_given_codes given;
     oq_operand *temp_weight;
     uint8_t *codes;            /* optional, [rows, columns]; set together with group_grid */
@@ -51,7 +51,7 @@ typedef struct {
     /* The backward pass is straight-through (Bengio et al. 2013, arXiv:1308.3432): rounding has slope 1. Each result is
      * optional, and with 0 bits d_clip_logit is NULL. */
     const float *d_temp_weight;
-    float *d_keep_logit;                         /* with respect to x, where clip = sigmoid(x) */
+    float *d_clip_logit;                         /* with respect to x, where clip = sigmoid(x) */
     float *d_log_column_scale, *d_log_row_scale; /* added to */
 } oq_fake_quant_op;
 
@@ -61,14 +61,14 @@ typedef struct {
 typedef struct {
     size_t rows, columns;
     oq_grid grid;
-    const float *keep; /* optional, as for fake_quant */
+    const float *clip; /* optional, as for fake_quant */
     oq_operand *weight;
 
     /* Optional, as for fake_quant. With codes, a grid that has super-scales also writes those, one pair for each run.
      */
     uint8_t *codes;
     oq_group_grid *group_grid;
-    oq_units *units;
+    oq_super_scales *super_scales;
     float *remainder;
 } oq_fit_grid_op;
 
@@ -162,9 +162,9 @@ typedef struct {
 typedef struct {
     size_t windows, length;
     oq_heads shape;
-    size_t turned;      /* even, from 2 to head_size */
+    size_t rotary_dim;  /* even, from 2 to head_size */
     const float *table; /* [length, rotary_dim]: a position's cosines, then its sines */
-    bool turn_back;
+    bool inverse;
     const oq_operand *x;
     oq_operand *y;
 } oq_rope_op;
@@ -178,7 +178,7 @@ typedef struct {
     oq_heads shape;
     float scale;
     float cap;             /* the soft cap; 0 means none */
-    size_t reach;          /* query i sees the keys j with i - sliding_window < j <= i; 0 means all up to i */
+    size_t sliding_window; /* query i sees the keys j with i - sliding_window < j <= i; 0 means all up to i */
     const float *key_bias; /* optional, [heads, length]: ALiBi (Press et al. 2021, arXiv:2108.12409) */
     const oq_operand *qkv;
     oq_operand *y;
@@ -249,7 +249,7 @@ typedef struct {
 /* The top-k experts of each token, in a sparse mixture of experts (Shazeer et al. 2017, arXiv:1701.06538). Sorted by
  * expert, and within an expert by token, the choices make tokens * top_k rows. */
 typedef struct {
-    size_t tokens, experts, picks; /* top_k <= experts <= OQ_MAX_EXPERTS */
+    size_t tokens, experts, top_k; /* top_k <= experts <= OQ_MAX_EXPERTS */
     uint32_t *expert, *row;        /* [tokens, top_k], the likeliest first */
     float *weight, *d_weight;      /* likewise */
     uint32_t *starts;              /* [experts + 1]: each expert's first row, and then the number of rows */
@@ -496,9 +496,9 @@ typedef struct {
 
     /* The rest belongs to the whole layer. */
     size_t layer_columns;
-    const uint32_t *order;     /* [columns]: where each lies in the layer */
-    oq_group_grid *group_grid; /* written with `search`, and read without */
-    const oq_units *units;     /* if the grid has them */
+    const uint32_t *order;               /* [columns]: where each lies in the layer */
+    oq_group_grid *group_grid;           /* written with `search`, and read without */
+    const oq_super_scales *super_scales; /* if the grid has them */
     uint8_t *codes;
     float *error; /* `columns` in each row of `layer_columns`; the rounded weights are subtracted from them */
 
@@ -510,8 +510,9 @@ OQ_SHARED oq_group_grid *oq_panel_grid(const oq_round_panel_op *op, size_t row) 
     return op->group_grid + row * oq_grid_groups(&op->grid, op->layer_columns) + op->order[0] / op->grid.group_size;
 }
 
-OQ_SHARED const oq_units *oq_panel_units(const oq_round_panel_op *op, size_t row) {
-    return op->grid.most_units ? op->units + (row * op->layer_columns + op->order[0]) / OQ_UNIT_COLUMNS : op->units;
+OQ_SHARED const oq_super_scales *oq_panel_super_scales(const oq_round_panel_op *op, size_t row) {
+    return op->grid.max_sub_scale ? op->super_scales + (row * op->layer_columns + op->order[0]) / OQ_SUPER_BLOCK
+                                  : op->super_scales;
 }
 
 /* seed -> words [count]: the first words of cuRAND's Philox4x32-10 generator (Salmon et al. 2011). */

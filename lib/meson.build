@@ -3,7 +3,7 @@ subdir('hub')
 subdir('tokenizer')
 subdir('corpus')
 subdir('output')
-subdir('team')
+subdir('ranks')
 subdir('sweep/show')
 
 sources = files('api.c')
@@ -18,7 +18,7 @@ subdir('eval')
 subdir('calibrate')
 subdir('sweep')
 
-omniq_dependencies = [kernels, io, hub, corpus, output, team, sweep_show, builtin_text]
+omniq_dependencies = [kernels, io, hub, corpus, output, ranks, sweep_show, builtin_text]
 omniq_archive = static_library('oq_omniq', sources, dependencies: omniq_dependencies)
 omniq = declare_dependency(link_with: omniq_archive, dependencies: omniq_dependencies)
 

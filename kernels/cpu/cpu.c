@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/internal.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/philox.h"

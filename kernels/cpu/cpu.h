@@ -13,14 +13,4 @@ oq_status oq_cpu_choose_type(oq_device *device, const oq_float_type *type, oq_er
 /* Opens a device on a given build of the kernels, which `install` writes into the table. */
 oq_status oq_cpu_open_with(void (*install)(oq_backend *), const char *isa, oq_device **device, oq_error *err);
 
-/* The memory that this process could still take without swapping or exceeding a limit of its control groups. */
-size_t oq_host_available_bytes(void);
-
-/* What those limits leave, or SIZE_MAX. The paths are those of /proc/self/cgroup and /sys/fs/cgroup. */
-size_t oq_cgroup_room(const char *memberships, const char *root);
-
-/* The peak resident memory of this program, or 0 if unknown. Unlike getrusage, it leaves out the one that started it.
- */
-size_t oq_host_peak_bytes(void);
-
 #endif

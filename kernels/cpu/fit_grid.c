@@ -4,10 +4,11 @@
 static void fit_run(const oq_fit_grid_op *op, size_t run) {
     size_t columns = oq_run_columns(&op->grid), size = op->grid.group_size, first = run * columns;
     float *weights = (float *)op->weight;
-    oq_group_grid fits[OQ_UNIT_COLUMNS / OQ_MIN_ENGINE_GROUP];
-    oq_units units = oq_fit_run(&op->grid, weights + first, op->keep ? op->keep + 2 * (first / size) : NULL, fits);
-    if (op->codes && op->grid.most_units)
-        op->units[run] = units;
+    oq_group_grid fits[OQ_SUPER_BLOCK / OQ_MIN_ENGINE_GROUP];
+    oq_super_scales super_scales =
+        oq_fit_run(&op->grid, weights + first, op->clip ? op->clip + 2 * (first / size) : NULL, fits);
+    if (op->codes && op->grid.max_sub_scale)
+        op->super_scales[run] = super_scales;
     for (size_t g = 0; g < columns / size; g++) {
         if (op->codes)
             op->group_grid[first / size + g] = fits[g];
@@ -16,8 +17,8 @@ static void fit_run(const oq_fit_grid_op *op, size_t run) {
             if (op->codes)
                 op->codes[i] = (uint8_t)code;
             if (op->remainder)
-                op->remainder[i] = oq_remainder(weights[i] / fits[g].step, code - fits[g].zero);
-            weights[i] = (code - fits[g].zero) * fits[g].step;
+                op->remainder[i] = oq_remainder(weights[i] / fits[g].scale, code - fits[g].zero);
+            weights[i] = (code - fits[g].zero) * fits[g].scale;
         }
     }
 }

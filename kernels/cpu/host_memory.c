@@ -1,9 +1,13 @@
+#include "kernels/cpu/host_memory.h"
+
 #include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "kernels/cpu/cpu.h"
 #include "kernels/sizes.h"
+#include "lib/status.h"
 
 /* The number after `key` on the first line that starts with it, or SIZE_MAX if there is none. */
 static size_t read_number(const char *path, const char *key) {

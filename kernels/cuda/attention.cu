@@ -2,8 +2,9 @@
  *
  * The query heads that share a key head are interleaved into the rows of one matrix, token by token, so that one
  * product serves them all and sums their key and value gradients. Queries go a tile at a time and never meet the keys
- * that the whole tile masks, before it or beyond its reach. The backward pass keeps every tile's probabilities and
- * their gradients, so that a tile of keys then gets its gradient from one product, with no running sums in memory. */
+ * that the whole tile masks, before it or beyond its sliding window. The backward pass keeps every tile's probabilities
+ * and their gradients, so that a tile of keys then gets its gradient from one product, with no running sums in memory.
+ */
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -25,7 +26,7 @@ struct tile_rows {
     unsigned sharing, heads; /* query heads for each key head, and key heads in each window */
 
     /* Plain attention reads none of these. */
-    size_t reach, length;
+    size_t sliding_window, length;
     float cap;             /* times log2(e) too */
     const float *key_bias; /* from the first query head of the pass on */
 
@@ -43,8 +44,8 @@ struct tile_rows {
     }
 };
 
-/* `Shaped` attention has a cap, a reach or a bias. The cap is applied once, in place: a thread reads back only what it
- * wrote itself. */
+/* `Shaped` attention has a cap, a sliding window or a bias. The cap is applied once, in place: a thread reads back only
+ * what it wrote itself. */
 template <bool Shaped> struct softmax_row {
     float *scores;
     const float *bias;
@@ -53,7 +54,7 @@ template <bool Shaped> struct softmax_row {
 
     DEVICE explicit softmax_row(const tile_rows &tile)
         : scores(tile.mine<float>(tile.scores)), bias(tile.my_bias()), visible(tile.visible()),
-          too_far(visible - smaller(visible, tile.reach)) {
+          too_far(visible - smaller(visible, tile.sliding_window)) {
         for (size_t j = first_chunk(); j < visible; j += chunk_stride()) {
             if (Shaped && tile.cap != 0) {
                 chunk raw = load(scores + j, left(j));
@@ -160,8 +161,8 @@ class pass {
         : device(owner), op(what), space(owner), first_token(windows.first * what.length), first_head(key_heads.first),
           window_heads(key_heads.count), heads(windows.count * key_heads.count),
           sharing(what.shape.heads / what.shape.kv_heads), size(what.shape.head_size),
-          reach(what.reach ? smaller(what.reach, what.length) : what.length), keys(gathered(keys_in(what.qkv))),
-          values(gathered(values_in(what.qkv))) {
+          sliding_window(what.sliding_window ? smaller(what.sliding_window, what.length) : what.length),
+          keys(gathered(keys_in(what.qkv))), values(gathered(values_in(what.qkv))) {
     }
 
     void forward() {
@@ -203,7 +204,7 @@ class pass {
         /* A tile of keys is seen by the queries of its own tile and of the later ones that reach it. */
         for (size_t first = 0; first < op.length && !device.failed; first += TILE) {
             size_t top = first * sharing, count = smaller(TILE, op.length - first);
-            size_t bottom = smaller(round_up(first + TILE + reach - 1, TILE), op.length) * sharing;
+            size_t bottom = smaller(round_up(first + TILE + sliding_window - 1, TILE), op.length) * sharing;
             gemm(device, {"gemm attention d_k", count, size, bottom - top, heads, op.scale},
                  d.from(top, first).transposed(), queries.from(top), d_keys.from(first));
             gemm(device, {"gemm attention d_v", count, size, bottom - top, heads}, p.from(top, first).transposed(),
@@ -218,7 +219,7 @@ class pass {
     cuda_device &device;
     const oq_attention_op &op;
     scratch space;
-    size_t first_token, first_head, window_heads, heads, sharing, size, reach;
+    size_t first_token, first_head, window_heads, heads, sharing, size, sliding_window;
     matrix keys, values;
 
     oq_float_type type() const {
@@ -283,12 +284,12 @@ class pass {
     }
 
     bool is_shaped() const {
-        return op.cap != 0 || op.key_bias || reach < op.length;
+        return op.cap != 0 || op.key_bias || sliding_window < op.length;
     }
 
     /* Whole tiles of keys are skipped, so that the backward pass finds every tile either written or not needed. */
     size_t first_key_of(size_t first) const {
-        return first < reach ? 0 : (first + 1 - reach) / TILE * TILE;
+        return first < sliding_window ? 0 : (first + 1 - sliding_window) / TILE * TILE;
     }
 
     size_t tile_height(size_t first) const {
@@ -308,8 +309,8 @@ class pass {
              queries.from(first * sharing), keys.from(first_key).transposed(), scores);
         const float *bias = op.key_bias ? op.key_bias + first_head * sharing * op.length : nullptr;
         auto queries_each = static_cast<unsigned>(sharing), keys_each = static_cast<unsigned>(window_heads);
-        return {scores,       p,         d,     first,     first_key,       count,
-                queries_each, keys_each, reach, op.length, op.cap * LOG2_E, bias};
+        return {scores,          p,   d, first, first_key, count, queries_each, keys_each, sliding_window, op.length,
+                op.cap * LOG2_E, bias};
     }
 };
 

@@ -44,7 +44,7 @@ inline partials take_partials(scratch &space, size_t count, size_t width) {
 
 inline size_t column_workspace(const oq_extents &extents) {
     size_t widest = larger(extents.rows, extents.columns);
-    size_t tallest = larger(widest, extents.windows * extents.length * larger(extents.picks, 1));
+    size_t tallest = larger(widest, extents.windows * extents.length * larger(extents.top_k, 1));
     size_t count = smaller(MAX_SLABS, divide_up(tallest, MIN_SLAB_ROWS));
     return round_up(count * round_up(widest, CHUNK) * sizeof(float), ALIGNMENT);
 }

@@ -5,23 +5,23 @@ namespace oq {
 namespace {
 
 template <class T> KERNEL rope_kernel(oq_rope_op op) {
-    size_t size = op.shape.head_size, half = op.turned / 2, width = oq_qkv_width(op.shape);
+    size_t size = op.shape.head_size, half = op.rotary_dim / 2, width = oq_qkv_width(op.shape);
     size_t heads = op.shape.heads + op.shape.kv_heads;
-    const float *cosines = op.table + block_index() % op.length * op.turned, *sines = cosines + half;
+    const float *cosines = op.table + block_index() % op.length * op.rotary_dim, *sines = cosines + half;
     const T *x = as<T>(op.x) + block_index() * width;
     T *y = as<T>(op.y) + block_index() * width;
     auto chunks_per_half = static_cast<unsigned>(divide_up(half, CHUNK));
     for (unsigned task = threadIdx.x; task < heads * chunks_per_half; task += blockDim.x) {
         size_t head = task / chunks_per_half, j = static_cast<size_t>(task % chunks_per_half) * CHUNK;
         size_t at = head * size + j, left = half - j;
-        chunk cosine = load(cosines + j, left), sine = load(sines + j, left) * (op.turn_back ? -1.0F : 1.0F);
+        chunk cosine = load(cosines + j, left), sine = load(sines + j, left) * (op.inverse ? -1.0F : 1.0F);
         chunk first = load(x + at, left), second = load(x + at + half, left);
         store(y + at, left, first * cosine - second * sine);
         store(y + at + half, left, second * cosine + first * sine);
     }
-    auto chunks_per_rest = static_cast<unsigned>(divide_up(size - op.turned, CHUNK));
+    auto chunks_per_rest = static_cast<unsigned>(divide_up(size - op.rotary_dim, CHUNK));
     for (unsigned task = threadIdx.x; task < heads * chunks_per_rest; task += blockDim.x) {
-        size_t head = task / chunks_per_rest, j = op.turned + static_cast<size_t>(task % chunks_per_rest) * CHUNK;
+        size_t head = task / chunks_per_rest, j = op.rotary_dim + static_cast<size_t>(task % chunks_per_rest) * CHUNK;
         store(y + head * size + j, size - j, load(x + head * size + j, size - j));
     }
     for (size_t j = heads * size + first_chunk(); j < width; j += chunk_stride())

@@ -126,7 +126,7 @@ void sum_experts_rows(cuda_device &device, const product &what, const oq_expert_
 }
 
 size_t expert_workspace(const oq_extents &extents, oq_float_type compute_type) {
-    size_t rows = 2 * extents.windows * extents.length * extents.picks + (CHUNK + 2) * extents.experts;
+    size_t rows = 2 * extents.windows * extents.length * extents.top_k + (CHUNK + 2) * extents.experts;
     size_t width = larger(extents.rows, extents.columns);
     return smaller(rows * padded_row_bytes(width, extents.columns, compute_type), PADDING_BUDGET) + 2 * ALIGNMENT;
 }

@@ -24,10 +24,10 @@ struct keep_better {
 template <class T> KERNEL pick_experts_kernel(oq_route_op op) {
     const oq_routing &routing = op.routing;
     const T *logits = as<T>(op.logits) + block_index() * routing.experts;
-    uint32_t *picked = routing.expert + block_index() * routing.picks;
+    uint32_t *picked = routing.expert + block_index() * routing.top_k;
     candidate last = {};
     float peak = 0, sum = 0;
-    for (size_t k = 0; k < routing.picks; k++) {
+    for (size_t k = 0; k < routing.top_k; k++) {
         candidate best = {-INFINITY, UINT32_MAX};
         for (uint32_t expert = threadIdx.x; expert < routing.experts; expert += blockDim.x) {
             candidate next = {oq_expert_merit(widen(logits[expert])), expert};
@@ -45,13 +45,13 @@ template <class T> KERNEL pick_experts_kernel(oq_route_op op) {
             sum += expf(widen(logits[expert]) - peak);
         sum = block_reduce(sum, add());
     }
-    for (size_t k = 0; threadIdx.x == 0 && k < routing.picks; k++)
-        routing.weight[block_index() * routing.picks + k] = expf(widen(logits[picked[k]]) - peak) / sum;
+    for (size_t k = 0; threadIdx.x == 0 && k < routing.top_k; k++)
+        routing.weight[block_index() * routing.top_k + k] = expf(widen(logits[picked[k]]) - peak) / sum;
 }
 
 /* A counting sort without atomics. A block takes one expert, and each thread a run of all the tokens' picks. */
 KERNEL assign_rows_kernel(oq_routing routing) {
-    size_t count = routing.tokens * routing.picks, run = divide_up(count, blockDim.x);
+    size_t count = routing.tokens * routing.top_k, run = divide_up(count, blockDim.x);
     size_t first = threadIdx.x * run, end = smaller(first + run, count);
     uint32_t expert = blockIdx.x, below = 0, own = 0, *own_of_thread = as<uint32_t>(shared_block());
     for (size_t i = first; i < end; i++) {
@@ -80,22 +80,22 @@ void route_forward(oq_device *base, const oq_route_op *op) {
         launch(cuda(base), "pick_experts", pick_experts_kernel<decltype(operand)>,
                per_row(routing.tokens, routing.experts), *op);
     });
-    launch(cuda(base), "assign_rows", assign_rows_kernel, per_row(routing.experts, routing.tokens * routing.picks),
+    launch(cuda(base), "assign_rows", assign_rows_kernel, per_row(routing.experts, routing.tokens * routing.top_k),
            routing);
 }
 
 /* Normalized weights are a softmax of the picked logits alone, so the others then get no gradient. */
 template <class T> KERNEL route_backward_kernel(oq_route_op op) {
-    size_t experts = op.routing.experts, picks = op.routing.picks, first = block_index() * picks;
+    size_t experts = op.routing.experts, top_k = op.routing.top_k, first = block_index() * top_k;
     const uint32_t *picked = op.routing.expert + first;
     const float *weight = op.routing.weight + first, *d_weight = op.routing.d_weight + first;
     const T *logits = as<T>(op.logits) + block_index() * experts;
     float expected = 0, peak = widen(logits[picked[0]]);
-    for (size_t k = 0; k < picks; k++)
+    for (size_t k = 0; k < top_k; k++)
         expected += weight[k] * d_weight[k];
     for (size_t expert = threadIdx.x; expert < experts; expert += blockDim.x) {
         float gradient = op.normalize ? 0 : -expected * weight[0] * expf(widen(logits[expert]) - peak);
-        for (size_t k = 0; k < picks; k++)
+        for (size_t k = 0; k < top_k; k++)
             gradient = picked[k] == expert ? weight[k] * (d_weight[k] - expected) : gradient;
         assign(as<T>(op.d_logits)[block_index() * experts + expert], gradient);
     }
@@ -110,10 +110,10 @@ void route_backward(oq_device *base, const oq_route_op *op) {
 
 /* In the rest, a block takes one token. */
 template <class T> KERNEL dispatch_kernel(oq_dispatch_op op) {
-    const uint32_t *rows = op.routing.row + block_index() * op.routing.picks;
+    const uint32_t *rows = op.routing.row + block_index() * op.routing.top_k;
     for (size_t j = first_chunk(); j < op.width; j += chunk_stride()) {
         chunk x = load(as<T>(op.x) + block_index() * op.width + j, op.width - j);
-        for (size_t k = 0; k < op.routing.picks; k++)
+        for (size_t k = 0; k < op.routing.top_k; k++)
             store(as<T>(op.y) + rows[k] * op.width + j, op.width - j, x);
     }
 }
@@ -124,7 +124,7 @@ void dispatch_forward(oq_device *base, const oq_dispatch_op *op) {
     });
 }
 
-struct sum_of_picks {
+struct sum_of_top_k {
     oq_routing routing;
     size_t width;
     bool weighted, adding;
@@ -132,34 +132,34 @@ struct sum_of_picks {
     oq_operand *sums;
 };
 
-template <class T> KERNEL sum_picks_kernel(sum_of_picks op) {
-    size_t first = block_index() * op.routing.picks;
+template <class T> KERNEL sum_top_k_kernel(sum_of_top_k op) {
+    size_t first = block_index() * op.routing.top_k;
     for (size_t j = first_chunk(); j < op.width; j += chunk_stride()) {
         chunk sum = splat(0);
-        for (size_t i = first; i < first + op.routing.picks; i++)
+        for (size_t i = first; i < first + op.routing.top_k; i++)
             sum = sum + load(as<T>(op.rows) + op.routing.row[i] * op.width + j, op.width - j) *
                             (op.weighted ? op.routing.weight[i] : 1);
         store_or_add(as<T>(op.sums) + block_index() * op.width + j, op.width - j, sum, op.adding);
     }
 }
 
-void sum_picks(oq_device *base, const sum_of_picks &op) {
+void sum_top_k(oq_device *base, const sum_of_top_k &op) {
     with_type(base->compute_type, [&](auto operand) {
-        launch(cuda(base), "sum_picks", sum_picks_kernel<decltype(operand)>, per_row(op.routing.tokens, op.width), op);
+        launch(cuda(base), "sum_top_k", sum_top_k_kernel<decltype(operand)>, per_row(op.routing.tokens, op.width), op);
     });
 }
 
 void dispatch_backward(oq_device *base, const oq_dispatch_op *op) {
-    sum_picks(base, {op->routing, op->width, false, op->add_to_d_x, op->d_y, op->d_x});
+    sum_top_k(base, {op->routing, op->width, false, op->add_to_d_x, op->d_y, op->d_x});
 }
 
 void combine_forward(oq_device *base, const oq_combine_op *op) {
-    sum_picks(base, {op->routing, op->width, true, false, op->x, op->y});
+    sum_top_k(base, {op->routing, op->width, true, false, op->x, op->y});
 }
 
 template <class T> KERNEL combine_backward_kernel(oq_combine_op op) {
-    size_t first = block_index() * op.routing.picks;
-    for (size_t i = first; i < first + op.routing.picks; i++) {
+    size_t first = block_index() * op.routing.top_k;
+    for (size_t i = first; i < first + op.routing.top_k; i++) {
         size_t start = op.routing.row[i] * op.width;
         float weight = op.routing.weight[i], d_weight = 0;
         for (size_t j = first_chunk(); j < op.width; j += chunk_stride()) {

@@ -49,12 +49,12 @@ struct lane_place {
 /* What a lane reads for one row. The narrow kernels ask for it a row early, to hide the latency. */
 template <class Stored> struct row_inputs {
     words<Stored> original;
-    oq_bounds keep;
+    oq_bounds clip;
     float scale;
 
     DEVICE row_inputs(const oq_fake_quant_op &op, const tiling &tiles, const lane_place &at, size_t row)
         : original(fetch(as<Stored>(op.original) + row * op.columns + at.column, at.left)),
-          keep(keep_of(op, row * tiles.groups + at.group)), scale(row_scale(op, row)) {
+          clip(clip_of(op, row * tiles.groups + at.group)), scale(row_scale(op, row)) {
     }
 };
 
@@ -66,10 +66,10 @@ template <class Stored, class T> KERNEL narrow_forward_kernel(oq_fake_quant_op o
     row_inputs<Stored> next(op, tiles, at, tiles.split.start(at.slab));
     for (size_t row = tiles.split.start(at.slab), end = tiles.split.end(at.slab); row < end; row++) {
         chunk w = widen(next.original) * scales * next.scale;
-        oq_bounds keep = next.keep;
+        oq_bounds clip = next.clip;
         if (row + 1 < end)
             next = row_inputs<Stored>(op, tiles, at, row + 1);
-        fitted_group fit(op.grid, team_reduce(extremes_of(w), tiles.team, span_both()), keep);
+        fitted_group fit(op.grid, team_reduce(extremes_of(w), tiles.team, span_both()), clip);
         write_rounded<T>(op, fit, w, row * op.columns + at.column, at.left);
         if (op.codes && at.leads)
             op.group_grid[row * tiles.groups + at.group] = fit.grid;
@@ -87,16 +87,16 @@ KERNEL narrow_backward_kernel(oq_fake_quant_op op, tiling tiles, partials by_col
     words<float> next_gradient = fetch(op.d_temp_weight + start * op.columns + at.column, at.left);
     for (size_t row = start; row < end; row++) {
         chunk w = widen(next.original) * scales * next.scale, gradient = widen(next_gradient);
-        oq_bounds keep = next.keep;
+        oq_bounds clip = next.clip;
         if (row + 1 < end) {
             next = row_inputs<Stored>(op, tiles, at, row + 1);
             next_gradient = fetch(op.d_temp_weight + (row + 1) * op.columns + at.column, at.left);
         }
-        fitted_group fit(op.grid, team_reduce(extremes_of(w), tiles.team, span_both()), keep);
+        fitted_group fit(op.grid, team_reduce(extremes_of(w), tiles.team, span_both()), clip);
         group_sums sums = team_reduce(sums_of(fit, w, gradient), tiles.team, add());
         oq_bounds d_range = range_gradient(op.grid, fit, sums);
         if (at.leads)
-            write_keep_gradient(op, row * tiles.groups + at.group, fit, d_range);
+            write_clip_gradient(op, row * tiles.groups + at.group, fit, d_range);
         if (!by_column.values && !by_row.values)
             continue;
         chunk shares = scale_shares(fit, extreme_gradient(fit, sums, d_range), w, gradient);
@@ -123,10 +123,10 @@ struct block_place {
 
 template <class Stored>
 DEVICE fitted_group fit_wide_group(const oq_fake_quant_op &op, const tiling &tiles, const block_place &at, size_t row) {
-    oq_bounds extremes = {0, 0}, keep = keep_of(op, row * tiles.groups + at.group);
+    oq_bounds extremes = {0, 0}, clip = clip_of(op, row * tiles.groups + at.group);
     for (size_t j = at.start + first_chunk(); j < at.end; j += chunk_stride())
         extremes = extremes_of(load_folded<Stored>(op, row, j, at.end - j), extremes);
-    return {op.grid, block_reduce(extremes, span_both()), keep};
+    return {op.grid, block_reduce(extremes, span_both()), clip};
 }
 
 template <class Stored, class T> KERNEL wide_forward_kernel(oq_fake_quant_op op, tiling tiles) {
@@ -151,7 +151,7 @@ KERNEL wide_backward_kernel(oq_fake_quant_op op, tiling tiles, partials by_colum
         sums = block_reduce(sums, add());
         oq_bounds d_range = range_gradient(op.grid, fit, sums), d_extreme = extreme_gradient(fit, sums, d_range);
         if (threadIdx.x == 0)
-            write_keep_gradient(op, row * tiles.groups + at.group, fit, d_range);
+            write_clip_gradient(op, row * tiles.groups + at.group, fit, d_range);
         if (!by_column.values && !by_row.values)
             continue;
         float row_sum = 0;

@@ -8,13 +8,14 @@ template <class T> KERNEL fit_grid_kernel(oq_fit_grid_op op) {
     size_t columns = oq_run_columns(&op.grid), size = op.grid.group_size, run = thread_index(), first = run * columns;
     if (first >= op.rows * op.columns)
         return;
-    float weights[OQ_UNIT_COLUMNS];
-    oq_group_grid fits[OQ_UNIT_COLUMNS / OQ_MIN_ENGINE_GROUP];
+    float weights[OQ_SUPER_BLOCK];
+    oq_group_grid fits[OQ_SUPER_BLOCK / OQ_MIN_ENGINE_GROUP];
     for (size_t j = 0; j < columns; j++)
         weights[j] = widen(as<T>(op.weight)[first + j]);
-    oq_units units = oq_fit_run(&op.grid, weights, op.keep ? op.keep + 2 * (first / size) : nullptr, fits);
-    if (op.codes && op.grid.most_units)
-        op.units[run] = units;
+    oq_super_scales super_scales =
+        oq_fit_run(&op.grid, weights, op.clip ? op.clip + 2 * (first / size) : nullptr, fits);
+    if (op.codes && op.grid.max_sub_scale)
+        op.super_scales[run] = super_scales;
     for (size_t j = 0; j < columns; j++) {
         oq_group_grid fit = fits[j / size];
         float code = oq_nearest_code(&op.grid, fit, weights[j]);
@@ -23,8 +24,8 @@ template <class T> KERNEL fit_grid_kernel(oq_fit_grid_op op) {
             op.group_grid[(first + j) / size] = fit;
         }
         if (op.remainder)
-            op.remainder[first + j] = oq_remainder(weights[j] / fit.step, code - fit.zero);
-        weights[j] = (code - fit.zero) * fit.step;
+            op.remainder[first + j] = oq_remainder(weights[j] / fit.scale, code - fit.zero);
+        weights[j] = (code - fit.zero) * fit.scale;
     }
     for (size_t j = 0; j < columns; j += CHUNK)
         store(as<T>(op.weight) + first + j, CHUNK, make_chunk([&](unsigned i) { return weights[j + i]; }));

@@ -30,8 +30,8 @@ struct group_share {
         end = row * op.columns + smaller(column + op.grid.group_size, op.columns);
         leads = lane == 0;
         fit = op.given.group_grid[group];
-        if (op.given.step_factor)
-            fit.step = oq_stored_step(&op.grid, fit.step * op.given.step_factor[group]);
+        if (op.given.scale_factor)
+            fit.scale = oq_stored_scale(&op.grid, fit.scale * op.given.scale_factor[group]);
     }
 };
 
@@ -55,7 +55,7 @@ template <class T> KERNEL given_forward_kernel(oq_fake_quant_op op, unsigned tea
     for (size_t index = own.first; index < own.end; index += own.stride) {
         size_t left = own.end - index;
         chunk codes = adjusted_codes(op, index, left);
-        store(as<T>(op.temp_weight) + index, left, (codes - own.fit.zero) * own.fit.step);
+        store(as<T>(op.temp_weight) + index, left, (codes - own.fit.zero) * own.fit.scale);
         for (unsigned i = 0; i < CHUNK; i++)
             if (op.codes && i < left)
                 op.codes[index + i] = static_cast<uint8_t>(fmaxf(codes.at[i], 0)); /* NaN has no code */
@@ -66,17 +66,17 @@ template <class T> KERNEL given_forward_kernel(oq_fake_quant_op op, unsigned tea
 
 KERNEL given_backward_kernel(oq_fake_quant_op op, unsigned team) {
     group_share own(op, team);
-    float d_log_step = 0;
+    float d_log_scale = 0;
     for (size_t index = own.first; index < own.end; index += own.stride) {
         size_t left = own.end - index;
-        chunk d_code = load(op.d_temp_weight + index, left) * own.fit.step;
-        d_log_step += sum_of(d_code * (adjusted_codes(op, index, left) - own.fit.zero));
+        chunk d_code = load(op.d_temp_weight + index, left) * own.fit.scale;
+        d_log_scale += sum_of(d_code * (adjusted_codes(op, index, left) - own.fit.zero));
         if (op.given.d_offset)
             store(op.given.d_offset + index, left, d_code);
     }
-    d_log_step = team_reduce(d_log_step, team, add());
+    d_log_scale = team_reduce(d_log_scale, team, add());
     if (own.leads)
-        op.given.d_log_step_factor[own.group] = d_log_step;
+        op.given.d_log_scale_factor[own.group] = d_log_scale;
 }
 
 } // namespace

@@ -19,7 +19,7 @@ template <class T, class Row> KERNEL quantize_tokens_forward_kernel(oq_quantize_
     fitted_group fit = fit_row<T>(op, own);
     for (size_t j = own.first; j < own.width; j += own.stride) {
         size_t index = own.row * op.width + j, left = op.width - j;
-        store(as<T>(op.y) + index, left, fit.levels(load(as<T>(op.x) + index, left)) * fit.grid.step);
+        store(as<T>(op.y) + index, left, fit.levels(load(as<T>(op.x) + index, left)) * fit.grid.scale);
     }
 }
 
@@ -33,7 +33,7 @@ template <class T, class Row> KERNEL quantize_tokens_backward_kernel(oq_quantize
         sums = sums + sums_of(fit, load(x + index, left), load(d_y + index, left));
     }
     sums = own.reduce(sums, add());
-    oq_bounds d_range = oq_fit_token_backward(op.bits, op.symmetric, fit.range, sums.d_step, sums.d_clipped);
+    oq_bounds d_range = oq_fit_token_backward(op.bits, op.symmetric, fit.range, sums.d_scale, sums.d_clipped);
     oq_bounds d_extreme = extreme_gradient(fit, sums, d_range);
     for (size_t j = own.first; j < own.width; j += own.stride) {
         size_t index = own.row * op.width + j, left = op.width - j;

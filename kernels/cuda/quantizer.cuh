@@ -33,8 +33,8 @@ DEVICE oq_bounds extremes_of(const chunk &w, oq_bounds so_far = {0, 0}) {
     return so_far;
 }
 
-DEVICE oq_bounds keep_of(const oq_fake_quant_op &op, size_t group) {
-    return op.keep ? oq_bounds{op.keep[2 * group], op.keep[2 * group + 1]} : oq_bounds{1, 1};
+DEVICE oq_bounds clip_of(const oq_fake_quant_op &op, size_t group) {
+    return op.clip ? oq_bounds{op.clip[2 * group], op.clip[2 * group + 1]} : oq_bounds{1, 1};
 }
 
 /* To the nearest integer, halves to even; exact below 2^22, and never -0. */
@@ -49,33 +49,33 @@ DEVICE float bounded(float x, float lowest, float highest) {
 }
 
 struct fitted_group {
-    oq_bounds extremes, keep, range;
+    oq_bounds extremes, clip, range;
     oq_group_grid grid;
-    float inverse_step, lowest, highest;
+    float inverse_scale, lowest, highest;
 
     DEVICE fitted_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
-        : extremes(of_weights), keep(shares), range{extremes.high * keep.high, extremes.low * keep.low} {
+        : extremes(of_weights), clip(shares), range{extremes.high * clip.high, extremes.low * clip.low} {
         take(settings, oq_fit_group(&settings, range));
     }
 
     /* A token keeps its whole range. */
     DEVICE fitted_group(const oq_quantize_tokens_op &op, oq_bounds of_token)
-        : extremes(of_token), keep{1, 1}, range(of_token) {
+        : extremes(of_token), clip{1, 1}, range(of_token) {
         take({op.bits, op.width, op.symmetric, OQ_F32, OQ_PLAIN_GRID, 0}, oq_fit_token(op.bits, op.symmetric, range));
     }
 
     DEVICE void take(const oq_grid &settings, oq_group_grid fit) {
         grid = fit;
-        inverse_step = 1 / fit.step;
+        inverse_scale = 1 / fit.scale;
         lowest = -fit.zero;
         highest = oq_grid_top(&settings) - fit.zero;
     }
 
-    /* w / step, correctly rounded, for a third of a division's instructions: the exact remainder corrects the product
-     * with the reciprocal. The bounds on the step keep both clear of overflow. */
+    /* w / scale, correctly rounded, for a third of a division's instructions: the exact remainder corrects the product
+     * with the reciprocal. The bounds on the scale keep both clear of overflow. */
     DEVICE float in_steps(float w) const {
-        float estimate = w * inverse_step;
-        return fmaf(fmaf(-estimate, grid.step, w), inverse_step, estimate);
+        float estimate = w * inverse_scale;
+        return fmaf(fmaf(-estimate, grid.scale, w), inverse_scale, estimate);
     }
 
     DEVICE float clamp(float level) const {
@@ -92,7 +92,7 @@ template <class T>
 DEVICE void write_rounded(const oq_fake_quant_op &op, const fitted_group &fit, const chunk &w, size_t index,
                           size_t left) {
     chunk levels = fit.levels(w);
-    store(as<T>(op.temp_weight) + index, left, levels * fit.grid.step);
+    store(as<T>(op.temp_weight) + index, left, levels * fit.grid.scale);
     if (!op.codes)
         return;
     for (unsigned i = 0; i < CHUNK; i++)
@@ -104,20 +104,20 @@ DEVICE void write_rounded(const oq_fake_quant_op &op, const fitted_group &fit, c
 }
 
 struct group_sums {
-    float d_step, d_clipped, ties_high, ties_low;
+    float d_scale, d_clipped, ties_high, ties_low;
 };
 
 DEVICE group_sums operator+(const group_sums &a, const group_sums &b) {
-    return {a.d_step + b.d_step, a.d_clipped + b.d_clipped, a.ties_high + b.ties_high, a.ties_low + b.ties_low};
+    return {a.d_scale + b.d_scale, a.d_clipped + b.d_clipped, a.ties_high + b.ties_high, a.ties_low + b.ties_low};
 }
 
-/* Inside the range the step feels a weight's rounding error. Outside, the step and the zero point feel the edge. */
+/* Inside the range the scale feels a weight's rounding error. Outside, the scale and the zero point feel the edge. */
 DEVICE group_sums sums_of(const fitted_group &fit, const chunk &w, const chunk &gradient) {
     group_sums sums = {0, 0, 0, 0};
     for (unsigned i = 0; i < CHUNK; i++) {
-        float steps = fit.in_steps(w.at[i]), rounded = round_even(steps), level = fit.clamp(rounded);
+        float scales = fit.in_steps(w.at[i]), rounded = round_even(scales), level = fit.clamp(rounded);
         bool inside = level == rounded;
-        sums.d_step = fmaf(gradient.at[i], inside ? level - steps : level, sums.d_step);
+        sums.d_scale = fmaf(gradient.at[i], inside ? level - scales : level, sums.d_scale);
         sums.d_clipped += inside ? 0 : gradient.at[i];
         sums.ties_high += w.at[i] == fit.extremes.high ? 1.0F : 0.0F;
         sums.ties_low += w.at[i] == fit.extremes.low ? 1.0F : 0.0F;
@@ -126,20 +126,20 @@ DEVICE group_sums sums_of(const fitted_group &fit, const chunk &w, const chunk &
 }
 
 DEVICE oq_bounds range_gradient(const oq_grid &settings, const fitted_group &fit, const group_sums &sums) {
-    return oq_fit_group_backward(&settings, fit.range, sums.d_step, -fit.grid.step * sums.d_clipped);
+    return oq_fit_group_backward(&settings, fit.range, sums.d_scale, -fit.grid.scale * sums.d_clipped);
 }
 
-DEVICE void write_keep_gradient(const oq_fake_quant_op &op, size_t group, const fitted_group &fit, oq_bounds d_range) {
-    if (!op.d_keep_logit)
+DEVICE void write_clip_gradient(const oq_fake_quant_op &op, size_t group, const fitted_group &fit, oq_bounds d_range) {
+    if (!op.d_clip_logit)
         return;
-    op.d_keep_logit[2 * group] = d_range.high * fit.range.high * (1 - fit.keep.high);
-    op.d_keep_logit[2 * group + 1] = d_range.low * fit.range.low * (1 - fit.keep.low);
+    op.d_clip_logit[2 * group] = d_range.high * fit.range.high * (1 - fit.clip.high);
+    op.d_clip_logit[2 * group + 1] = d_range.low * fit.range.low * (1 - fit.clip.low);
 }
 
 /* What each weight at an extreme gets for moving the range. */
 DEVICE oq_bounds extreme_gradient(const fitted_group &fit, const group_sums &sums, oq_bounds d_range) {
-    return {fit.extremes.high > 0 ? fit.keep.high * d_range.high / sums.ties_high : 0,
-            fit.extremes.low < 0 ? fit.keep.low * d_range.low / sums.ties_low : 0};
+    return {fit.extremes.high > 0 ? fit.clip.high * d_range.high / sums.ties_high : 0,
+            fit.extremes.low < 0 ? fit.clip.low * d_range.low / sums.ties_low : 0};
 }
 
 DEVICE chunk unrounded_gradient(const fitted_group &fit, oq_bounds d_extreme, const chunk &w, const chunk &gradient) {

@@ -17,10 +17,10 @@ constexpr size_t STRIP_ROWS = 1024;
 
 void multiply_whole(cuda_device &device, const oq_product_op &op) {
     oq_float_type type = input_type(&device, op.of_operands);
-    size_t step = op.batch.bytes / oq_float_size(type);
+    size_t scale = op.batch.bytes / oq_float_size(type);
     product what = {"gemm product", op.rows, op.columns, op.inner, oq_batch_size(op.batch), op.scale, op.add};
-    matrix a = {op.a.data, type, op.a.stride, step, op.a.transposed};
-    matrix b = {op.b.data, type, op.b.stride, step, op.b.transposed};
+    matrix a = {op.a.data, type, op.a.stride, scale, op.a.transposed};
+    matrix b = {op.b.data, type, op.b.stride, scale, op.b.transposed};
     if (op.experts.count)
         sum_experts_rows(device, what, op.experts, a, b, {op.y, OQ_F32, op.y_stride, op.rows * op.y_stride});
     else
@@ -140,7 +140,7 @@ DEVICE float run_trial(const oq_round_panel_op &op, const float *wanted, oq_grou
         for (unsigned back = 1; back <= STRIP; back++) {
             unsigned j = STRIP - back;
             const float *feedback = op.feedback + (first + j) * op.columns + first;
-            float rounded = (round_even(bounded(strip[j] / fit.step + fit.zero, 0, top)) - fit.zero) * fit.step;
+            float rounded = (round_even(bounded(strip[j] / fit.scale + fit.zero, 0, top)) - fit.zero) * fit.scale;
             float error = strip[j] - rounded, miss = wanted[first + j] - rounded;
             cost += error * error * feedback[j];
             target[first + j] = strip[j];
@@ -168,14 +168,15 @@ template <unsigned STRIP> KERNEL round_panel_kernel(oq_round_panel_op all) {
     for (size_t j = 0; j < op.columns; j++)
         extremes = span_both()(extremes, {wanted[j], wanted[j]});
     oq_group_grid fit =
-        op.search ? oq_candidate_grid(&op.grid, oq_panel_units(&op, row), extremes, static_cast<int>(lane)) : *chosen;
+        op.search ? oq_candidate_grid(&op.grid, oq_panel_super_scales(&op, row), extremes, static_cast<int>(lane))
+                  : *chosen;
     float target[OQ_PANEL_COLUMNS], cost = run_trial<STRIP>(op, wanted, fit, target);
     if (op.search && team_reduce(trial{cost, lane}, WARP, keep_cheaper()).lane != lane)
         return;
     *chosen = fit;
     for (size_t j = 0; j < op.columns; j++) {
-        float code = round_even(bounded(target[j] / fit.step + fit.zero, 0, oq_grid_top(&op.grid)));
-        op.error[first + j] -= (code - fit.zero) * fit.step;
+        float code = round_even(bounded(target[j] / fit.scale + fit.zero, 0, oq_grid_top(&op.grid)));
+        op.error[first + j] -= (code - fit.zero) * fit.scale;
         op.codes[first + op.order[j]] = static_cast<uint8_t>(fmaxf(code, 0)); /* NaN has no code */
     }
 }

@@ -10,12 +10,12 @@
 #include "lib/io/inputs.h"
 #include "lib/models/task.h"
 #include "lib/notify.h"
-#include "lib/team/watch.h"
+#include "lib/ranks/watch.h"
 
 /* Only the leader writes, but the other ranks may have read copies of their own. */
 static oq_status agree_inputs_are_unchanged(const oq_job *job, oq_error *err) {
     oq_team *team = job->options->team;
-    return team ? oq_team_agree(team, oq_inputs_check(err), err) : OQ_OK;
+    return team ? oq_ranks_agree(team, oq_inputs_check(err), err) : OQ_OK;
 }
 
 static oq_status tune_block(oq_job *job, oq_shared_targets *shared, json_t **entry, oq_error *err) {
@@ -79,7 +79,7 @@ static oq_status score_written(oq_job *job, oq_error *err) {
     scoring.kept = &job->source_outputs;
     if (job->output)
         OQ_TRY(oq_path_format(&directory, err, "%s", oq_output_staging(job->output)));
-    OQ_TRY(oq_team_broadcast(scoring.team, 0, &directory, sizeof directory, err));
+    OQ_TRY(oq_broadcast(scoring.team, 0, &directory, sizeof directory, err));
     oq_status status = oq_checkpoint_open(&written, directory.text, err);
     if (status != OQ_OK)
         status = OQ_ERR_IO; /* the user's input was sound, so this is no reason to exit as if it were not */
@@ -137,7 +137,7 @@ static oq_status run(oq_job *job, oq_error *err) {
     OQ_TRY(oq_finish_checking(job, err));
     /* Polishing may read the saved blocks, on any rank. */
     if (job->settings.polish_steps && (job->options->team || !oq_holds_records(&job->state.polish)))
-        OQ_TRY(oq_team_agree(job->options->team, oq_block_writer_wait(&job->writer, err), err));
+        OQ_TRY(oq_ranks_agree(job->options->team, oq_block_writer_wait(&job->writer, err), err));
     oq_note_trouble(&job->progress, job->blocks);
     OQ_TRY(oq_calibrate_whole(&job->state, &job->verdict, &job->timing, err));
     oq_note_verdict(&job->progress, &job->verdict);
@@ -153,7 +153,7 @@ static oq_status run(oq_job *job, oq_error *err) {
     OQ_TRY(agree_inputs_are_unchanged(job, err));
     if (job->output)
         OQ_TRY(commit(job, err));
-    return oq_team_broadcast_json(job->options->team, 0, &job->report, err);
+    return oq_broadcast_json(job->options->team, 0, &job->report, err);
 }
 
 oq_status oq_job_run(oq_job *job, oq_error *err) {
@@ -181,7 +181,7 @@ static oq_status run_on_ranks(oq_job *job, oq_calibrate_options *own, oq_error *
     oq_team *team = own->team;
     oq_error unlinked = {""};
     OQ_TRY(oq_job_start(job, err));
-    OQ_TRY(oq_team_link(team, job->device, &unlinked, err));
+    OQ_TRY(oq_ranks_link(team, job->device, &unlinked, err));
     bool alone = *unlinked.message && oq_has_method(own, "best");
     if (*unlinked.message)
         oq_note(&job->progress, "note: %s; %s", unlinked.message,
@@ -193,8 +193,8 @@ static oq_status run_on_ranks(oq_job *job, oq_calibrate_options *own, oq_error *
         oq_take_all_processors();
     oq_watch watch = oq_watch_start(team);
     oq_status status = oq_team_leads(team) ? prepare_and_run(job, err) : OQ_OK;
-    OQ_TRY(oq_team_agree(team, oq_watch_end(&watch, status, job->caller, err), err));
-    return oq_team_broadcast_json(team, 0, &job->report, err);
+    OQ_TRY(oq_ranks_agree(team, oq_watch_end(&watch, status, job->caller, err), err));
+    return oq_broadcast_json(team, 0, &job->report, err);
 }
 
 oq_status oq_calibrate_entry(const oq_calibrate_options *options, const oq_progress *progress, char **json,
@@ -203,7 +203,7 @@ oq_status oq_calibrate_entry(const oq_calibrate_options *options, const oq_progr
     oq_calibrate_options own = *options;
     oq_job job = {.options = &own, .caller = progress, .shared = &shared};
     oq_status status = run_on_ranks(&job, &own, err);
-    status = oq_team_finish(options->team, oq_inputs_explain(status, err), err);
+    status = oq_ranks_finish(options->team, oq_inputs_explain(status, err), err);
     if (status != OQ_OK && status != OQ_ERR_INPUT && status != OQ_ERR_NUMERIC && oq_has_progress(&job.resume))
         oq_set_message(err, "%s. The finished blocks are kept, and the same command resumes", err->message);
     *json = status == OQ_OK ? oq_json_format(job.report) : NULL;

@@ -45,7 +45,7 @@ oq_status oq_check_ranks_agree(oq_team *team, json_t *identity, oq_error *err) {
         return OQ_NO_MEMORY(err);
     json_t *leaders = json_incref(identity);
     oq_error difference;
-    oq_status status = oq_team_broadcast_json(team, 0, &leaders, err);
+    oq_status status = oq_broadcast_json(team, 0, &leaders, err);
     if (status == OQ_OK && oq_name_difference(leaders, identity, &difference))
         status = OQ_FAIL(err, OQ_ERR_INPUT, "rank 0 has %s; give all ranks the same files, flags and kind of device",
                          difference.message);

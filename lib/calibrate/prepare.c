@@ -59,7 +59,7 @@ static oq_status locate(oq_job *job, oq_path *directory, oq_error *err) {
     oq_locate_options how = {.revision = options->revision, .check_config = check_config, .progress = &job->sharing};
     if (oq_team_leads(options->team))
         OQ_TRY(oq_locate_model(options->model, &how, directory, err));
-    OQ_TRY(oq_team_agree(options->team, OQ_OK, err));
+    OQ_TRY(oq_ranks_agree(options->team, OQ_OK, err));
     return oq_team_leads(options->team) ? OQ_OK : oq_locate_model(options->model, &how, directory, err);
 }
 
@@ -134,7 +134,7 @@ static oq_status plan_symmetric_budget(oq_job *job, oq_error *err) {
     return oq_fit_budget(job->options, &job->source.model, &job->settings, (oq_sensitivities){0}, err);
 }
 
-/* The steps of small groups can take a tight budget whole. */
+/* The scales of small groups can take a tight budget whole. */
 static oq_status plan_budget(oq_job *job, oq_error *err) {
     oq_settings *settings = &job->settings;
     oq_grid *grid = &settings->scheme.grid;

@@ -1,6 +1,6 @@
 #include "lib/calibrate/report.h"
 
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/host_memory.h"
 #include "lib/calibrate/identity.h"
 #include "lib/calibrate/report/outcome.h"
 #include "lib/formats/card.h"

@@ -12,7 +12,7 @@ static oq_grid probe_grid(const void *context, const oq_layer *layer) {
     return (oq_grid){.bits = OQ_PROBE_BITS,
                      .group_size = scheme->grid.group_size,
                      .symmetric = scheme->grid.symmetric,
-                     .step_type = OQ_F32};
+                     .scale_type = OQ_F32};
 }
 
 /* The stage runs on a state of its own, with fewer windows and finer grids. */

@@ -264,7 +264,7 @@ static oq_status run_rounds(scoring *s, oq_error *err) {
     double *sums[] = {&s->sums.positions,     &s->sums.predicted, &s->sums.nll,
                       &s->sums.reference_nll, &s->sums.kl,        &s->sums.agreements};
     for (size_t i = 0; i < OQ_COUNT(sums); i++)
-        OQ_TRY(oq_team_sum(s->job->team, sums[i], 1, err));
+        OQ_TRY(oq_sum_over_ranks(s->job->team, sums[i], 1, err));
     return OQ_OK;
 }
 

@@ -42,12 +42,12 @@ static bool slides(const oq_model *model, size_t index) {
     oq_graph graph;
     oq_error unused;
     return oq_model_block(model, index, &graph, &unused) == OQ_OK &&
-           (graph.local_rope || oq_graph_find(&graph, OQ_NODE_ATTENTION)->attention.reach);
+           (graph.local_rope || oq_graph_find(&graph, OQ_NODE_ATTENTION)->attention.sliding_window);
 }
 
 size_t oq_sliding_count(const oq_model *model) {
     size_t count = 0;
-    for (size_t i = 0; model->architecture.attention.reach && i < model->architecture.n_blocks; i++)
+    for (size_t i = 0; model->architecture.attention.sliding_window && i < model->architecture.n_blocks; i++)
         count += slides(model, i);
     return count;
 }
@@ -64,13 +64,13 @@ size_t oq_sliding_period(const oq_model *model) {
 
 size_t oq_sliding_window(const oq_model *model) {
     const oq_architecture *a = &model->architecture;
-    return a->attention.reach ? a->attention.reach : a->max_positions;
+    return a->attention.sliding_window ? a->attention.sliding_window : a->max_positions;
 }
 
 oq_rope_summary oq_model_rope(const oq_model *model, bool local, size_t length, float *freq_factors) {
     oq_status status = OQ_OK; /* the config has been checked already */
     oq_error unused;
-    if (!model->architecture.rope.turned)
+    if (!model->architecture.rope.rotary_dim)
         return (oq_rope_summary){.type = "default"};
     return oq_summarize_rope((oq_config){oq_model_text_config(model), &status, &unused}, &model->architecture.rope,
                              local, length, freq_factors);

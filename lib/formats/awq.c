@@ -82,7 +82,7 @@ static bool changes_nothing(const oq_tensor *tensor) {
 }
 
 static oq_status pack(oq_tensor_writer *writer, const oq_quantized *quantized, uint32_t *codes, uint32_t *zeros,
-                      float *steps, oq_error *err) {
+                      float *scales, oq_error *err) {
     const oq_layer *layer = quantized->layer;
     size_t groups = oq_layer_groups(layer), words = layer->rows / 8;
 #pragma omp parallel for schedule(static)
@@ -94,12 +94,12 @@ static oq_status pack(oq_tensor_writer *writer, const oq_quantized *quantized, u
             for (size_t g = 0; g < groups; g++) {
                 oq_stream_put(zeros + g * words, 1, place_of(row), 4,
                               (uint32_t)quantized->grids[row * groups + g].zero);
-                steps[g * layer->rows + row] = quantized->grids[row * groups + g].step;
+                scales[g * layer->rows + row] = quantized->grids[row * groups + g].scale;
             }
         }
     OQ_TRY(oq_writer_put(writer, layer->name, ".qweight", codes, err));
     OQ_TRY(oq_writer_put(writer, layer->name, ".qzeros", zeros, err));
-    return oq_writer_put_floats(writer, layer->name, ".scales", steps, OQ_F32, err);
+    return oq_writer_put_floats(writer, layer->name, ".scales", scales, OQ_F32, err);
 }
 
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
@@ -108,11 +108,12 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     const oq_layer *layer = quantized->layer;
     uint32_t *codes = calloc(oq_shape_count(packed_shape(layer, layer->columns)), sizeof *codes);
     uint32_t *zeros = calloc(oq_shape_count(packed_shape(layer, oq_layer_groups(layer))), sizeof *zeros);
-    float *steps = calloc(oq_layer_groups(layer) * layer->rows, sizeof *steps);
-    oq_status status = codes && zeros && steps ? pack(writer, quantized, codes, zeros, steps, err) : OQ_NO_MEMORY(err);
+    float *scales = calloc(oq_layer_groups(layer) * layer->rows, sizeof *scales);
+    oq_status status =
+        codes && zeros && scales ? pack(writer, quantized, codes, zeros, scales, err) : OQ_NO_MEMORY(err);
     free(codes);
     free(zeros);
-    free(steps);
+    free(scales);
     return status == OQ_OK && has_input_scales(layer) ? put_input_scales(writer, layer, err) : status;
 }
 
@@ -167,17 +168,17 @@ static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
     OQ_TRY(oq_model_require(model, layer, ".qweight", "I32", packed_shape(layer, layer->columns), &p->codes, err));
     OQ_TRY(
         oq_model_require(model, layer, ".qzeros", "I32", packed_shape(layer, oq_layer_groups(layer)), &p->zeros, err));
-    return oq_model_require(model, layer, ".scales", NULL, OQ_MATRIX(oq_layer_groups(layer), layer->rows), &p->steps,
+    return oq_model_require(model, layer, ".scales", NULL, OQ_MATRIX(oq_layer_groups(layer), layer->rows), &p->scales,
                             err);
 }
 
 static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
     size_t words = p->codes.shape.sizes[1], place = place_of(row);
-    oq_float_type step_type = oq_tensor_type(&p->steps);
+    oq_float_type scale_type = oq_tensor_type(&p->scales);
     for (size_t column = 0; column < p->layer.columns; column++)
         codes[column] = (uint8_t)oq_stream_get(p->codes.data, column * words, 1, place, 4);
     for (size_t g = 0, groups = oq_layer_groups(&p->layer); g < groups; g++)
-        grids[g] = (oq_group_grid){oq_load_float(p->steps.data, step_type, g * p->layer.rows + row),
+        grids[g] = (oq_group_grid){oq_load_float(p->scales.data, scale_type, g * p->layer.rows + row),
                                    (float)oq_stream_get(p->zeros.data, g * words, 1, place, 4)};
 }
 

@@ -39,7 +39,7 @@ oq_status oq_inspect_layer(const oq_checkpoint *checkpoint, const oq_layer *laye
 }
 
 static void release(const oq_packed *packed) {
-    const oq_tensor *tensors[] = {&packed->codes, &packed->steps, &packed->zeros};
+    const oq_tensor *tensors[] = {&packed->codes, &packed->scales, &packed->zeros};
     for (size_t i = 0; i < OQ_COUNT(tensors); i++)
         if (tensors[i]->data)
             oq_release_pages(tensors[i]->data, tensors[i]->bytes);
@@ -57,7 +57,7 @@ void oq_unpack_layer(const oq_checkpoint *checkpoint, const oq_packed *packed, u
 static bool are_finite(const oq_group_grid *grids, size_t count) {
     bool finite = true;
     for (size_t i = 0; i < count; i++)
-        finite &= isfinite(grids[i].step) && isfinite(grids[i].zero);
+        finite &= isfinite(grids[i].scale) && isfinite(grids[i].zero);
     return finite;
 }
 
@@ -84,7 +84,7 @@ static oq_status decode_rows(const oq_format *format, const oq_packed *packed, s
         for (size_t start = 0, group = 0; start < columns; start += size, group++)
             for (size_t column = start; column < start + size && column < columns; column++) {
                 oq_group_grid fit = grids[packed->group_index ? oq_read_word(packed->group_index, column) : group];
-                weights[row * columns + column] = ((float)codes[column] - fit.zero) * fit.step;
+                weights[row * columns + column] = ((float)codes[column] - fit.zero) * fit.scale;
             }
     }
     free(codes);

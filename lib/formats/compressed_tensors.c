@@ -242,13 +242,13 @@ static oq_shape codes_shape(const oq_layer *layer) {
                              : OQ_MATRIX(layer->rows, oq_stream_words(layer->columns, layer->grid.bits));
 }
 
-static oq_shape steps_shape(const oq_layer *layer) {
+static oq_shape scales_shape(const oq_layer *layer) {
     return layer->transposed ? OQ_MATRIX(oq_layer_groups(layer), layer->rows)
                              : OQ_MATRIX(layer->rows, oq_layer_groups(layer));
 }
 
 static oq_shape zeros_shape(const oq_layer *layer) {
-    return layer->transposed ? steps_shape(layer)
+    return layer->transposed ? scales_shape(layer)
                              : OQ_MATRIX(oq_stream_words(layer->rows, layer->grid.bits), oq_layer_groups(layer));
 }
 
@@ -269,7 +269,7 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
         oq_writer_declare(writer, layer->name, ".weight", "I8", oq_stored_shape(layer));
     else
         oq_writer_declare(writer, layer->name, ".weight_packed", "I32", codes_shape(layer));
-    oq_writer_declare(writer, layer->name, ".weight_scale", oq_dtype_name(scheme->model_type), steps_shape(layer));
+    oq_writer_declare(writer, layer->name, ".weight_scale", oq_dtype_name(scheme->model_type), scales_shape(layer));
     if (!oq_is_w8a8(scheme))
         oq_writer_declare(writer, layer->name, ".weight_shape", "I64", OQ_VECTOR(2));
     if (!layer->grid.symmetric)
@@ -277,7 +277,7 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
                           zeros_shape(layer));
 }
 
-static void pack_linear(const oq_quantized *quantized, uint32_t *codes, uint32_t *zeros, float *steps) {
+static void pack_linear(const oq_quantized *quantized, uint32_t *codes, uint32_t *zeros, float *scales) {
     const oq_layer *layer = quantized->layer;
     int bits = layer->grid.bits;
     size_t groups = oq_layer_groups(layer), words = oq_stream_words(layer->columns, bits);
@@ -286,12 +286,12 @@ static void pack_linear(const oq_quantized *quantized, uint32_t *codes, uint32_t
         oq_stream_pack(codes + row * words, quantized->codes + row * layer->columns, layer->columns, bits);
     for (size_t row = 0; row < layer->rows; row++)
         for (size_t g = 0; g < groups; g++) {
-            steps[row * groups + g] = quantized->grids[row * groups + g].step;
+            scales[row * groups + g] = quantized->grids[row * groups + g].scale;
             oq_stream_put(zeros + g, groups, row, bits, (uint32_t)quantized->grids[row * groups + g].zero);
         }
 }
 
-static void pack_conv1d(const oq_quantized *quantized, uint32_t *codes, int8_t *zeros, float *steps) {
+static void pack_conv1d(const oq_quantized *quantized, uint32_t *codes, int8_t *zeros, float *scales) {
     const oq_layer *layer = quantized->layer;
     int bits = layer->grid.bits;
     size_t groups = oq_layer_groups(layer), words = oq_stream_words(layer->rows, bits);
@@ -301,35 +301,35 @@ static void pack_conv1d(const oq_quantized *quantized, uint32_t *codes, int8_t *
             oq_stream_put(codes + column * words, 1, row, bits, quantized->codes[row * layer->columns + column]);
     for (size_t i = 0; i < layer->rows * groups; i++) {
         size_t place = i % groups * layer->rows + i / groups;
-        steps[place] = quantized->grids[i].step;
+        scales[place] = quantized->grids[i].scale;
         zeros[place] = (int8_t)((int)quantized->grids[i].zero - (1 << (bits - 1)));
     }
 }
 
 static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_quantized *quantized, uint32_t *codes,
-                      uint32_t *zeros, float *steps, oq_error *err) {
+                      uint32_t *zeros, float *scales, oq_error *err) {
     const oq_layer *layer = quantized->layer;
     if (layer->transposed)
-        pack_conv1d(quantized, codes, (int8_t *)zeros, steps);
+        pack_conv1d(quantized, codes, (int8_t *)zeros, scales);
     else
-        pack_linear(quantized, codes, zeros, steps);
+        pack_linear(quantized, codes, zeros, scales);
     oq_shape stored = oq_stored_shape(layer);
     int64_t shape[2] = {(int64_t)stored.sizes[0], (int64_t)stored.sizes[1]};
     OQ_TRY(oq_writer_put(writer, layer->name, ".weight_packed", codes, err));
-    OQ_TRY(oq_writer_put_floats(writer, layer->name, ".weight_scale", steps, OQ_F32, err));
+    OQ_TRY(oq_writer_put_floats(writer, layer->name, ".weight_scale", scales, OQ_F32, err));
     OQ_TRY(oq_writer_put(writer, layer->name, ".weight_shape", shape, err));
     return grid->symmetric ? OQ_OK : oq_writer_put(writer, layer->name, ".weight_zero_point", zeros, err);
 }
 
-static oq_status write_bytes(oq_tensor_writer *writer, const oq_quantized *quantized, int8_t *codes, float *steps,
+static oq_status write_bytes(oq_tensor_writer *writer, const oq_quantized *quantized, int8_t *codes, float *scales,
                              oq_error *err) {
     const oq_layer *layer = quantized->layer;
     for (size_t i = 0; i < layer->rows * layer->columns; i++)
         codes[i] = (int8_t)(quantized->codes[i] - 128);
     for (size_t row = 0; row < layer->rows; row++)
-        steps[row] = quantized->grids[row].step;
+        scales[row] = quantized->grids[row].scale;
     OQ_TRY(oq_writer_put(writer, layer->name, ".weight", codes, err));
-    return oq_writer_put_floats(writer, layer->name, ".weight_scale", steps, OQ_F32, err);
+    return oq_writer_put_floats(writer, layer->name, ".weight_scale", scales, OQ_F32, err);
 }
 
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
@@ -337,14 +337,14 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
     const oq_grid *grid = &quantized->layer->grid;
     uint32_t *codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof *codes);
     uint32_t *zeros = calloc(oq_shape_count(zeros_shape(quantized->layer)), sizeof *zeros);
-    float *steps = calloc(oq_shape_count(steps_shape(quantized->layer)), sizeof *steps);
-    oq_status status = codes && zeros && steps ? OQ_OK : OQ_NO_MEMORY(err);
+    float *scales = calloc(oq_shape_count(scales_shape(quantized->layer)), sizeof *scales);
+    oq_status status = codes && zeros && scales ? OQ_OK : OQ_NO_MEMORY(err);
     if (status == OQ_OK)
-        status = oq_is_w8a8(scheme) ? write_bytes(writer, quantized, (int8_t *)codes, steps, err)
-                                    : pack(writer, grid, quantized, codes, zeros, steps, err);
+        status = oq_is_w8a8(scheme) ? write_bytes(writer, quantized, (int8_t *)codes, scales, err)
+                                    : pack(writer, grid, quantized, codes, zeros, scales, err);
     free(codes);
     free(zeros);
-    free(steps);
+    free(scales);
     return status;
 }
 
@@ -359,7 +359,7 @@ static size_t words_for(const oq_packed *p, size_t count) {
 static oq_status inspect_conv1d(const oq_model *model, oq_packed *p, oq_error *err) {
     const oq_layer *layer = &p->layer;
     OQ_TRY(oq_model_require(model, layer, ".weight_packed", "I32", codes_shape(layer), &p->codes, err));
-    OQ_TRY(oq_model_require(model, layer, ".weight_scale", NULL, steps_shape(layer), &p->steps, err));
+    OQ_TRY(oq_model_require(model, layer, ".weight_scale", NULL, scales_shape(layer), &p->scales, err));
     return layer->grid.symmetric
                ? OQ_OK
                : oq_model_require(model, layer, ".weight_zero_point", "I8", zeros_shape(layer), &p->zeros, err);
@@ -378,7 +378,7 @@ static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
     OQ_TRY(in_bytes ? oq_model_require(model, layer, ".weight", "I8", oq_stored_shape(layer), &p->codes, err)
                     : oq_model_require(model, layer, ".weight_packed", "I32",
                                        OQ_MATRIX(layer->rows, words_for(p, layer->columns)), &p->codes, err));
-    OQ_TRY(oq_model_require(model, layer, ".weight_scale", NULL, steps_shape(layer), &p->steps, err));
+    OQ_TRY(oq_model_require(model, layer, ".weight_scale", NULL, scales_shape(layer), &p->scales, err));
     if (!layer->grid.symmetric)
         OQ_TRY(oq_model_require(model, layer, ".weight_zero_point", in_bytes ? "I8" : "I32",
                                 OQ_MATRIX(in_bytes ? layer->rows : words_for(p, layer->rows), oq_layer_groups(layer)),
@@ -398,14 +398,14 @@ static uint32_t value_at(const oq_packed *p, const oq_tensor *tensor, size_t fir
 
 static void unpack_conv1d_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
     const oq_layer *layer = &p->layer;
-    oq_float_type step_type = oq_tensor_type(&p->steps);
+    oq_float_type scale_type = oq_tensor_type(&p->scales);
     for (size_t column = 0; column < layer->columns; column++)
         codes[column] =
             (uint8_t)oq_stream_get(p->codes.data, column * p->codes.shape.sizes[1], 1, row, layer->grid.bits);
     for (size_t g = 0, groups = oq_layer_groups(layer); g < groups; g++) {
         size_t place = g * layer->rows + row;
         uint8_t zero = (uint8_t)((p->zeros.data ? p->zeros.data[place] : 0) + (1U << (layer->grid.bits - 1)));
-        grids[g] = (oq_group_grid){oq_load_float(p->steps.data, step_type, place), zero};
+        grids[g] = (oq_group_grid){oq_load_float(p->scales.data, scale_type, place), zero};
     }
 }
 
@@ -415,7 +415,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
         return;
     }
     size_t groups = oq_layer_groups(&p->layer);
-    oq_float_type step_type = oq_tensor_type(&p->steps);
+    oq_float_type scale_type = oq_tensor_type(&p->scales);
     size_t first = row * p->codes.shape.sizes[1];
     if (p->layout == BIT_STREAM)
         oq_stream_unpack(codes, p->codes.data + first * sizeof(uint32_t), p->layer.columns, p->layer.grid.bits);
@@ -423,7 +423,7 @@ static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_
         codes[column] = (uint8_t)value_at(p, &p->codes, first, 1, column);
     for (size_t g = 0; g < groups; g++)
         grids[g] = (oq_group_grid){
-            oq_load_float(p->steps.data, step_type, row * groups + g),
+            oq_load_float(p->scales.data, scale_type, row * groups + g),
             (float)(p->zeros.data ? value_at(p, &p->zeros, g, groups, row) : 1U << (p->layer.grid.bits - 1))};
 }
 

@@ -47,7 +47,7 @@ oq_context oq_declared_context(oq_format_kind format, const oq_model *model) {
                 "does not choose LongRoPE's factors by the length of the text");
     /* The last position of a full context predicts nothing that could be used, so Phi-3's 2,047 may become 2,048. */
     if (oq_sliding_count(model) && !oq_applies_window(format, model))
-        shorten(&context, format, a->attention.reach, a->attention.reach + 1,
+        shorten(&context, format, a->attention.sliding_window, a->attention.sliding_window + 1,
                 "does not apply this model's sliding window");
     return context;
 }

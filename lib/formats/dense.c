@@ -30,7 +30,7 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
             oq_group_grid grid = quantized->grids[row * groups + column / size];
             size_t index = row * layer->columns + column;
             weights[layer->transposed ? column * layer->rows + row : index] =
-                ((float)quantized->codes[index] - grid.zero) * grid.step;
+                ((float)quantized->codes[index] - grid.zero) * grid.scale;
         }
     oq_status status = oq_writer_put_floats(writer, layer->name, ".weight", weights, OQ_F32, err);
     free(weights);

@@ -15,24 +15,24 @@
 
 typedef struct {
     const oq_grid *grid;
-    oq_units units;
+    oq_super_scales super_scales;
     const float *weights, *importance;
 } group;
 
-static oq_units fit_extremes(const oq_grid *grid, const float *weights, oq_group_grid *grids) {
+static oq_super_scales fit_extremes(const oq_grid *grid, const float *weights, oq_group_grid *grids) {
     if (grid->kind != OQ_PLAIN_GRID)
         return oq_fit_run(grid, weights, NULL, grids);
     oq_bounds range = {0, 0};
     for (size_t i = 0; i < grid->group_size; i++)
         range = (oq_bounds){fmaxf(range.high, weights[i]), fminf(range.low, weights[i])};
     *grids = oq_fit_group(grid, range);
-    return (oq_units){0, 0};
+    return (oq_super_scales){0, 0};
 }
 
 static double cost_of(const group *g, oq_group_grid fit) {
     double cost = 0;
     for (size_t i = 0; i < g->grid->group_size; i++) {
-        double miss = (oq_nearest_code(g->grid, fit, g->weights[i]) - fit.zero) * fit.step - g->weights[i];
+        double miss = (oq_nearest_code(g->grid, fit, g->weights[i]) - fit.zero) * fit.scale - g->weights[i];
         cost += g->importance[i] * miss * miss;
     }
     return cost;
@@ -50,18 +50,18 @@ static oq_group_grid refit(const group *g, oq_group_grid fit) {
         products += share * code * g->weights[i];
     }
     double slope = (total * products - codes * weights) / (total * squares - codes * codes);
-    float step = slope > 0 ? oq_engine_step(g->grid, g->units, (float)slope) : fit.step;
-    return oq_engine_grid(g->grid, g->units, step,
-                          (float)((weights - step * codes) / total) + step * oq_grid_top(g->grid) / 2);
+    float scale = slope > 0 ? oq_engine_scale(g->grid, g->super_scales, (float)slope) : fit.scale;
+    return oq_engine_grid(g->grid, g->super_scales, scale,
+                          (float)((weights - scale * codes) / total) + scale * oq_grid_top(g->grid) / 2);
 }
 
-/* A symmetric grid has only its step to choose, and tries slightly longer ones. */
+/* A symmetric grid has only its scale to choose, and tries slightly longer ones. */
 static oq_group_grid improve(const group *g, oq_group_grid first) {
     oq_group_grid best = first, tried = first;
     double least = cost_of(g, best);
     for (int i = 1; i <= (g->grid->symmetric ? 8 : 2); i++) {
         if (g->grid->symmetric)
-            tried.step = oq_engine_step(g->grid, g->units, first.step * (1 + (float)i / 64));
+            tried.scale = oq_engine_scale(g->grid, g->super_scales, first.scale * (1 + (float)i / 64));
         else
             tried = refit(g, tried);
         double cost = cost_of(g, tried);
@@ -71,23 +71,24 @@ static oq_group_grid improve(const group *g, oq_group_grid first) {
     return best;
 }
 
-/* To the layer's grid, which is GGUF's or MLX's. `units` gets an entry for each run. */
+/* To the layer's grid, which is GGUF's or MLX's. `super_scales` gets an entry for each run. */
 static void round_rows(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq_group_grid *grids,
-                       oq_units *units) {
+                       oq_super_scales *super_scales) {
     const oq_grid *grid = &layer->grid;
     size_t length = oq_run_columns(grid), size = grid->group_size, runs = rows.count * layer->columns / length;
-    assert(length <= OQ_UNIT_COLUMNS);
+    assert(length <= OQ_SUPER_BLOCK);
 #pragma omp parallel for schedule(static)
     for (size_t run = 0; run < runs; run++) {
-        float weights[OQ_UNIT_COLUMNS];
+        float weights[OQ_SUPER_BLOCK];
         size_t first = run * length;
         oq_group_grid *fits = grids + first / size;
         oq_convert_floats(weights, OQ_F32, (const char *)rows.weights + first * oq_float_size(rows.type), rows.type,
                           length);
-        units[run] = fit_extremes(grid, weights, fits);
+        super_scales[run] = fit_extremes(grid, weights, fits);
         for (size_t i = 0; rows.importance && i < length; i += size)
-            fits[i / size] = improve(
-                &(group){grid, units[run], weights + i, rows.importance + first % layer->columns + i}, fits[i / size]);
+            fits[i / size] =
+                improve(&(group){grid, super_scales[run], weights + i, rows.importance + first % layer->columns + i},
+                        fits[i / size]);
         for (size_t i = 0; i < length; i++)
             codes[first + i] = (uint8_t)oq_nearest_code(grid, fits[i / size], weights[i]);
     }
@@ -341,15 +342,16 @@ oq_status oq_export_linear(oq_export *export, const oq_quantized *quantized, oq_
         return export->format->write(&export->writer, export->scheme, &own, err);
     uint8_t *codes = in_stored_order(&stored, own.codes, stored.columns);
     oq_group_grid *grids = in_stored_order(&stored, own.grids, oq_layer_groups(&stored) * sizeof *grids);
-    oq_units *units = in_stored_order(&stored, own.units,
-                                      stored.grid.most_units ? stored.columns / OQ_UNIT_COLUMNS * sizeof *units : 0);
-    oq_status status = codes && grids && units
+    oq_super_scales *super_scales =
+        in_stored_order(&stored, own.super_scales,
+                        stored.grid.max_sub_scale ? stored.columns / OQ_SUPER_BLOCK * sizeof *super_scales : 0);
+    oq_status status = codes && grids && super_scales
                            ? export->format->write(&export->writer, export->scheme,
-                                                   &(oq_quantized){&stored, codes, grids, units, 0}, err)
+                                                   &(oq_quantized){&stored, codes, grids, super_scales, 0}, err)
                            : OQ_NO_MEMORY(err);
     free(codes);
     free(grids);
-    free(units);
+    free(super_scales);
     return status;
 }
 
@@ -359,15 +361,15 @@ oq_status oq_export_rounded(oq_export *export, const oq_layer *layer, oq_float_r
     size_t groups = rows.count * layer->columns / layer->grid.group_size;
     uint8_t *codes = calloc(rows.count, layer->columns);
     oq_group_grid *grids = calloc(groups, sizeof *grids);
-    oq_units *units = calloc(groups, sizeof *units); /* a run has at least one group */
-    oq_status status = codes && grids && units ? OQ_OK : OQ_NO_MEMORY(err);
+    oq_super_scales *super_scales = calloc(groups, sizeof *super_scales); /* a run has at least one group */
+    oq_status status = codes && grids && super_scales ? OQ_OK : OQ_NO_MEMORY(err);
     if (status == OQ_OK) {
-        round_rows(layer, rows, codes, grids, units);
-        status = oq_export_linear(export, &(oq_quantized){&part, codes, grids, units, rows.first}, err);
+        round_rows(layer, rows, codes, grids, super_scales);
+        status = oq_export_linear(export, &(oq_quantized){&part, codes, grids, super_scales, rows.first}, err);
     }
     free(codes);
     free(grids);
-    free(units);
+    free(super_scales);
     return status;
 }
 

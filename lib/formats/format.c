@@ -42,7 +42,7 @@ oq_status oq_require_plain_weights(const oq_scheme *scheme, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has no place for --abits");
     return scheme->grid.kind == OQ_PLAIN_GRID
                ? OQ_OK
-               : OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes only whole zero points and positive steps");
+               : OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes only whole zero points and positive scales");
 }
 
 oq_status oq_require_whole_groups(const oq_layer *layer, size_t group_size, oq_error *err) {

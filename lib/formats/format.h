@@ -10,16 +10,16 @@
 /* The one in-memory form of a quantized layer, on the host. */
 typedef struct {
     const oq_layer *layer;
-    const uint8_t *codes;       /* [rows, columns] */
-    const oq_group_grid *grids; /* [rows, groups] */
-    const oq_units *units;      /* if its grid has them */
+    const uint8_t *codes;                /* [rows, columns] */
+    const oq_group_grid *grids;          /* [rows, groups] */
+    const oq_super_scales *super_scales; /* if its grid has them */
     size_t first_row; /* in GGUF the embedding and the head come in parts, and `layer` then has a part's rows */
 } oq_quantized;
 
 /* A packed layer in a checkpoint. */
 typedef struct {
     oq_layer layer; /* as stored, with its grid */
-    oq_tensor codes, steps, zeros;
+    oq_tensor codes, scales, zeros;
     const uint8_t *group_index; /* optional: each input's group */
     int layout;                 /* the format's own */
 } oq_packed;

@@ -11,7 +11,7 @@ static oq_shape codes_shape(const oq_layer *layer) {
     return OQ_MATRIX(oq_stream_words(layer->columns, layer->grid.bits), layer->rows);
 }
 
-static oq_shape steps_shape(const oq_layer *layer) {
+static oq_shape scales_shape(const oq_layer *layer) {
     return OQ_MATRIX(oq_layer_groups(layer), layer->rows);
 }
 
@@ -42,13 +42,13 @@ static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_
     (void)scheme;
     oq_writer_declare(writer, layer->name, ".qweight", "I32", codes_shape(layer));
     oq_writer_declare(writer, layer->name, ".qzeros", "I32", zeros_shape(layer));
-    oq_writer_declare(writer, layer->name, ".scales", "F16", steps_shape(layer));
+    oq_writer_declare(writer, layer->name, ".scales", "F16", scales_shape(layer));
     oq_writer_declare(writer, layer->name, ".g_idx", "I32", OQ_VECTOR(layer->columns));
 }
 
 typedef struct {
     uint32_t *codes, *zeros, *group_index;
-    float *steps;
+    float *scales;
 } packed;
 
 static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_quantized *quantized, packed out,
@@ -63,7 +63,7 @@ static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_qu
                           quantized->codes[row * layer->columns + column]);
     for (size_t i = 0; i < layer->rows * groups; i++) {
         size_t row = i / groups, group = i % groups;
-        out.steps[group * layer->rows + row] = quantized->grids[i].step;
+        out.scales[group * layer->rows + row] = quantized->grids[i].scale;
         oq_stream_put(out.zeros + group * zero_words, 1, row, grid->bits,
                       (uint32_t)quantized->grids[i].zero - grid->symmetric);
     }
@@ -71,7 +71,7 @@ static oq_status pack(oq_tensor_writer *writer, const oq_grid *grid, const oq_qu
         out.group_index[column] = (uint32_t)(column / size);
     OQ_TRY(oq_writer_put(writer, layer->name, ".qweight", out.codes, err));
     OQ_TRY(oq_writer_put(writer, layer->name, ".qzeros", out.zeros, err));
-    OQ_TRY(oq_writer_put_floats(writer, layer->name, ".scales", out.steps, OQ_F32, err));
+    OQ_TRY(oq_writer_put_floats(writer, layer->name, ".scales", out.scales, OQ_F32, err));
     return oq_writer_put(writer, layer->name, ".g_idx", out.group_index, err);
 }
 
@@ -83,14 +83,14 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
         .codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof(uint32_t)),
         .zeros = calloc(oq_shape_count(zeros_shape(quantized->layer)), sizeof(uint32_t)),
         .group_index = calloc(quantized->layer->columns, sizeof(uint32_t)),
-        .steps = calloc(oq_shape_count(steps_shape(quantized->layer)), sizeof(float)),
+        .scales = calloc(oq_shape_count(scales_shape(quantized->layer)), sizeof(float)),
     };
-    bool allocated = out.codes && out.zeros && out.group_index && out.steps;
+    bool allocated = out.codes && out.zeros && out.group_index && out.scales;
     oq_status status = allocated ? pack(writer, grid, quantized, out, err) : OQ_NO_MEMORY(err);
     free(out.codes);
     free(out.zeros);
     free(out.group_index);
-    free(out.steps);
+    free(out.scales);
     return status;
 }
 
@@ -161,8 +161,8 @@ static void read_layout(oq_config config, oq_packed *p) {
 /* Where the config gives some layers settings of their own, the tensors tell which. */
 static void read_own_grid(const oq_model *model, oq_layer *layer) {
     const oq_tensor *codes = oq_model_find(model, layer->name, ".qweight"),
-                    *steps = oq_model_find(model, layer->name, ".scales");
-    size_t groups = steps ? steps->shape.sizes[0] : 0, bits = codes->shape.sizes[0] * 32 / layer->columns;
+                    *scales = oq_model_find(model, layer->name, ".scales");
+    size_t groups = scales ? scales->shape.sizes[0] : 0, bits = codes->shape.sizes[0] * 32 / layer->columns;
     layer->grid.bits = bits <= 8 ? (int)bits : 0;
     if (groups && groups != oq_layer_groups(layer))
         layer->grid.group_size = layer->columns / groups;
@@ -199,18 +199,18 @@ static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
     const oq_layer *layer = &p->layer;
     OQ_TRY(read_grid(model, p, err));
     OQ_TRY(oq_model_require(model, layer, ".qweight", "I32", codes_shape(layer), &p->codes, err));
-    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, steps_shape(layer), &p->steps, err));
+    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, scales_shape(layer), &p->scales, err));
     OQ_TRY(oq_model_require(model, layer, ".qzeros", "I32", zeros_shape(layer), &p->zeros, err));
     return oq_read_group_index(model, ".g_idx", p, err);
 }
 
 static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
     const oq_layer *layer = &p->layer;
-    oq_float_type step_type = oq_tensor_type(&p->steps);
+    oq_float_type scale_type = oq_tensor_type(&p->scales);
     for (size_t column = 0; column < layer->columns; column++)
         codes[column] = (uint8_t)oq_stream_get(p->codes.data, row, layer->rows, column, layer->grid.bits);
     for (size_t g = 0, groups = oq_layer_groups(layer); g < groups; g++)
-        grids[g] = (oq_group_grid){oq_load_float(p->steps.data, step_type, g * layer->rows + row),
+        grids[g] = (oq_group_grid){oq_load_float(p->scales.data, scale_type, g * layer->rows + row),
                                    (float)read_zero(&p->zeros, g, row, layer->grid.bits, p->layout == VERSION_1)};
 }
 

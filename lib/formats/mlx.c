@@ -63,7 +63,7 @@ static json_t *length_of(double tokens) {
 }
 
 static json_t *list_short_factors(const oq_model *model) {
-    size_t pairs = model->architecture.rope.turned / 2;
+    size_t pairs = model->architecture.rope.rotary_dim / 2;
     float *freq_factors = calloc(pairs, sizeof *freq_factors);
     json_t *list = freq_factors ? json_array() : NULL;
     oq_model_rope(model, false, 0, freq_factors);
@@ -112,8 +112,8 @@ static json_t *describe_scaling(const oq_model *model, size_t context) {
 
 /* Readers multiply the head's size by it, and round down. */
 static double partial_rotary_factor(const oq_architecture *a) {
-    double size = (double)a->heads.head_size, share = (double)a->rope.turned / size;
-    return (size_t)(size * share) < a->rope.turned ? nextafter(share, 1) : share;
+    double size = (double)a->heads.head_size, share = (double)a->rope.rotary_dim / size;
+    return (size_t)(size * share) < a->rope.rotary_dim ? nextafter(share, 1) : share;
 }
 
 static json_t *rope_keys(const oq_model *model) {
@@ -149,17 +149,17 @@ static json_t *family_keys(const oq_model *model) {
     json_t *no_window = family == &oq_family_mistral ? json_null() : NULL;
     if (family == &oq_family_llama || family == &oq_family_mistral)
         return json_pack("{s:b, s:b, s:o*}", "attention_bias", a->qkv_bias, "mlp_bias", a->mlp_bias, "sliding_window",
-                         oq_sliding_count(model) ? json_integer((json_int_t)a->attention.reach) : no_window);
+                         oq_sliding_count(model) ? json_integer((json_int_t)a->attention.sliding_window) : no_window);
     if (oq_is_gemma3(model))
         return json_pack("{s:I, s:I}", "sliding_window", (json_int_t)oq_sliding_window(model), "sliding_window_pattern",
                          (json_int_t)oq_sliding_period(model));
     if (family == &oq_family_mixtral)
         return json_pack("{s:I, s:I}", "num_local_experts", (json_int_t)a->experts.count, "num_experts_per_tok",
-                         (json_int_t)a->experts.picks);
+                         (json_int_t)a->experts.top_k);
     if (family != &oq_family_qwen3_moe)
         return json_object();
     return json_pack("{s:I, s:I, s:I, s:I, s:b, s:o}", "num_experts", (json_int_t)a->experts.count,
-                     "num_experts_per_tok", (json_int_t)a->experts.picks, "moe_intermediate_size",
+                     "num_experts_per_tok", (json_int_t)a->experts.top_k, "moe_intermediate_size",
                      (json_int_t)a->expert_width, "decoder_sparse_step", (json_int_t)a->sparse_step, "norm_topk_prob",
                      a->experts.normalize, "mlp_only_layers",
                      json_is_array(a->dense_blocks) ? json_deep_copy(a->dense_blocks) : json_array());
@@ -230,7 +230,7 @@ static void as_stored(const oq_model *model, oq_layer *layer) {
 static oq_status supports_model(const oq_scheme *scheme, oq_error *err) {
     size_t size = scheme->grid.group_size;
     OQ_TRY(check_model(scheme->model, err));
-    if (scheme->grid.kind != OQ_OFFSET_GRID || scheme->grid.most_units || scheme->activations.bits)
+    if (scheme->grid.kind != OQ_OFFSET_GRID || scheme->grid.max_sub_scale || scheme->activations.bits)
         OQ_TRY(oq_require_plain_weights(scheme, err));
     if (size != 32 && size != 64 && size != 128)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it takes a --group-size of 32, 64 or 128");
@@ -244,7 +244,7 @@ static oq_status supports(const oq_scheme *scheme, const oq_layer *layer, oq_err
     return oq_require_whole_groups(layer, scheme->grid.group_size, err);
 }
 
-/* A symmetric grid's bias is a power of two times its step, and so exact already. The tables are packed as mlx-lm
+/* A symmetric grid's bias is a power of two times its scale, and so exact already. The tables are packed as mlx-lm
  * packs them, but a budget, which is for the blocks, does not take them below 4 bits. */
 static void settle(oq_scheme *scheme) {
     oq_grid own = {scheme->grid.bits, scheme->grid.group_size, false, scheme->model_type, OQ_OFFSET_GRID, 0};
@@ -259,38 +259,38 @@ static oq_shape codes_shape(const oq_layer *layer) {
     return OQ_MATRIX(layer->rows, oq_stream_words(layer->columns, layer->grid.bits));
 }
 
-static oq_shape steps_shape(const oq_layer *layer) {
+static oq_shape scales_shape(const oq_layer *layer) {
     return OQ_MATRIX(layer->rows, oq_layer_groups(layer));
 }
 
 static void declare(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_layer *layer) {
     oq_declare_part(writer, scheme, layer, ".weight", "U32", codes_shape(layer));
-    oq_declare_part(writer, scheme, layer, ".scales", oq_dtype_name(scheme->model_type), steps_shape(layer));
-    oq_declare_part(writer, scheme, layer, ".biases", oq_dtype_name(scheme->model_type), steps_shape(layer));
+    oq_declare_part(writer, scheme, layer, ".scales", oq_dtype_name(scheme->model_type), scales_shape(layer));
+    oq_declare_part(writer, scheme, layer, ".biases", oq_dtype_name(scheme->model_type), scales_shape(layer));
 }
 
 static oq_status pack(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized, uint32_t *codes,
-                      float *steps, oq_error *err) {
+                      float *scales, oq_error *err) {
     const oq_layer *layer = quantized->layer;
-    size_t words = codes_shape(layer).sizes[1], groups = oq_shape_count(steps_shape(layer));
+    size_t words = codes_shape(layer).sizes[1], groups = oq_shape_count(scales_shape(layer));
 #pragma omp parallel for schedule(static)
     for (size_t row = 0; row < layer->rows; row++)
         oq_stream_pack(codes + row * words, quantized->codes + row * layer->columns, layer->columns, layer->grid.bits);
-    float *biases = steps + groups;
+    float *biases = scales + groups;
     for (size_t i = 0; i < groups; i++) {
-        oq_store_float(steps, scheme->model_type, i, quantized->grids[i].step);
-        oq_store_float(biases, scheme->model_type, i, -quantized->grids[i].zero * quantized->grids[i].step);
+        oq_store_float(scales, scheme->model_type, i, quantized->grids[i].scale);
+        oq_store_float(biases, scheme->model_type, i, -quantized->grids[i].zero * quantized->grids[i].scale);
     }
     size_t first_row = layer->stacked ? layer->expert * layer->rows : quantized->first_row;
     OQ_TRY(oq_writer_put_rows(writer, layer->name, ".weight", first_row, layer->rows, codes, err));
-    OQ_TRY(oq_writer_put_rows(writer, layer->name, ".scales", first_row, layer->rows, steps, err));
+    OQ_TRY(oq_writer_put_rows(writer, layer->name, ".scales", first_row, layer->rows, scales, err));
     return oq_writer_put_rows(writer, layer->name, ".biases", first_row, layer->rows, biases, err);
 }
 
 static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_quantized *quantized,
                              oq_error *err) {
     uint32_t *codes = calloc(oq_shape_count(codes_shape(quantized->layer)), sizeof *codes);
-    float *values = calloc(2 * oq_shape_count(steps_shape(quantized->layer)), sizeof *values);
+    float *values = calloc(2 * oq_shape_count(scales_shape(quantized->layer)), sizeof *values);
     oq_status status = codes && values ? pack(writer, scheme, quantized, codes, values, err) : OQ_NO_MEMORY(err);
     free(codes);
     free(values);
@@ -346,26 +346,26 @@ static void warn(const oq_scheme *scheme, const oq_progress *progress) {
 static oq_status inspect(const oq_model *model, oq_packed *p, oq_error *err) {
     oq_layer *layer = &p->layer;
     const oq_tensor *codes = oq_model_find(model, layer->name, ".weight"),
-                    *steps = oq_model_find(model, layer->name, ".scales");
+                    *scales = oq_model_find(model, layer->name, ".scales");
     size_t bits = codes ? codes->shape.sizes[1 + layer->stacked] * 32 / layer->columns : 4,
-           groups = steps->shape.sizes[1 + layer->stacked];
+           groups = scales->shape.sizes[1 + layer->stacked];
     if (!oq_model_find(model, layer->name, ".biases") || bits < 2 || bits > 8 || !groups || layer->columns % groups)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
-                       "%s: %s is not in MLX's affine mode with 2 to 8 bits, which is what omniq reads", steps->file,
+                       "%s: %s is not in MLX's affine mode with 2 to 8 bits, which is what omniq reads", scales->file,
                        layer->name);
     layer->grid = (oq_grid){.bits = (int)bits, .group_size = layer->columns / groups, .kind = OQ_OFFSET_GRID};
     OQ_TRY(oq_model_require(model, layer, ".weight", "U32", codes_shape(layer), &p->codes, err));
-    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, steps_shape(layer), &p->steps, err));
-    return oq_model_require(model, layer, ".biases", NULL, steps_shape(layer), &p->zeros, err);
+    OQ_TRY(oq_model_require(model, layer, ".scales", NULL, scales_shape(layer), &p->scales, err));
+    return oq_model_require(model, layer, ".biases", NULL, scales_shape(layer), &p->zeros, err);
 }
 
 static void unpack_row(const oq_packed *p, size_t row, uint8_t *codes, oq_group_grid *grids) {
     size_t groups = oq_layer_groups(&p->layer), size = p->layer.grid.group_size;
-    oq_float_type step_type = oq_tensor_type(&p->steps), bias_type = oq_tensor_type(&p->zeros);
+    oq_float_type scale_type = oq_tensor_type(&p->scales), bias_type = oq_tensor_type(&p->zeros);
     oq_stream_unpack(codes, p->codes.data + row * p->codes.shape.sizes[1] * sizeof(uint32_t), p->layer.columns,
                      p->layer.grid.bits);
     for (size_t g = 0; g < groups; g++)
-        grids[g] = oq_affine_grid(oq_load_float(p->steps.data, step_type, row * groups + g),
+        grids[g] = oq_affine_grid(oq_load_float(p->scales.data, scale_type, row * groups + g),
                                   oq_load_float(p->zeros.data, bias_type, row * groups + g), codes + g * size, size);
 }
 

@@ -89,14 +89,14 @@ static oq_scheme outside_gguf(const oq_scheme *scheme) {
     oq_scheme plain = *scheme;
     plain.recipe = NULL;
     plain.quantizes_tables = false;
-    plain.grid = (oq_grid){.bits = scheme->grid.bits, .group_size = 32, .step_type = OQ_F16};
+    plain.grid = (oq_grid){.bits = scheme->grid.bits, .group_size = 32, .scale_type = OQ_F16};
     for (oq_layer_walk w = {.model = scheme->model}; oq_next_layer(&w);)
         if (w.node->kind == OQ_NODE_LINEAR && w.layer.treatment != OQ_ROUTER && w.layer.columns % 32)
             plain.grid.group_size = 0;
     return plain;
 }
 
-/* The others lack some widths, or spend more on their steps. */
+/* The others lack some widths, or spend more on their scales. */
 static bool meets_any_budget(const oq_format *format) {
     return format == &oq_format_compressed_tensors || format == &oq_format_dense;
 }

@@ -5,13 +5,13 @@
 
 #include "kernels/sizes.h"
 
-oq_recorded_band oq_band_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
-                                   void *record) {
+oq_recorded_slice oq_slice_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
+                                     void *record) {
     oq_record_places at = block->nodes[index].recorded;
     size_t weights = first_row * block->graph.nodes[index].layers[0].columns;
-    return (oq_recorded_band){oq_offset(record, at.codes + weights),
-                              oq_offset(record, at.grids + first_group * sizeof(oq_group_grid)),
-                              oq_offset(record, at.units + weights / OQ_UNIT_COLUMNS * sizeof(oq_units))};
+    return (oq_recorded_slice){oq_offset(record, at.codes + weights),
+                               oq_offset(record, at.grids + first_group * sizeof(oq_group_grid)),
+                               oq_offset(record, at.super_scales + weights / OQ_SUPER_BLOCK * sizeof(oq_super_scales))};
 }
 
 oq_token_rows oq_rows_of_copy(const oq_block *block, const oq_node *linear, size_t copy, size_t windows) {
@@ -22,8 +22,8 @@ oq_token_rows oq_rows_of_copy(const oq_block *block, const oq_node *linear, size
 
 static size_t unquantized_rows_before(const oq_node *node, size_t row) {
     size_t rows = 0;
-    for (oq_band band = {0}; oq_next_band(node, &band) && band.first_row < row;)
-        rows += band.treatment == OQ_QUANTIZED ? 0 : smaller(band.rows, row - band.first_row);
+    for (oq_row_slice slice = {0}; oq_next_slice(node, &slice) && slice.first_row < row;)
+        rows += slice.treatment == OQ_QUANTIZED ? 0 : smaller(slice.rows, row - slice.first_row);
     return rows;
 }
 
@@ -58,12 +58,12 @@ static void lay_out_activations(oq_block *block, oq_arena *arena) {
 static void lay_out_routing(oq_block *block, oq_arena *arena) {
     oq_experts experts = block->graph.experts;
     oq_routing *routing = &block->routing;
-    size_t picks = block->shape.windows * block->shape.length * experts.picks;
-    *routing = (oq_routing){.experts = experts.count, .picks = experts.picks};
-    routing->expert = oq_take(arena, picks, sizeof(uint32_t));
-    routing->row = oq_take(arena, picks, sizeof(uint32_t));
-    routing->weight = take_floats(arena, picks);
-    routing->d_weight = take_floats(arena, picks);
+    size_t top_k = block->shape.windows * block->shape.length * experts.top_k;
+    *routing = (oq_routing){.experts = experts.count, .top_k = experts.top_k};
+    routing->expert = oq_take(arena, top_k, sizeof(uint32_t));
+    routing->row = oq_take(arena, top_k, sizeof(uint32_t));
+    routing->weight = take_floats(arena, top_k);
+    routing->d_weight = take_floats(arena, top_k);
     routing->starts = oq_take(arena, experts.count + 1, sizeof(uint32_t));
 }
 
@@ -80,11 +80,11 @@ static void lay_out_weights(oq_block *block, oq_arena *arena) {
     }
 }
 
-static size_t count_units(const oq_node *node) {
+static size_t count_super_blocks(const oq_node *node) {
     bool any = false;
     for (size_t i = 0; i < node->n_layers; i++)
-        any |= node->layers[i].grid.most_units != 0;
-    return any ? oq_node_weights(node) / OQ_UNIT_COLUMNS : 0;
+        any |= node->layers[i].grid.max_sub_scale != 0;
+    return any ? oq_node_weights(node) / OQ_SUPER_BLOCK : 0;
 }
 
 static size_t next_place(size_t *used, size_t count) {
@@ -100,7 +100,7 @@ static void lay_out_record(oq_block *block, oq_arena *arena) {
         if (node->kind == OQ_NODE_LINEAR) {
             places->codes = next_place(used, oq_aligned(oq_node_weights(node)));
             places->grids = next_place(used, oq_aligned(oq_node_groups(node) * sizeof(oq_group_grid)));
-            places->units = next_place(used, oq_aligned(count_units(node) * sizeof(oq_units)));
+            places->super_scales = next_place(used, oq_aligned(count_super_blocks(node) * sizeof(oq_super_scales)));
             size_t unquantized = unquantized_rows_before(node, SIZE_MAX) * node->layers[0].columns;
             places->unquantized = next_place(used, oq_aligned(unquantized * sizeof(float)));
         }
@@ -139,14 +139,14 @@ static void lay_out_parameters(oq_block *block, oq_arena *arena) {
         if (node->kind != OQ_NODE_LINEAR)
             continue;
         block->nodes[i].first_logit = next_place(&block->n_logits, 2 * oq_node_groups(node));
-        size_t columns = node->layers[0].columns, gram = node->layers[0].is_expert ? columns * columns : 0;
-        block->scratch_floats = larger(block->scratch_floats, larger(oq_node_weights(node), gram));
+        size_t columns = node->layers[0].columns, hessian = node->layers[0].is_expert ? columns * columns : 0;
+        block->scratch_floats = larger(block->scratch_floats, larger(oq_node_weights(node), hessian));
     }
     block->matrix_scratch = take_floats(arena, block->scratch_floats);
     block->n_parameters = block->n_logits + block->let.n_parameters;
     block->parameters = take_floats(arena, block->n_parameters);
     block->gradient = take_floats(arena, block->n_parameters);
-    block->keep = take_floats(arena, block->n_logits);
+    block->clip = take_floats(arena, block->n_logits);
     block->factors = take_floats(arena, block->let.n_factors);
     block->spread.starts = oq_take(arena, block->let.n_factors + 1, sizeof(uint32_t));
     block->spread.terms = oq_take(arena, block->let.n_factors, sizeof(oq_term));
@@ -210,7 +210,7 @@ void oq_block_extend(const oq_block *block, oq_extents *extents) {
     extents->windows = larger(extents->windows, block->shape.windows);
     extents->length = larger(extents->length, block->shape.length);
     extents->experts = larger(extents->experts, block->graph.experts.count);
-    extents->picks = larger(extents->picks, block->graph.experts.picks);
+    extents->top_k = larger(extents->top_k, block->graph.experts.top_k);
     for (size_t i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         extents->rows = larger(extents->rows, node->width);

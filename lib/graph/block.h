@@ -49,7 +49,7 @@ typedef enum { OQ_PLAIN, OQ_LWC, OQ_LET, OQ_LWC_AND_LET } oq_transforms;
 
 /* A record holds a quantized block in one piece of memory. These are a node's byte offsets in it. */
 typedef struct {
-    size_t codes, grids, units, gain, bias;
+    size_t codes, grids, super_scales, gain, bias;
     size_t unquantized; /* the rows of the layers that stay in float, in the type of the originals */
 } oq_record_places;
 
@@ -84,10 +84,10 @@ typedef struct {
     /* Two clipping logits for each group, then the LET parameters. */
     size_t n_logits, n_parameters;
     float *parameters, *gradient;
-    float *keep, *factors, *d_factors;
+    float *clip, *factors, *d_factors;
     oq_gather_table spread, collect;
 
-    /* What learned rounding changes about the record: first the logarithms of a factor for each step and gain, then a
+    /* What learned rounding changes about the record: first the logarithms of a factor for each scale and gain, then a
      * shift for each bias, and from `n_continuous` on an offset for each code. All zeros change nothing. */
     void *record;
     size_t record_bytes, n_scalings, n_continuous, n_adjustments;
@@ -109,14 +109,14 @@ oq_status oq_block_prepare(oq_block *block, oq_error *err);
 /* Widens `extents` to cover this block. */
 void oq_block_extend(const oq_block *block, oq_extents *extents);
 
-/* Where a record holds a quantized band. */
+/* Where a record holds a quantized slice. */
 typedef struct {
     uint8_t *codes;
     oq_group_grid *grids;
-    oq_units *units;
-} oq_recorded_band;
-oq_recorded_band oq_band_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
-                                   void *record);
+    oq_super_scales *super_scales;
+} oq_recorded_slice;
+oq_recorded_slice oq_slice_in_record(const oq_block *block, oq_value index, size_t first_row, size_t first_group,
+                                     void *record);
 
 /* The element at this index of an array in the compute type. */
 static inline oq_operand *oq_operand_at(const oq_block *block, const oq_operand *array, size_t index) {

@@ -112,9 +112,9 @@ oq_value oq_norm_heads(oq_graph *graph, oq_value qkv, oq_heads heads, const char
     return append(graph, &node);
 }
 
-oq_value oq_rope(oq_graph *graph, oq_value qkv, oq_heads heads, size_t turned) {
+oq_value oq_rope(oq_graph *graph, oq_value qkv, oq_heads heads, size_t rotary_dim) {
     oq_node node = reading_heads(graph, OQ_NODE_ROPE, qkv, heads);
-    node.turned = turned;
+    node.rotary_dim = rotary_dim;
     return append(graph, &node);
 }
 
@@ -159,7 +159,7 @@ oq_value oq_dispatch(oq_graph *graph, oq_value x, const char *router, oq_experts
     route.width = 0;
     append(graph, &route);
     graph->experts = experts;
-    return append_routed(graph, OQ_NODE_DISPATCH, x, experts.picks);
+    return append_routed(graph, OQ_NODE_DISPATCH, x, experts.top_k);
 }
 
 oq_value oq_combine(oq_graph *graph, oq_value x) {

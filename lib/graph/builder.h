@@ -40,7 +40,7 @@ oq_value oq_norm(oq_graph *graph, oq_value x, const char *name, oq_norm_spec spe
 oq_value oq_linear(oq_graph *graph, oq_value x, oq_linear_spec spec);
 oq_value oq_norm_heads(oq_graph *graph, oq_value qkv, oq_heads heads, const char *query_name, const char *key_name,
                        oq_norm_spec spec);
-oq_value oq_rope(oq_graph *graph, oq_value qkv, oq_heads heads, size_t turned);
+oq_value oq_rope(oq_graph *graph, oq_value qkv, oq_heads heads, size_t rotary_dim);
 oq_value oq_attention(oq_graph *graph, oq_value qkv, oq_heads heads, oq_attention_spec spec);
 oq_value oq_activate(oq_graph *graph, oq_value x, oq_activation function, bool gated);
 oq_value oq_add_residual(oq_graph *graph, oq_value stream, oq_value branch);

@@ -25,7 +25,7 @@ static size_t groups_of_one_copy(const oq_node *node) {
 
 bool oq_same_grid(oq_grid a, oq_grid b) {
     return a.bits == b.bits && a.group_size == b.group_size && a.symmetric == b.symmetric &&
-           a.step_type == b.step_type && a.kind == b.kind && a.most_units == b.most_units;
+           a.scale_type == b.scale_type && a.kind == b.kind && a.max_sub_scale == b.max_sub_scale;
 }
 
 void oq_graph_set_grids(oq_graph *graph, oq_grid_rule rule) {
@@ -67,22 +67,22 @@ oq_layer oq_node_layer(const oq_node *node, size_t index) {
     return layer;
 }
 
-bool oq_next_band(const oq_node *node, oq_band *band) {
-    if (band->next_layer == oq_node_layers(node))
+bool oq_next_slice(const oq_node *node, oq_row_slice *slice) {
+    if (slice->next_layer == oq_node_layers(node))
         return false;
-    size_t copy = band->next_layer / node->n_layers;
-    const oq_layer *first = &node->layers[band->next_layer % node->n_layers];
-    *band = (oq_band){.copy = copy,
-                      .first_row = band->first_row + band->rows,
-                      .first_group = copy * groups_of_one_copy(node) + first->first_group,
-                      .grid = oq_layer_grid(first),
-                      .treatment = first->treatment,
-                      .next_layer = band->next_layer};
+    size_t copy = slice->next_layer / node->n_layers;
+    const oq_layer *first = &node->layers[slice->next_layer % node->n_layers];
+    *slice = (oq_row_slice){.copy = copy,
+                            .first_row = slice->first_row + slice->rows,
+                            .first_group = copy * groups_of_one_copy(node) + first->first_group,
+                            .grid = oq_layer_grid(first),
+                            .treatment = first->treatment,
+                            .next_layer = slice->next_layer};
     for (const oq_layer *layer = first; layer < node->layers + node->n_layers && layer->treatment == first->treatment &&
                                         oq_same_grid(layer->grid, first->grid);
          layer++) {
-        band->rows += layer->rows;
-        band->next_layer++;
+        slice->rows += layer->rows;
+        slice->next_layer++;
     }
     return true;
 }

@@ -91,7 +91,7 @@ size_t oq_stored_row(const oq_layer *layer, size_t row);
 
 typedef struct {
     float scale, cap; /* as in oq_attention_op */
-    size_t reach;
+    size_t sliding_window;
     bool alibi;
 } oq_attention_spec;
 
@@ -113,7 +113,7 @@ typedef struct {
     float epsilon;
     float gain_offset; /* the checkpoint holds each gain less this */
     oq_heads heads;    /* head norm, RoPE, attention */
-    size_t turned;     /* RoPE */
+    size_t rotary_dim; /* RoPE */
     oq_attention_spec attention;
     oq_activation function; /* activation */
     bool gated;
@@ -150,10 +150,10 @@ typedef struct {
     oq_grid grid; /* as the ops need it */
     oq_treatment treatment;
     size_t next_layer;
-} oq_band;
+} oq_row_slice;
 
 /* Start from {0}. False after the last. */
-bool oq_next_band(const oq_node *node, oq_band *band);
+bool oq_next_slice(const oq_node *node, oq_row_slice *slice);
 
 /* How the channels that a site's producer writes correspond to those that its readers read. */
 typedef enum {
@@ -182,7 +182,7 @@ static inline int oq_abits(oq_activation_grid grid) {
 }
 
 typedef struct {
-    size_t count, picks; /* 0 in a block without experts */
+    size_t count, top_k; /* 0 in a block without experts */
     bool normalize;
 } oq_experts;
 

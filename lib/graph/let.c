@@ -6,9 +6,9 @@ static oq_heads heads_of(const oq_graph *graph) {
     return oq_graph_find(graph, OQ_NODE_ATTENTION)->heads;
 }
 
-static size_t turned_pairs(const oq_graph *graph) {
+static size_t rotary_pairs(const oq_graph *graph) {
     const oq_node *rope = oq_graph_find(graph, OQ_NODE_ROPE);
-    return rope ? rope->turned / 2 : 0;
+    return rope ? rope->rotary_dim / 2 : 0;
 }
 
 static size_t columns_of(const oq_graph *graph, oq_value linear) {
@@ -21,7 +21,7 @@ size_t oq_let_copies(const oq_graph *graph, const oq_site *site) {
 
 static size_t count_parameters(const oq_graph *graph, const oq_site *site) {
     if (site->kind == OQ_SITE_QUERY_KEY)
-        return heads_of(graph).kv_heads * (heads_of(graph).head_size - turned_pairs(graph));
+        return heads_of(graph).kv_heads * (heads_of(graph).head_size - rotary_pairs(graph));
     if (site->kind == OQ_SITE_VALUES)
         return heads_of(graph).kv_heads * heads_of(graph).head_size;
     return oq_let_copies(graph, site) * columns_of(graph, site->readers[0]);
@@ -85,11 +85,11 @@ typedef struct {
 
 /* The two channels of a rotary pair turn into each other, so a scale passes through RoPE only if they share it.
  *
- * Scaling a row only scales its steps, so rounding the weights cannot feel this site. Unless queries and keys are
- * rounded too, its gradient would be noise alone, which Adam would amplify, so then it does not learn. */
+ * Scaling a row only multiplies its groups' scales, so rounding the weights cannot feel this site. Unless queries and
+ * keys are rounded too, its gradient would be noise alone, which Adam would amplify, so then it does not learn. */
 static void link_query_key(const oq_graph *graph, size_t first_scale, source *rows) {
     oq_heads shape = heads_of(graph);
-    size_t pairs = turned_pairs(graph), per_head = shape.head_size - pairs;
+    size_t pairs = rotary_pairs(graph), per_head = shape.head_size - pairs;
     for (size_t row = 0; row < (shape.heads + shape.kv_heads) * shape.head_size; row++) {
         size_t head = row / shape.head_size, channel = row % shape.head_size;
         bool is_query = head < shape.heads;

@@ -11,75 +11,75 @@ static float *factor(const oq_block *block, float *all, size_t start, size_t ski
     return block->transforms & OQ_LET && start != OQ_NONE ? all + start + skip : NULL;
 }
 
-/* A band of a linear, and how many of the node's weights come before it. */
+/* A slice of a linear, and how many of the node's weights come before it. */
 typedef struct {
     const oq_block *block;
     oq_value index;
     const oq_node_buffers *own;
-    oq_band band;
+    oq_row_slice slice;
 
     size_t columns, weights;
-} slice;
+} view;
 
-static slice slice_of(const oq_block *block, oq_value index, oq_band band) {
+static view view_of(const oq_block *block, oq_value index, oq_row_slice slice) {
     size_t columns = block->graph.nodes[index].layers[0].columns;
-    return (slice){block, index, &block->nodes[index], band, columns, band.first_row * columns};
+    return (view){block, index, &block->nodes[index], slice, columns, slice.first_row * columns};
 }
 
-static oq_recorded_band band_in(const slice *s, void *record) {
-    return oq_band_in_record(s->block, s->index, s->band.first_row, s->band.first_group, record);
+static oq_recorded_slice slice_in(const view *s, void *record) {
+    return oq_slice_in_record(s->block, s->index, s->slice.first_row, s->slice.first_group, record);
 }
 
-static void *unquantized_in(const slice *s, void *record) {
-    return oq_offset(record, oq_unquantized_place(s->block, s->index, s->band.first_row));
+static void *unquantized_in(const view *s, void *record) {
+    return oq_offset(record, oq_unquantized_place(s->block, s->index, s->slice.first_row));
 }
 
-static void take_originals(const slice *s, oq_fake_quant_op *op) {
+static void take_originals(const view *s, oq_fake_quant_op *op) {
     const oq_block *block = s->block;
     oq_node_factors at = block->let.nodes[s->index];
-    size_t first_column = s->band.copy * s->columns, first_logit = s->own->first_logit + 2 * s->band.first_group;
-    bool clips = block->transforms & OQ_LWC && s->band.grid.bits;
-    op->grid = block->mode >= OQ_FAKE_QUANT ? s->band.grid : (oq_grid){0};
+    size_t first_column = s->slice.copy * s->columns, first_logit = s->own->first_logit + 2 * s->slice.first_group;
+    bool clips = block->transforms & OQ_LWC && s->slice.grid.bits;
+    op->grid = block->mode >= OQ_FAKE_QUANT ? s->slice.grid : (oq_grid){0};
     op->original = (const char *)block->originals[s->index].matrix + s->weights * oq_float_size(op->original_type);
     op->column_scale = factor(block, block->factors, at.column_scale, first_column);
-    op->row_scale = factor(block, block->factors, at.row_scale, s->band.first_row);
-    op->keep = clips ? block->keep + first_logit : NULL;
-    op->stored = is_as_stored(block) && s->band.treatment == OQ_ROUTER ? block->matrix_scratch : NULL;
-    op->d_keep_logit = clips ? block->gradient + first_logit : NULL;
+    op->row_scale = factor(block, block->factors, at.row_scale, s->slice.first_row);
+    op->clip = clips ? block->clip + first_logit : NULL;
+    op->stored = is_as_stored(block) && s->slice.treatment == OQ_ROUTER ? block->matrix_scratch : NULL;
+    op->d_clip_logit = clips ? block->gradient + first_logit : NULL;
     op->d_log_column_scale = factor(block, block->d_factors, at.column_scale, first_column);
-    op->d_log_row_scale = factor(block, block->d_factors, at.row_scale, s->band.first_row);
+    op->d_log_row_scale = factor(block, block->d_factors, at.row_scale, s->slice.first_row);
 }
 
-static void take_packed(const slice *s, oq_fake_quant_op *op) {
+static void take_packed(const view *s, oq_fake_quant_op *op) {
     const oq_originals *originals = &s->block->originals[s->index];
     op->grid = originals->packed_grid;
     op->given.codes = originals->packed.codes + s->weights;
-    op->given.group_grid = originals->packed.group_grid + s->band.first_row * oq_grid_groups(&op->grid, s->columns);
+    op->given.group_grid = originals->packed.group_grid + s->slice.first_row * oq_grid_groups(&op->grid, s->columns);
 }
 
-static void take_record(const slice *s, oq_fake_quant_op *op) {
+static void take_record(const view *s, oq_fake_quant_op *op) {
     const oq_block *block = s->block;
     size_t first_offset = s->own->first_offset + s->weights,
-           first_scaling = s->own->first_scaling + s->band.first_group;
-    op->grid = s->band.grid;
-    if (!s->band.grid.bits) {
+           first_scaling = s->own->first_scaling + s->slice.first_group;
+    op->grid = s->slice.grid;
+    if (!s->slice.grid.bits) {
         op->original = unquantized_in(s, block->record);
         return;
     }
     op->given = (oq_given_codes){
-        .codes = band_in(s, block->record).codes,
-        .group_grid = band_in(s, block->record).grids,
+        .codes = slice_in(s, block->record).codes,
+        .group_grid = slice_in(s, block->record).grids,
         .offset = block->mode == OQ_REROUNDED ? block->adjustments + first_offset : NULL,
-        .step_factor =
-            block->mode >= OQ_RESCALED && s->band.grid.kind == OQ_PLAIN_GRID ? block->scalings + first_scaling : NULL,
+        .scale_factor =
+            block->mode >= OQ_RESCALED && s->slice.grid.kind == OQ_PLAIN_GRID ? block->scalings + first_scaling : NULL,
         .d_offset = block->mode == OQ_REROUNDED ? block->d_adjustments + first_offset : NULL,
-        .d_log_step_factor = block->d_adjustments + first_scaling,
+        .d_log_scale_factor = block->d_adjustments + first_scaling,
     };
 }
 
-static oq_fake_quant_op matrix_op(const slice *s) {
+static oq_fake_quant_op matrix_op(const view *s) {
     oq_fake_quant_op op = {
-        .rows = s->band.rows,
+        .rows = s->slice.rows,
         .columns = s->columns,
         .original_type = s->block->originals[s->index].matrix_type,
         .temp_weight = oq_operand_at(s->block, s->own->temp_weight, s->weights),
@@ -147,37 +147,37 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
 
 /* The fake-quant op trains on the plain grid that is most like an engine's. What is judged and stored is the real one.
  */
-static void build_band(const slice *s, oq_fake_quant_op op, oq_units *units) {
+static void build_slice(const view *s, oq_fake_quant_op op, oq_super_scales *super_scales) {
     oq_device *device = s->block->device;
     if (op.grid.kind == OQ_PLAIN_GRID || op.given.codes || !is_as_stored(s->block)) {
         device->ops->fake_quant_forward(device, &op);
         return;
     }
-    oq_fit_grid_op fit = {op.rows,  op.columns,    op.grid, op.keep,     op.temp_weight,
-                          op.codes, op.group_grid, units,   op.remainder};
+    oq_fit_grid_op fit = {op.rows,  op.columns,    op.grid,      op.clip,     op.temp_weight,
+                          op.codes, op.group_grid, super_scales, op.remainder};
     op.grid = (oq_grid){0};
     device->ops->fake_quant_forward(device, &op);
     device->ops->fit_grid(device, &fit);
 }
 
-static void run_band(const slice *s, bool backward) {
+static void run_slice(const view *s, bool backward) {
     oq_device *device = s->block->device;
     oq_fake_quant_op op = matrix_op(s);
     if (!backward)
-        build_band(s, op, NULL);
-    else if (s->band.treatment == OQ_QUANTIZED || (s->band.treatment == OQ_ROUTER && op.d_log_column_scale))
+        build_slice(s, op, NULL);
+    else if (s->slice.treatment == OQ_QUANTIZED || (s->slice.treatment == OQ_ROUTER && op.d_log_column_scale))
         device->ops->fake_quant_backward(device, &op);
     else if (s->own->d_bias) /* so that an ignored layer's bias does not learn either */
-        device->ops->clear(device, s->own->d_bias + s->band.first_row, s->band.rows * sizeof(float));
+        device->ops->clear(device, s->own->d_bias + s->slice.first_row, s->slice.rows * sizeof(float));
 }
 
-/* Experts that are all of one band, and have no LET scales of their own, are just so many more rows. */
-static bool next_band(const oq_block *block, const oq_node *node, oq_band *band) {
-    if (node->kind != OQ_NODE_LINEAR || !oq_next_band(node, band))
+/* Experts that are all of one slice, and have no LET scales of their own, are just so many more rows. */
+static bool next_slice(const oq_block *block, const oq_node *node, oq_row_slice *slice) {
+    if (node->kind != OQ_NODE_LINEAR || !oq_next_slice(node, slice))
         return false;
-    if (band->rows == node->width && !(block->transforms & OQ_LET)) {
-        band->rows *= node->copies;
-        band->next_layer = oq_node_layers(node);
+    if (slice->rows == node->width && !(block->transforms & OQ_LET)) {
+        slice->rows *= node->copies;
+        slice->next_layer = oq_node_layers(node);
     }
     return true;
 }
@@ -187,9 +187,9 @@ static void run_node(oq_block *block, oq_value index, bool backward) {
     oq_device *device = block->device;
     const oq_backend *ops = device->ops;
     const oq_node *node = &block->graph.nodes[index];
-    for (oq_band band = {0}; next_band(block, node, &band);) {
-        slice s = slice_of(block, index, band);
-        run_band(&s, backward);
+    for (oq_row_slice slice = {0}; next_slice(block, node, &slice);) {
+        view s = view_of(block, index, slice);
+        run_slice(&s, backward);
     }
     if (backward && !oq_vectors_learn(block))
         return;
@@ -212,7 +212,7 @@ void oq_block_build_weights(oq_block *block, oq_weight_mode mode, oq_transforms 
     if (mode >= OQ_RESCALED)
         device->ops->map(device, &(oq_map_op){block->n_scalings, OQ_EXP, block->adjustments, block->scalings});
     if (transforms & OQ_LWC)
-        device->ops->map(device, &(oq_map_op){block->n_logits, OQ_SIGMOID, block->parameters, block->keep});
+        device->ops->map(device, &(oq_map_op){block->n_logits, OQ_SIGMOID, block->parameters, block->clip});
     if (transforms & OQ_LET) {
         device->ops->gather(device, &(oq_gather_op){block->let.n_factors, block->spread.starts, block->spread.terms,
                                                     block->parameters + block->n_logits, block->factors});
@@ -238,11 +238,11 @@ void oq_let_backward(oq_block *block) {
     block->device->ops->gather(block->device, &op);
 }
 
-static void encode_band(oq_block *block, oq_value index, oq_band band, void *record) {
-    slice s = slice_of(block, index, band);
+static void encode_slice(oq_block *block, oq_value index, oq_row_slice slice, void *record) {
+    view s = view_of(block, index, slice);
     oq_fake_quant_op op = matrix_op(&s);
-    oq_recorded_band to = band_in(&s, record);
-    if (band.grid.bits) {
+    oq_recorded_slice to = slice_in(&s, record);
+    if (slice.grid.bits) {
         op.codes = to.codes;
         op.group_grid = to.grids;
         if (!oq_is_recorded(block->mode) && block->shape.learns_rounding)
@@ -250,10 +250,10 @@ static void encode_band(oq_block *block, oq_value index, oq_band band, void *rec
     } else {
         op.stored = unquantized_in(&s, record);
     }
-    if (oq_is_recorded(block->mode) && band.grid.most_units)
-        block->device->ops->copy(block->device, to.units, band_in(&s, block->record).units,
-                                 band.rows * s.columns / OQ_UNIT_COLUMNS * sizeof(oq_units));
-    build_band(&s, op, to.units);
+    if (oq_is_recorded(block->mode) && slice.grid.max_sub_scale)
+        block->device->ops->copy(block->device, to.super_scales, slice_in(&s, block->record).super_scales,
+                                 slice.rows * s.columns / OQ_SUPER_BLOCK * sizeof(oq_super_scales));
+    build_slice(&s, op, to.super_scales);
 }
 
 void oq_block_encode(oq_block *block, void *record) {
@@ -262,8 +262,8 @@ void oq_block_encode(oq_block *block, void *record) {
     for (oq_value i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
         const oq_node_buffers *own = &block->nodes[i];
-        for (oq_band band = {0}; next_band(block, node, &band);)
-            encode_band(block, i, band, record);
+        for (oq_row_slice slice = {0}; next_slice(block, node, &slice);)
+            encode_slice(block, i, slice, record);
         if (oq_has_gain(node))
             device->ops->copy(device, oq_offset(record, own->recorded.gain), own->temp_gain,
                               oq_node_rows(node) * sizeof(float));

@@ -2,11 +2,11 @@
 
 size_t oq_position_floats(const oq_model *model, size_t length) {
     const oq_architecture *a = &model->architecture;
-    return length * (a->attention.alibi ? a->heads.heads : a->rope.turned * (a->rope.local_theta > 0 ? 2 : 1));
+    return length * (a->attention.alibi ? a->heads.heads : a->rope.rotary_dim * (a->rope.local_theta > 0 ? 2 : 1));
 }
 
 size_t oq_position_table_start(const oq_model *model, size_t length, const oq_graph *graph) {
-    return graph->local_rope ? length * model->architecture.rope.turned : 0;
+    return graph->local_rope ? length * model->architecture.rope.rotary_dim : 0;
 }
 
 /* Heads beyond a power of two take the slopes that lie between those of the first ones. */
@@ -34,9 +34,9 @@ oq_status oq_fill_position_tables(const oq_model *model, size_t length, float *t
     oq_config config = {oq_model_text_config(model), &status, err};
     if (a->attention.alibi)
         fill_alibi(a, length, tables);
-    if (a->rope.turned)
+    if (a->rope.rotary_dim)
         oq_rope_table(config, &a->rope, false, length, tables);
     if (a->rope.local_theta > 0)
-        oq_rope_table(config, &a->rope, true, length, tables + length * a->rope.turned);
+        oq_rope_table(config, &a->rope, true, length, tables + length * a->rope.rotary_dim);
     return status;
 }

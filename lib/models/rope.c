@@ -3,7 +3,7 @@
 typedef struct {
     oq_config settings;
     double theta;
-    size_t turned, length;
+    size_t rotary_dim, length;
     double max_positions, trained_positions;
     bool truncates;
 } rope;
@@ -18,7 +18,7 @@ static double clamp01(double x) {
 }
 
 static double frequency_for(const rope *r, double theta, size_t pair) {
-    return pow(theta, -2.0 * (double)pair / (double)r->turned);
+    return pow(theta, -2.0 * (double)pair / (double)r->rotary_dim);
 }
 
 static rotation default_rope(const rope *r, size_t pair) {
@@ -30,7 +30,7 @@ static rotation linear_rope(const rope *r, size_t pair) {
 }
 
 static rotation dynamic_rope(const rope *r, size_t pair) {
-    double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED), size = (double)r->turned;
+    double factor = oq_config_number(r->settings, "factor", OQ_REQUIRED), size = (double)r->rotary_dim;
     double stretch = factor * fmax((double)r->length / r->max_positions, 1) - factor + 1;
     return (rotation){frequency_for(r, r->theta * pow(stretch, size / (size - 2)), pair), 1};
 }
@@ -46,7 +46,7 @@ static rotation llama3_rope(const rope *r, size_t pair) {
 
 /* The pair that makes this many turns over the trained context. */
 static double pair_with_turns(const rope *r, double turns) {
-    return (double)r->turned * log(r->trained_positions / (2 * M_PI * turns)) / (2 * log(r->theta));
+    return (double)r->rotary_dim * log(r->trained_positions / (2 * M_PI * turns)) / (2 * log(r->theta));
 }
 
 static double yarn_attention_factor(const rope *r, double factor) {
@@ -61,7 +61,7 @@ static rotation yarn_rope(const rope *r, size_t pair) {
     double low = pair_with_turns(r, oq_config_number(r->settings, "beta_fast", 32));
     double high = pair_with_turns(r, oq_config_number(r->settings, "beta_slow", 1));
     low = fmax(r->truncates ? floor(low) : low, 0);
-    high = fmin(r->truncates ? ceil(high) : high, (double)r->turned - 1);
+    high = fmin(r->truncates ? ceil(high) : high, (double)r->rotary_dim - 1);
     double stretched = clamp01(((double)pair - low) / (high == low ? 0.001 : high - low));
     return (rotation){frequency_for(r, r->theta, pair) * (1 - stretched + stretched / factor),
                       oq_config_number(r->settings, "attention_factor", yarn_attention_factor(r, factor))};
@@ -70,9 +70,9 @@ static rotation yarn_rope(const rope *r, size_t pair) {
 static double longrope_divisor(const rope *r, const char *key, size_t pair) {
     const json_t *list = json_object_get(r->settings.object, key);
     double divisor = json_number_value(json_array_get(list, pair));
-    if (json_array_size(list) == r->turned / 2 && divisor > 0)
+    if (json_array_size(list) == r->rotary_dim / 2 && divisor > 0)
         return divisor;
-    oq_config_refuse(r->settings, OQ_ERR_INPUT, "%s must be a list of %zu positive numbers", key, r->turned / 2);
+    oq_config_refuse(r->settings, OQ_ERR_INPUT, "%s must be a list of %zu positive numbers", key, r->rotary_dim / 2);
     return 1;
 }
 
@@ -144,7 +144,7 @@ static rope describe(oq_config config, const oq_rope_spec *spec, bool local, siz
     return (rope){
         .settings = settings,
         .theta = read_theta(config, spec, local),
-        .turned = spec->turned,
+        .rotary_dim = spec->rotary_dim,
         /* transformers does not look for this key among the settings of a type of layer. */
         .truncates = spec->local_theta > 0 || oq_config_flag(settings, "truncate", true),
         .length = length,
@@ -157,7 +157,7 @@ oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bo
                                   float *freq_factors) {
     rope r = describe(config, spec, local, length);
     rope_variant *variant = find_variant(r.settings, spec);
-    for (size_t pair = 0; freq_factors && pair < r.turned / 2; pair++)
+    for (size_t pair = 0; freq_factors && pair < r.rotary_dim / 2; pair++)
         freq_factors[pair] = (float)(default_rope(&r, pair).frequency / variant(&r, pair).frequency);
     return (oq_rope_summary){r.settings.object,
                              variant == longrope_rope ? "longrope" : type_of(r.settings),
@@ -170,14 +170,14 @@ oq_rope_summary oq_summarize_rope(oq_config config, const oq_rope_spec *spec, bo
 
 void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table) {
     rope r = describe(config, spec, local, length);
-    size_t turned = spec->turned;
+    size_t rotary_dim = spec->rotary_dim;
     rope_variant *variant = find_variant(r.settings, spec);
-    for (size_t pair = 0; pair < turned / 2 && *config.status == OQ_OK; pair++) {
+    for (size_t pair = 0; pair < rotary_dim / 2 && *config.status == OQ_OK; pair++) {
         rotation w = variant(&r, pair);
         for (size_t position = 0; position < length; position++) {
             double angle = (float)position * (float)w.frequency; /* in float, as the models were trained */
-            table[position * turned + pair] = (float)(w.attention_factor * cos(angle));
-            table[position * turned + turned / 2 + pair] = (float)(w.attention_factor * sin(angle));
+            table[position * rotary_dim + pair] = (float)(w.attention_factor * cos(angle));
+            table[position * rotary_dim + rotary_dim / 2 + pair] = (float)(w.attention_factor * sin(angle));
         }
     }
 }
@@ -196,13 +196,13 @@ void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_r
     if (head_size > OQ_WIDEST_HEAD)
         oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, far beyond any real model's", head_size);
     for (int local = 0; local <= (spec->local_theta > 0); local++) {
-        spec->turned = (size_t)((double)head_size * read_partial_factor(config, spec, local));
+        spec->rotary_dim = (size_t)((double)head_size * read_partial_factor(config, spec, local));
         if (head_size % 2)
             oq_config_refuse(config, OQ_ERR_INPUT, "head_dim is %zu, but RoPE needs an even size", head_size);
-        if (spec->turned % 2 || !spec->turned)
+        if (spec->rotary_dim % 2 || !spec->rotary_dim)
             oq_config_refuse(config, OQ_ERR_UNSUPPORTED,
                              "partial_rotary_factor leaves %zu channels of a head to turn, but RoPE turns pairs",
-                             spec->turned);
+                             spec->rotary_dim);
         oq_rope_table(config, spec, local, 0, NULL);
     }
 }

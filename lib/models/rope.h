@@ -11,7 +11,7 @@ typedef struct {
     double local_theta; /* unless 0, sliding blocks have settings of their own, with this default base */
     bool as_phi3;       /* may turn a part of each head, and has older names for longrope */
 
-    size_t turned; /* 0 in a model without RoPE */
+    size_t rotary_dim; /* 0 in a model without RoPE */
     size_t max_positions;
 } oq_rope_spec;
 

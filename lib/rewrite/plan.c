@@ -190,7 +190,7 @@ static oq_status find_symmetry(const oq_format *format, const oq_packed *packed,
     for (size_t row = 0; grid->symmetric && row < layer->rows; row++) {
         format->unpack_row(packed, row, codes, grids);
         for (size_t g = 0; g < oq_layer_groups(layer); g++)
-            grid->symmetric &= grids[g].zero == (oq_grid_top(grid) + 1) / 2 && grids[g].step > 0;
+            grid->symmetric &= grids[g].zero == (oq_grid_top(grid) + 1) / 2 && grids[g].scale > 0;
     }
     grid->kind = grid->symmetric ? OQ_PLAIN_GRID : grid->kind;
     free(codes);
@@ -213,7 +213,7 @@ static oq_status survey_layer(oq_checkpoint *source, oq_scheme *scheme, const oq
         *common = own;
         oq_layer embedding = oq_model_outer(&source->model, OQ_EMBEDDING);
         bool decoded = source->format != &oq_format_gguf && oq_is_packed(source, &embedding);
-        scheme->model_type = oq_tensor_type(decoded ? &packed.steps : source->outer[OQ_EMBEDDING]);
+        scheme->model_type = oq_tensor_type(decoded ? &packed.scales : source->outer[OQ_EMBEDDING]);
     }
     if (source->format == &oq_format_gguf)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "GGUF's grids are its own");
@@ -267,7 +267,7 @@ static oq_status fit_scheme(oq_checkpoint *source, const oq_format *format, cons
     if (format == &oq_format_gguf && oq_is_mixed(scheme))
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED, "it has mixed widths");
     bool in_f16 = format == &oq_format_gptq || format == &oq_format_awq;
-    scheme->grid.step_type = format->all_float32 ? OQ_F32 : in_f16 ? OQ_F16 : scheme->model_type;
+    scheme->grid.scale_type = format->all_float32 ? OQ_F32 : in_f16 ? OQ_F16 : scheme->model_type;
     if (format == &oq_format_gguf)
         OQ_TRY(oq_gguf_recipe_holding(scheme->grid, output, &scheme->recipe, err));
     if (format == &oq_format_mlx) {

@@ -17,12 +17,12 @@
 /* ---- Carrying a layer's codes over to another format's grid ---- */
 
 static oq_group_grid as_stored(const oq_grid *grid, oq_group_grid fit, double *largest_rounding) {
-    oq_group_grid stored = {oq_round_to(grid->step_type, fit.step), fit.zero};
-    if (grid->kind == OQ_OFFSET_GRID && stored.step != 0)
-        stored.zero = oq_round_to(grid->step_type, fit.zero * fit.step) / stored.step;
-    for (int end = 0; end < 2 && fit.step != 0; end++) {
+    oq_group_grid stored = {oq_round_to(grid->scale_type, fit.scale), fit.zero};
+    if (grid->kind == OQ_OFFSET_GRID && stored.scale != 0)
+        stored.zero = oq_round_to(grid->scale_type, fit.zero * fit.scale) / stored.scale;
+    for (int end = 0; end < 2 && fit.scale != 0; end++) {
         double code = end ? oq_grid_top(grid) : 0,
-               moved = fabs((code - stored.zero) * stored.step / fit.step - (code - fit.zero));
+               moved = fabs((code - stored.zero) * stored.scale / fit.scale - (code - fit.zero));
         *largest_rounding = fmax(*largest_rounding, moved > 1e-4 ? moved : 0); /* less is the noise of float */
     }
     return stored;
@@ -39,7 +39,7 @@ static void regrid(const oq_layer *from, const oq_group_grid *given, const oq_la
                              largest_rounding);
 }
 
-/* Raises `largest_rounding` to the most, in steps, that any level moved because the format rounds a step or an offset.
+/* Raises `largest_rounding` to the most, in steps, that any level moved because the format rounds a scale or an offset.
  */
 static oq_status regrid_layer(oq_export *export, const oq_layer *layer, double *largest_rounding, oq_error *err) {
     oq_packed packed;
@@ -70,7 +70,7 @@ static bool keeps_codes(const oq_checkpoint *source, const oq_layer *table) {
         return false;
     oq_grid own = oq_layer_grid(&packed.layer);
     return own.bits == table->grid.bits && own.group_size % table->grid.group_size == 0 && !packed.group_index &&
-           !table->grid.most_units && (own.symmetric || !table->grid.symmetric);
+           !table->grid.max_sub_scale && (own.symmetric || !table->grid.symmetric);
 }
 
 static oq_status round_strips(oq_export *export, const oq_layer *table, const oq_tensor *tensor,

@@ -106,7 +106,7 @@ oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *gra
 
 static size_t count_constant_groups(const oq_node *node, const oq_originals *originals) {
     size_t count = 0, size = oq_float_size(originals->matrix_type), columns = node->layers[0].columns;
-    for (oq_band band = {0}; oq_next_band(node, &band);)
+    for (oq_row_slice band = {0}; oq_next_slice(node, &band);)
         for (size_t row = band.first_row;
              band.grid.bits && band.grid.group_size > 1 && row < band.first_row + band.rows; row++)
             for (size_t first = 0; first + band.grid.group_size <= columns; first += band.grid.group_size) {

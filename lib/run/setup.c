@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/host_memory.h"
 #include "lib/notify.h"
 
 /* A scheduler may show each rank a single card. */

@@ -4,7 +4,7 @@
 
 #include "kernels/device.h"
 #include "lib/omniq.h"
-#include "lib/team/team.h"
+#include "lib/ranks/ranks.h"
 
 /* Bytes needed at once. Pinned memory counts as the host's. */
 typedef struct {

@@ -26,7 +26,7 @@ oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text
 static size_t longest_window(const oq_model *model) {
     const oq_architecture *architecture = &model->architecture;
     double positions = (double)architecture->max_positions;
-    if (architecture->rope.turned && !(architecture->rope.local_theta > 0)) {
+    if (architecture->rope.rotary_dim && !(architecture->rope.local_theta > 0)) {
         oq_status status = OQ_OK; /* the settings were checked when the config was read */
         oq_error unused;
         oq_rope_summary rope = oq_summarize_rope((oq_config){oq_model_text_config(model), &status, &unused},

@@ -4,8 +4,8 @@
 
 #include "lib/calibrate/calibrate.h"
 #include "lib/formats/context.h"
+#include "lib/ranks/watch.h"
 #include "lib/sweep/record.h"
-#include "lib/team/watch.h"
 
 typedef struct {
     const oq_sweep_options *options;

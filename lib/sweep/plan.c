@@ -100,11 +100,11 @@ static void drop_repeats(oq_points *points) {
 static oq_status check_points(oq_sweep_job *sweep, oq_error *err) {
     oq_team *team = sweep->options->common->team;
     if (!oq_team_leads(team)) /* rank 0 goes first, so that a model is downloaded once */
-        OQ_TRY(oq_team_agree(team, OQ_OK, err));
+        OQ_TRY(oq_ranks_agree(team, OQ_OK, err));
     for (size_t i = 0; i < sweep->points.count; i++)
         OQ_TRY(check_point(sweep, &sweep->points.items[i], err));
     drop_repeats(&sweep->points);
-    return oq_team_leads(team) ? oq_team_agree(team, OQ_OK, err) : OQ_OK;
+    return oq_team_leads(team) ? oq_ranks_agree(team, OQ_OK, err) : OQ_OK;
 }
 
 static bool share_a_file(const oq_sweep_options *options) {
@@ -195,9 +195,9 @@ static oq_status recall_points(oq_sweep_job *sweep, oq_error *err) {
     for (oq_point *point = sweep->points.items; oq_team_leads(team) && point < end; point++)
         OQ_TRY(recall(sweep, point, err));
     for (oq_point *point = sweep->points.items; point < end; point++) {
-        OQ_TRY(oq_team_broadcast(team, 0, &point->is_finished, sizeof point->is_finished, err));
-        OQ_TRY(oq_team_broadcast(team, 0, &point->course, sizeof point->course, err));
-        OQ_TRY(oq_team_broadcast_json(team, 0, &point->record, err));
+        OQ_TRY(oq_broadcast(team, 0, &point->is_finished, sizeof point->is_finished, err));
+        OQ_TRY(oq_broadcast(team, 0, &point->course, sizeof point->course, err));
+        OQ_TRY(oq_broadcast_json(team, 0, &point->record, err));
         point->work = point->course == OQ_KEEP ? 0 : point->work;
     }
     return oq_team_leads(team) && !sweep->options->common->dry_run ? oq_find_earlier_points(sweep, err) : OQ_OK;

@@ -175,11 +175,11 @@ static oq_status begin(oq_sweep_job *sweep, oq_error *err) {
         missing += !sweep->points.items[i].is_finished;
     if (oq_team_leads(team))
         OQ_TRY(take_directory(sweep, err));
-    OQ_TRY(oq_team_agree(team, OQ_OK, err));
+    OQ_TRY(oq_ranks_agree(team, OQ_OK, err));
     if (!oq_is_directory(sweep->directory.records.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put it on a disk that all nodes share",
                        sweep->directory.path);
-    OQ_TRY(oq_team_agree(team, OQ_OK, err));
+    OQ_TRY(oq_ranks_agree(team, OQ_OK, err));
     oq_note(sweep->caller, "%zu of %zu points to compute on %s (%s)%s", missing, sweep->points.count,
             sweep->shared.device->name, sweep->shared.device->description,
             team ? "; the progress shown is rank 0's" : "");
@@ -201,8 +201,8 @@ static oq_status run_own_points(oq_sweep_job *sweep, oq_error *err) {
 static oq_status exchange_entries(oq_sweep_job *sweep, oq_error *err) {
     oq_team *team = sweep->options->common->team;
     for (oq_point *point = sweep->points.items; point < sweep->points.items + sweep->points.count; point++) {
-        OQ_TRY(oq_team_broadcast_json(team, point->rank, &point->entry, err));
-        OQ_TRY(oq_team_broadcast(team, point->rank, &point->is_finished, sizeof point->is_finished, err));
+        OQ_TRY(oq_broadcast_json(team, point->rank, &point->entry, err));
+        OQ_TRY(oq_broadcast(team, point->rank, &point->is_finished, sizeof point->is_finished, err));
     }
     return OQ_OK;
 }
@@ -216,7 +216,7 @@ static oq_status run_points(oq_sweep_job *sweep, oq_error *err) {
     if (status == OQ_ERR_CANCELLED)
         oq_set_message(err, "%s. The finished points and blocks are kept, and %s resumes", err->message,
                        same_command(sweep));
-    status = oq_team_agree(team, status, err);
+    status = oq_ranks_agree(team, status, err);
     oq_error also;
     if (status != OQ_OK) /* with what the other ranks have finished */
         write_results(sweep, &also);
@@ -234,7 +234,7 @@ static oq_status run(oq_sweep_job *sweep, json_t **results, oq_error *err) {
         if (!common->dry_run)
             OQ_TRY(oq_publish_results(sweep, *results, err));
     }
-    return oq_team_broadcast_json(common->team, 0, results, err);
+    return oq_broadcast_json(common->team, 0, results, err);
 }
 
 static oq_status sum_up_failures(const oq_sweep_job *sweep, const json_t *results, oq_error *err) {
@@ -259,7 +259,7 @@ oq_status oq_sweep_entry(const oq_sweep_options *options, const oq_progress *pro
     json_t *results = NULL;
     sweep.progress = (oq_progress){advance, note, &sweep};
     sweep.noting = (oq_progress){advance, keep_note, &sweep};
-    oq_status status = oq_team_finish(options->common ? options->common->team : NULL, run(&sweep, &results, err), err);
+    oq_status status = oq_ranks_finish(options->common ? options->common->team : NULL, run(&sweep, &results, err), err);
     *json = status == OQ_OK ? oq_json_format(results) : NULL;
     if (status == OQ_OK)
         status = *json ? sum_up_failures(&sweep, results, err) : OQ_NO_MEMORY(err);

@@ -1,5 +1,5 @@
 test('calibrate', executable('test-calibrate', 'test_calibrate.c', dependencies: rig), timeout: 300)
-test('feedback', executable('test-feedback', 'test_feedback.c', dependencies: rig))
+test('gptq-solver', executable('test-gptq-solver', 'test_gptq_solver.c', dependencies: rig))
 test_signals = executable('test-signals', 'test_signals.c', dependencies: rig)
 test('signals', test_signals, env: {'OMP_WAIT_POLICY': 'passive'}, timeout: 300)
 test('signals-avx2', test_signals, env: {'OMP_WAIT_POLICY': 'passive', 'DNNL_MAX_CPU_ISA': 'AVX2'}, timeout: 300)

@@ -12,7 +12,7 @@ typedef struct {
     oq_layer layer;
     uint8_t codes[MOST_ROWS * MOST_COLUMNS];
     oq_group_grid grids[MOST_ROWS * MOST_COLUMNS];
-    oq_units units[MOST_COLUMNS / OQ_UNIT_COLUMNS];
+    oq_super_scales super_scales[MOST_COLUMNS / OQ_SUPER_BLOCK];
 } sample;
 
 static sample given, found;
@@ -25,26 +25,26 @@ static float up_to(float top, uint64_t seed, size_t index) {
 
 static void draw(oq_layer layer, uint64_t seed) {
     const oq_grid *grid = &layer.grid;
-    float top = oq_grid_top(grid), most = grid->most_units ? (float)grid->most_units : 100;
+    float top = oq_grid_top(grid), most = grid->max_sub_scale ? (float)grid->max_sub_scale : 100;
     given.layer = layer;
-    given.units[0] = (oq_units){0x1p-7F, 0x1p-5F};
-    given.units[1] = (oq_units){0x1.8p-20F, 0x1p-24F};
+    given.super_scales[0] = (oq_super_scales){0x1p-7F, 0x1p-5F};
+    given.super_scales[1] = (oq_super_scales){0x1.8p-20F, 0x1p-24F};
     for (size_t i = 0; i < layer.rows * layer.columns; i++)
         given.codes[i] = (uint8_t)up_to(top, seed, i);
     for (size_t i = 0; i < layer.rows * oq_layer_groups(&layer); i++) {
-        oq_units unit = given.units[grid->most_units ? i * grid->group_size / OQ_UNIT_COLUMNS : 0];
-        float step =
-            unit.step * (1 + up_to(most - 1, seed + 1, i)) * (grid->kind == OQ_MIRRORED_GRID && i % 3 ? -1.0F : 1.0F);
+        oq_super_scales unit = given.super_scales[grid->max_sub_scale ? i * grid->group_size / OQ_SUPER_BLOCK : 0];
+        float scale =
+            unit.scale * (1 + up_to(most - 1, seed + 1, i)) * (grid->kind == OQ_MIRRORED_GRID && i % 3 ? -1.0F : 1.0F);
         float zero =
-            grid->kind == OQ_OFFSET_GRID ? unit.offset * up_to(most, seed + 2, i) / step : up_to(top, seed + 2, i);
-        given.grids[i] = (oq_group_grid){step, grid->symmetric ? (top + 1) / 2 : zero};
+            grid->kind == OQ_OFFSET_GRID ? unit.offset * up_to(most, seed + 2, i) / scale : up_to(top, seed + 2, i);
+        given.grids[i] = (oq_group_grid){scale, grid->symmetric ? (top + 1) / 2 : zero};
     }
 }
 
 static void assert_found_as_given(void) {
     assert_memory_equal(found.codes, given.codes, given.layer.rows * given.layer.columns);
     for (size_t i = 0; i < given.layer.rows * oq_layer_groups(&given.layer); i++)
-        require(found.grids[i].step == given.grids[i].step && found.grids[i].zero == given.grids[i].zero);
+        require(found.grids[i].scale == given.grids[i].scale && found.grids[i].zero == given.grids[i].zero);
 }
 
 static void write_and_unpack(const oq_format *format, const oq_scheme *scheme) {
@@ -110,7 +110,7 @@ static void gguf_blocks_give_back_what_they_hold(void **state) {
         oq_block_type type = (oq_block_type)(trial % OQ_BLOCK_TYPES);
         uint8_t row[2 * MOST_COLUMNS] = {0};
         draw((oq_layer){.rows = 1, .columns = MOST_COLUMNS, .grid = oq_block_grid(type)}, 3 * trial);
-        oq_pack_blocks(type, MOST_COLUMNS, given.codes, given.grids, given.units, row);
+        oq_pack_blocks(type, MOST_COLUMNS, given.codes, given.grids, given.super_scales, row);
         oq_unpack_blocks(type, MOST_COLUMNS, row, found.codes, found.grids);
         assert_found_as_given();
         for (size_t i = oq_row_bytes(oq_block_name(type), MOST_COLUMNS); i < sizeof row; i++)

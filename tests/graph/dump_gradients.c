@@ -20,7 +20,7 @@ static void put_all(oq_tensor_writer *writer, const rig *r, const float *scales)
     put(writer, "loss_scale", &r->trainer->state->loss_scale, 1);
     put(writer, "parameters", block->parameters, block->n_parameters);
     put(writer, "gradient", block->gradient, block->n_parameters);
-    put(writer, "keep", block->keep, block->n_logits);
+    put(writer, "keep", block->clip, block->n_logits);
     put(writer, "scales", scales, block->let.n_scales);
     put(writer, "inverse_scales", scales + block->let.n_scales, block->let.n_scales);
 }

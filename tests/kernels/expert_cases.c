@@ -2,15 +2,15 @@
 #include "tests/kernels/harness.h"
 
 static const struct {
-    size_t tokens, experts, picks, width;
+    size_t tokens, experts, top_k, width;
 } mixtures[] = {{1, 1, 1, 1},    {5, 4, 4, 7},    {37, 8, 2, 250},           {3, 60, 1, 2311},
                 {9, 33, 19, 64}, {290, 60, 8, 8}, {2, OQ_MAX_EXPERTS, 3, 16}};
 
 static oq_routing next_routing(trial *t) {
     oq_routing r = {.tokens = IN_TURN(t, mixtures).tokens,
                     .experts = IN_TURN(t, mixtures).experts,
-                    .picks = IN_TURN(t, mixtures).picks};
-    describe(t, "%zu tokens, %zu of %zu experts", r.tokens, r.picks, r.experts);
+                    .top_k = IN_TURN(t, mixtures).top_k};
+    describe(t, "%zu tokens, %zu of %zu experts", r.tokens, r.top_k, r.experts);
     return r;
 }
 
@@ -28,7 +28,7 @@ static float *router_logits(trial *t, const oq_routing *r) {
 }
 
 static oq_route_op route(trial *t, oq_routing r, const float *logits) {
-    size_t count = r.tokens * r.picks;
+    size_t count = r.tokens * r.top_k;
     r.expert = output(t, "expert", AS_BYTES, NULL, count * sizeof *r.expert, EXACT);
     r.row = output(t, "row", AS_BYTES, NULL, count * sizeof *r.row, EXACT);
     r.starts = output(t, "starts", AS_BYTES, NULL, (r.experts + 1) * sizeof *r.starts, EXACT);
@@ -42,7 +42,7 @@ static oq_route_op route(trial *t, oq_routing r, const float *logits) {
 static void route_both_ways(trial *t) {
     oq_routing r = next_routing(t);
     oq_route_op op = route(t, r, router_logits(t, &r));
-    op.routing.d_weight = input(t, "d_weight", AS_F32, noise(t, r.tokens * r.picks, 1), r.tokens * r.picks);
+    op.routing.d_weight = input(t, "d_weight", AS_F32, noise(t, r.tokens * r.top_k, 1), r.tokens * r.top_k);
     op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, r.tokens * r.experts, (tolerance){1e-6, 2e-6});
     t->ops->route_backward(t->device, &op);
 }
@@ -55,38 +55,38 @@ static void route_overflowed_logits(trial *t) {
     for (size_t i = 0; i < r.tokens * r.experts; i++)
         logits[i] = i < r.experts ? NAN : flip(t) ? ONE_OF(t, overflows) : logits[i];
     oq_route_op op = route(t, r, logits);
-    t->ops->clear(t->device, op.routing.weight, r.tokens * r.picks * sizeof(float));
+    t->ops->clear(t->device, op.routing.weight, r.tokens * r.top_k * sizeof(float));
     t->ops->clear(t->device, (void *)op.logits, r.tokens * r.experts * oq_float_size(t->device->compute_type));
 }
 
 static oq_routing given_routing(trial *t) {
     oq_routing r = next_routing(t);
-    r.row = input(t, "row", AS_BYTES, shuffled(t, r.tokens * r.picks), r.tokens * r.picks * sizeof *r.row);
-    r.weight = input(t, "weight", AS_F32, between(t, r.tokens * r.picks, 0, 1), r.tokens * r.picks);
+    r.row = input(t, "row", AS_BYTES, shuffled(t, r.tokens * r.top_k), r.tokens * r.top_k * sizeof *r.row);
+    r.weight = input(t, "weight", AS_F32, between(t, r.tokens * r.top_k, 0, 1), r.tokens * r.top_k);
     return r;
 }
 
 static void dispatch_both_ways(trial *t) {
     oq_dispatch_op op = {.routing = given_routing(t), .width = IN_TURN(t, mixtures).width};
-    size_t picks = op.routing.picks, count = op.routing.tokens * op.width;
+    size_t top_k = op.routing.top_k, count = op.routing.tokens * op.width;
     op.x = input(t, "x", AS_OPERAND, noise(t, count, 1), count);
-    op.y = output(t, "y", AS_OPERAND, NULL, count * picks, EXACT);
+    op.y = output(t, "y", AS_OPERAND, NULL, count * top_k, EXACT);
     t->ops->dispatch_forward(t->device, &op);
     op.add_to_d_x = t->variant % 2 == 1;
-    op.d_y = input(t, "d_y", AS_OPERAND, noise(t, count * picks, 1), count * picks);
-    op.d_x = output(t, "d_x", AS_OPERAND, op.add_to_d_x ? noise(t, count, 1) : NULL, count, for_sum(picks, 1));
+    op.d_y = input(t, "d_y", AS_OPERAND, noise(t, count * top_k, 1), count * top_k);
+    op.d_x = output(t, "d_x", AS_OPERAND, op.add_to_d_x ? noise(t, count, 1) : NULL, count, for_sum(top_k, 1));
     t->ops->dispatch_backward(t->device, &op);
 }
 
 static void combine_both_ways(trial *t) {
     oq_combine_op op = {.routing = given_routing(t), .width = IN_TURN(t, mixtures).width};
-    size_t picks = op.routing.picks, count = op.routing.tokens * op.width;
-    op.x = input(t, "x", AS_OPERAND, noise(t, count * picks, 1), count * picks);
-    op.y = output(t, "y", AS_OPERAND, NULL, count, for_sum(picks, 1));
+    size_t top_k = op.routing.top_k, count = op.routing.tokens * op.width;
+    op.x = input(t, "x", AS_OPERAND, noise(t, count * top_k, 1), count * top_k);
+    op.y = output(t, "y", AS_OPERAND, NULL, count, for_sum(top_k, 1));
     t->ops->combine_forward(t->device, &op);
     op.d_y = input(t, "d_y", AS_OPERAND, noise(t, count, 1), count);
-    op.d_x = output(t, "d_x", AS_OPERAND, NULL, count * picks, EXACT);
-    op.routing.d_weight = output(t, "d_weight", AS_F32, NULL, op.routing.tokens * picks, for_sum(op.width, 1));
+    op.d_x = output(t, "d_x", AS_OPERAND, NULL, count * top_k, EXACT);
+    op.routing.d_weight = output(t, "d_weight", AS_F32, NULL, op.routing.tokens * top_k, for_sum(op.width, 1));
     t->ops->combine_backward(t->device, &op);
 }
 
@@ -108,7 +108,7 @@ static oq_linear_op experts_linear(trial *t) {
     size_t weights = count * op.outputs * op.inputs;
     op.x = input(t, "x", AS_OPERAND, noise(t, op.tokens * op.inputs, 1), op.tokens * op.inputs);
     op.weight = input(t, "weight", AS_OPERAND, noise(t, weights, 1), weights);
-    reserve(t, (oq_extents){1, op.tokens, .rows = op.outputs, .columns = op.inputs, .experts = count, .picks = 1});
+    reserve(t, (oq_extents){1, op.tokens, .rows = op.outputs, .columns = op.inputs, .experts = count, .top_k = 1});
     return op;
 }
 
@@ -125,7 +125,7 @@ static void linear_both_ways(trial *t) {
 }
 
 /* Of all experts but the first, if there are several. */
-static void grams(trial *t) {
+static void hessians(trial *t) {
     oq_linear_op layer = experts_linear(t);
     size_t n = layer.inputs, skipped = layer.experts.count > 1, count = layer.experts.count - skipped;
     oq_product_op op = {n,
@@ -147,6 +147,6 @@ const op_case expert_cases[] = {
     {"dispatch", dispatch_both_ways, 2 * OQ_COUNT(mixtures)},
     {"combine", combine_both_ways, 2 * OQ_COUNT(mixtures)},
     {"experts_linear", linear_both_ways, 3 * OQ_COUNT(layers)},
-    {"experts_grams", grams, 3 * OQ_COUNT(layers)},
+    {"experts_hessians", hessians, 3 * OQ_COUNT(layers)},
     {0},
 };

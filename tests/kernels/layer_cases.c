@@ -135,9 +135,10 @@ static void head_norm_backward(trial *t) {
 
 static void rope(trial *t) {
     oq_extents e = reserve_batch(t, IN_TURN(t, windows));
-    oq_rope_op op = {.windows = e.windows, .length = e.length, .shape = e.shape, .turn_back = t->variant % 2 == 1};
-    op.turned = t->variant < 2 * OQ_COUNT(windows) ? e.shape.head_size : 2 + 2 * pick(t, e.shape.head_size / 2 * 3 / 4);
-    size_t count = e.windows * e.length * oq_qkv_width(e.shape), angles = e.length * op.turned;
+    oq_rope_op op = {.windows = e.windows, .length = e.length, .shape = e.shape, .inverse = t->variant % 2 == 1};
+    op.rotary_dim =
+        t->variant < 2 * OQ_COUNT(windows) ? e.shape.head_size : 2 + 2 * pick(t, e.shape.head_size / 2 * 3 / 4);
+    size_t count = e.windows * e.length * oq_qkv_width(e.shape), angles = e.length * op.rotary_dim;
     op.table = input(t, "table", AS_F32, between(t, angles, -1, 1), angles);
     op.x = input(t, "x", AS_OPERAND, noise(t, count, 1), count);
     op.y = output(t, "y", AS_OPERAND, NULL, count, (tolerance){5e-7, 0});
@@ -160,7 +161,7 @@ static size_t attention_outputs(const oq_attention_op *op) {
 /* The reaches end before, at and past the edges of the tiles of both back ends. */
 static const struct {
     batch of;
-    size_t reach;
+    size_t sliding_window;
     float cap;
     bool biased;
 } shaped[] = {
@@ -172,7 +173,7 @@ static const struct {
 
 static oq_attention_op shaped_attention_inputs(trial *t) {
     oq_attention_op op = attention_inputs(t, IN_TURN(t, shaped).of);
-    op.reach = IN_TURN(t, shaped).reach;
+    op.sliding_window = IN_TURN(t, shaped).sliding_window;
     op.cap = IN_TURN(t, shaped).cap;
     if (IN_TURN(t, shaped).biased)
         op.key_bias = input(t, "key_bias", AS_F32, noise(t, op.shape.heads * op.length, 1), op.shape.heads * op.length);

@@ -22,12 +22,12 @@ static uint32_t best_remaining(const float *logits, size_t experts, const uint32
 static double probabilities(const oq_route_op *op, size_t token, double *p) {
     const oq_routing *r = &op->routing;
     const float *logits = (const float *)op->logits + token * r->experts;
-    double peak = logits[r->expert[token * r->picks]], sum = 0, picked = 0;
+    double peak = logits[r->expert[token * r->top_k]], sum = 0, picked = 0;
     for (size_t e = 0; e < r->experts; e++)
         sum += p[e] = exp(logits[e] - peak);
     for (size_t e = 0; e < r->experts; e++) {
         p[e] /= sum;
-        picked += is_picked(r->expert + token * r->picks, r->picks, e) ? p[e] : 0;
+        picked += is_picked(r->expert + token * r->top_k, r->top_k, e) ? p[e] : 0;
     }
     return op->normalize ? picked : 1;
 }
@@ -36,17 +36,17 @@ static void route_forward(oq_device *device, const oq_route_op *op) {
     (void)device;
     const oq_routing *r = &op->routing;
     for (size_t token = 0; token < r->tokens; token++) {
-        uint32_t *picked = r->expert + token * r->picks;
-        for (size_t k = 0; k < r->picks; k++)
+        uint32_t *picked = r->expert + token * r->top_k;
+        for (size_t k = 0; k < r->top_k; k++)
             picked[k] = best_remaining((const float *)op->logits + token * r->experts, r->experts, picked, k);
         double p[OQ_MAX_EXPERTS] = {0}, divisor = probabilities(op, token, p);
-        for (size_t k = 0; k < r->picks; k++)
-            r->weight[token * r->picks + k] = (float)(p[picked[k]] / divisor);
+        for (size_t k = 0; k < r->top_k; k++)
+            r->weight[token * r->top_k + k] = (float)(p[picked[k]] / divisor);
     }
     uint32_t row = 0;
     for (size_t e = 0; e <= r->experts; e++) {
         r->starts[e] = row;
-        for (size_t i = 0; i < r->tokens * r->picks; i++)
+        for (size_t i = 0; i < r->tokens * r->top_k; i++)
             if (r->expert[i] == e)
                 r->row[i] = row++;
     }
@@ -59,7 +59,7 @@ static void route_backward(oq_device *device, const oq_route_op *op) {
     for (size_t token = 0; token < r->tokens; token++) {
         double p[OQ_MAX_EXPERTS] = {0}, d_p[OQ_MAX_EXPERTS] = {0}, divisor = probabilities(op, token, p);
         double d_divisor = 0, expected = 0;
-        size_t first = token * r->picks, end = first + r->picks;
+        size_t first = token * r->top_k, end = first + r->top_k;
         for (size_t i = first; op->normalize && i < end; i++)
             d_divisor -= r->d_weight[i] * p[r->expert[i]] / (divisor * divisor);
         for (size_t i = first; i < end; i++) {
@@ -74,15 +74,15 @@ static void route_backward(oq_device *device, const oq_route_op *op) {
 static void dispatch_forward(oq_device *device, const oq_dispatch_op *op) {
     (void)device;
     const oq_routing *r = &op->routing;
-    for (size_t i = 0; i < r->tokens * r->picks; i++)
+    for (size_t i = 0; i < r->tokens * r->top_k; i++)
         for (size_t j = 0; j < op->width; j++)
-            ((float *)op->y)[r->row[i] * op->width + j] = ((const float *)op->x)[i / r->picks * op->width + j];
+            ((float *)op->y)[r->row[i] * op->width + j] = ((const float *)op->x)[i / r->top_k * op->width + j];
 }
 
 /* `index` is that of an element of [tokens, width]. */
-static double sum_over_picks(const oq_routing *r, const oq_operand *rows, size_t width, size_t index, bool weighted) {
+static double sum_over_top_k(const oq_routing *r, const oq_operand *rows, size_t width, size_t index, bool weighted) {
     double sum = 0;
-    for (size_t i = index / width * r->picks, end = i + r->picks; i < end; i++)
+    for (size_t i = index / width * r->top_k, end = i + r->top_k; i < end; i++)
         sum += (weighted ? r->weight[i] : 1.0) * ((const float *)rows)[r->row[i] * width + index % width];
     return sum;
 }
@@ -91,22 +91,22 @@ static void dispatch_backward(oq_device *device, const oq_dispatch_op *op) {
     (void)device;
     float *d_x = (float *)op->d_x;
     for (size_t i = 0; i < op->routing.tokens * op->width; i++)
-        d_x[i] = (float)(sum_over_picks(&op->routing, op->d_y, op->width, i, false) + (op->add_to_d_x ? d_x[i] : 0));
+        d_x[i] = (float)(sum_over_top_k(&op->routing, op->d_y, op->width, i, false) + (op->add_to_d_x ? d_x[i] : 0));
 }
 
 static void combine_forward(oq_device *device, const oq_combine_op *op) {
     (void)device;
     for (size_t i = 0; i < op->routing.tokens * op->width; i++)
-        ((float *)op->y)[i] = (float)sum_over_picks(&op->routing, op->x, op->width, i, true);
+        ((float *)op->y)[i] = (float)sum_over_top_k(&op->routing, op->x, op->width, i, true);
 }
 
 static void combine_backward(oq_device *device, const oq_combine_op *op) {
     (void)device;
     const oq_routing *r = &op->routing;
-    for (size_t i = 0; i < r->tokens * r->picks; i++) {
+    for (size_t i = 0; i < r->tokens * r->top_k; i++) {
         double d_weight = 0;
         for (size_t j = 0; j < op->width; j++) {
-            double d_y = ((const float *)op->d_y)[i / r->picks * op->width + j];
+            double d_y = ((const float *)op->d_y)[i / r->top_k * op->width + j];
             d_weight += d_y * ((const float *)op->x)[r->row[i] * op->width + j];
             ((float *)op->d_x)[r->row[i] * op->width + j] = (float)(d_y * r->weight[i]);
         }

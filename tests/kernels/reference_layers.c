@@ -148,12 +148,12 @@ static void head_norm_backward(oq_device *device, const oq_head_norm_op *op) {
 static void rope(oq_device *device, const oq_rope_op *op) {
     (void)device;
     const float *x = (const float *)op->x;
-    size_t half = op->turned / 2, width = oq_qkv_width(op->shape);
+    size_t half = op->rotary_dim / 2, width = oq_qkv_width(op->shape);
     for (size_t i = 0; i < op->windows * op->length * width; i++) {
         size_t channel = i % op->shape.head_size;
-        const float *table = op->table + i / width % op->length * op->turned + channel % half;
-        double cosine = table[0], sine = op->turn_back ? -table[half] : table[half];
-        bool is_copied = is_value(op->shape, i) || channel >= op->turned;
+        const float *table = op->table + i / width % op->length * op->rotary_dim + channel % half;
+        double cosine = table[0], sine = op->inverse ? -table[half] : table[half];
+        bool is_copied = is_value(op->shape, i) || channel >= op->rotary_dim;
         ((float *)op->y)[i] =
             is_copied ? x[i] : (float)(x[i] * cosine + (channel < half ? -x[i + half] : x[i - half]) * sine);
     }
@@ -183,7 +183,7 @@ static query attend(const oq_attention_op *op, size_t index, double *p) {
         p[k] = reference_capped(uncapped_score(op, &q, k), op->cap);
         if (op->key_bias)
             p[k] += op->key_bias[head * op->length + k];
-        if (op->reach && token % op->length - k >= op->reach)
+        if (op->sliding_window && token % op->length - k >= op->sliding_window)
             p[k] = -INFINITY;
         peak = fmax(peak, p[k]);
     }

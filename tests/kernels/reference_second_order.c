@@ -1,5 +1,5 @@
 /* The ops of the second-order start. Whatever decides a code is computed in float, since codes must match exactly.
- * Only products come in batches here; tests/calibrate/test_feedback.c compares the others' with single calls. */
+ * Only products come in batches here; tests/calibrate/test_gptq_solver.c compares the others' with single calls. */
 #include "tests/kernels/reference.h"
 
 static double entry(oq_matrix m, size_t row, size_t column) {
@@ -80,7 +80,7 @@ typedef struct {
 } attempt;
 
 static float nearest_code(const oq_grid *grid, oq_group_grid fit, float weight) {
-    return fminf(fmaxf(nearbyintf(weight / fit.step + fit.zero), 0), ldexpf(1, grid->bits) - 1);
+    return fminf(fmaxf(nearbyintf(weight / fit.scale + fit.zero), 0), ldexpf(1, grid->bits) - 1);
 }
 
 static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_group_grid fit) {
@@ -88,11 +88,11 @@ static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_gro
     for (size_t i = op->columns; i--;) {
         float target = wanted[i];
         for (size_t j = op->columns - 1; j > i; j--)
-            target += (wanted[j] - a.levels[j] * fit.step) * op->feedback[j * op->columns + i];
+            target += (wanted[j] - a.levels[j] * fit.scale) * op->feedback[j * op->columns + i];
 
         a.codes[i] = nearest_code(&op->grid, fit, target);
         a.levels[i] = a.codes[i] - fit.zero;
-        float error = target - a.levels[i] * fit.step;
+        float error = target - a.levels[i] * fit.scale;
         a.cost += error * error * op->feedback[i * op->columns + i];
     }
     return a;
@@ -100,14 +100,14 @@ static attempt round_on(const oq_round_panel_op *op, const float *wanted, oq_gro
 
 /* The candidates themselves are tested in test_numbers.c. */
 static attempt search(const oq_round_panel_op *op, size_t row, const float *wanted) {
-    const oq_units *units =
-        op->grid.most_units ? op->units + row * (op->layer_columns / 256) + op->order[0] / 256 : NULL;
+    const oq_super_scales *super_scales =
+        op->grid.max_sub_scale ? op->super_scales + row * (op->layer_columns / 256) + op->order[0] / 256 : NULL;
     oq_bounds extremes = {0, 0};
     for (size_t j = 0; j < op->columns; j++)
         extremes = (oq_bounds){fmaxf(extremes.high, wanted[j]), fminf(extremes.low, wanted[j])};
-    attempt best = round_on(op, wanted, oq_candidate_grid(&op->grid, units, extremes, 0));
+    attempt best = round_on(op, wanted, oq_candidate_grid(&op->grid, super_scales, extremes, 0));
     for (int i = 1; i < OQ_CANDIDATES; i++) {
-        attempt other = round_on(op, wanted, oq_candidate_grid(&op->grid, units, extremes, i));
+        attempt other = round_on(op, wanted, oq_candidate_grid(&op->grid, super_scales, extremes, i));
         best = other.cost < best.cost ? other : best;
     }
     return best;
@@ -123,7 +123,7 @@ static void round_panel(oq_device *device, const oq_round_panel_op *op) {
         *fit = a.fit;
         for (size_t j = 0, first = row * op->layer_columns; j < op->columns; j++) {
             op->codes[first + op->order[j]] = (uint8_t)a.codes[j];
-            op->error[first + j] -= a.levels[j] * fit->step;
+            op->error[first + j] -= a.levels[j] * fit->scale;
         }
     }
 }
@@ -134,21 +134,21 @@ static void fit_grid(oq_device *device, const oq_fit_grid_op *op) {
     float *weights = (float *)op->weight;
     size_t run = oq_run_columns(&op->grid), size = op->grid.group_size;
     oq_group_grid fits[16] = {{0}};
-    oq_units units = {0};
+    oq_super_scales super_scales = {0};
     for (size_t i = 0; i < op->rows * op->columns; i++) {
         if (i % run == 0)
-            units = oq_fit_run(&op->grid, weights + i, op->keep ? op->keep + i / size * 2 : NULL, fits);
+            super_scales = oq_fit_run(&op->grid, weights + i, op->clip ? op->clip + i / size * 2 : NULL, fits);
         oq_group_grid fit = fits[i % run / size];
         float code = nearest_code(&op->grid, fit, weights[i]);
         if (op->remainder)
-            op->remainder[i] = fminf(fmaxf(weights[i] / fit.step - (code - fit.zero), -0.49F), 0.49F);
-        if (op->codes && op->grid.most_units)
-            op->units[i / run] = units;
+            op->remainder[i] = fminf(fmaxf(weights[i] / fit.scale - (code - fit.zero), -0.49F), 0.49F);
+        if (op->codes && op->grid.max_sub_scale)
+            op->super_scales[i / run] = super_scales;
         if (op->codes) {
             op->codes[i] = (uint8_t)code;
             op->group_grid[i / size] = fit;
         }
-        weights[i] = (code - fit.zero) * fit.step;
+        weights[i] = (code - fit.zero) * fit.scale;
     }
 }
 

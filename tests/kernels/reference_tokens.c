@@ -3,8 +3,8 @@
 
 typedef struct {
     const float *x;
-    float high, low, top, step, zero;
-    bool is_flat; /* too narrow a range to have a step of its own */
+    float high, low, top, scale, zero;
+    bool is_flat; /* too narrow a range to have a scale of its own */
 } token;
 
 static token token_at(const oq_quantize_tokens_op *op, size_t row) {
@@ -13,19 +13,19 @@ static token token_at(const oq_quantize_tokens_op *op, size_t row) {
         t.high = fmaxf(t.high, t.x[j]);
         t.low = fminf(t.low, t.x[j]);
     }
-    t.step = (op->symmetric ? 2 * fmaxf(t.high, -t.low) : t.high - t.low) / t.top;
-    t.is_flat = t.step < 1e-30F;
-    t.step = t.is_flat ? 1 : t.step;
-    t.zero = op->symmetric ? ldexpf(1, op->bits - 1) : fminf(nearbyintf(-t.low / t.step), t.top);
+    t.scale = (op->symmetric ? 2 * fmaxf(t.high, -t.low) : t.high - t.low) / t.top;
+    t.is_flat = t.scale < 1e-30F;
+    t.scale = t.is_flat ? 1 : t.scale;
+    t.zero = op->symmetric ? ldexpf(1, op->bits - 1) : fminf(nearbyintf(-t.low / t.scale), t.top);
     return t;
 }
 
 static float level_of(const token *t, size_t j) {
-    return fminf(fmaxf(nearbyintf(t->x[j] / t->step) + t->zero, 0), t->top) - t->zero;
+    return fminf(fmaxf(nearbyintf(t->x[j] / t->scale) + t->zero, 0), t->top) - t->zero;
 }
 
 static bool is_inside(const token *t, size_t j) {
-    return level_of(t, j) == nearbyintf(t->x[j] / t->step);
+    return level_of(t, j) == nearbyintf(t->x[j] / t->scale);
 }
 
 static void quantize_tokens_forward(oq_device *device, const oq_quantize_tokens_op *op) {
@@ -35,7 +35,7 @@ static void quantize_tokens_forward(oq_device *device, const oq_quantize_tokens_
     for (size_t row = 0; op->bits && row < op->rows; row++) {
         token t = token_at(op, row);
         for (size_t j = 0; j < op->width; j++)
-            ((float *)op->y)[row * op->width + j] = level_of(&t, j) * t.step;
+            ((float *)op->y)[row * op->width + j] = level_of(&t, j) * t.scale;
     }
 }
 
@@ -43,17 +43,17 @@ static void token_backward(const oq_quantize_tokens_op *op, size_t row) {
     const float *d_y = (const float *)op->d_y + row * op->width;
     float *d_x = (float *)op->d_x + row * op->width;
     token t = token_at(op, row);
-    double step = t.step, d_step = 0, d_zero = 0, ties_high = 0, ties_low = 0;
+    double scale = t.scale, d_scale = 0, d_zero = 0, ties_high = 0, ties_low = 0;
     for (size_t j = 0; j < op->width; j++) {
-        d_step += d_y[j] * (level_of(&t, j) - (is_inside(&t, j) ? t.x[j] / step : 0));
-        d_zero -= is_inside(&t, j) || op->symmetric ? 0 : step * d_y[j];
+        d_scale += d_y[j] * (level_of(&t, j) - (is_inside(&t, j) ? t.x[j] / scale : 0));
+        d_zero -= is_inside(&t, j) || op->symmetric ? 0 : scale * d_y[j];
         ties_high += t.x[j] == t.high;
         ties_low += t.x[j] == t.low;
     }
-    d_step = t.is_flat ? 0 : d_step + d_zero * t.low / (step * step);
+    d_scale = t.is_flat ? 0 : d_scale + d_zero * t.low / (scale * scale);
     /* The slopes of the span, high - low or twice the larger magnitude. */
     double by_high = !op->symmetric || t.high == -t.low ? 1 : t.high > -t.low ? 2 : 0, by_low = by_high - 2;
-    double d_high = by_high * d_step / t.top, d_low = by_low * d_step / t.top - d_zero / step;
+    double d_high = by_high * d_scale / t.top, d_low = by_low * d_scale / t.top - d_zero / scale;
     for (size_t j = 0; j < op->width; j++) {
         double gradient = is_inside(&t, j) ? d_y[j] : 0;
         if (t.x[j] > 0 && t.x[j] == t.high)

@@ -10,8 +10,8 @@ static float folded(const oq_fake_quant_op *op, size_t row, size_t column) {
 typedef struct {
     size_t index, row, start, end;
     float largest, smallest; /* of the weights and zero */
-    float keep_high, keep_low, high, low;
-    float top, raw_step, step, zero;
+    float clip_high, clip_low, high, low;
+    float top, raw_scale, scale, zero;
 } group;
 
 static size_t groups_per_row(const oq_fake_quant_op *op) {
@@ -25,19 +25,19 @@ static group group_at(const oq_fake_quant_op *op, size_t index) {
         g.largest = fmaxf(g.largest, folded(op, g.row, g.end));
         g.smallest = fminf(g.smallest, folded(op, g.row, g.end));
     }
-    g.keep_high = op->keep ? op->keep[2 * index] : 1;
-    g.keep_low = op->keep ? op->keep[2 * index + 1] : 1;
-    g.high = g.keep_high * g.largest;
-    g.low = g.keep_low * g.smallest;
+    g.clip_high = op->clip ? op->clip[2 * index] : 1;
+    g.clip_low = op->clip ? op->clip[2 * index + 1] : 1;
+    g.high = g.clip_high * g.largest;
+    g.low = g.clip_low * g.smallest;
     g.top = ldexpf(1, op->grid.bits) - 1;
-    g.raw_step = (op->grid.symmetric ? 2 * fmaxf(g.high, -g.low) : g.high - g.low) / g.top;
-    g.step = reference_round(op->grid.step_type, fminf(fmaxf(g.raw_step, OQ_MIN_STEP), OQ_MAX_STEP));
-    g.zero = op->grid.symmetric ? ldexpf(1, op->grid.bits - 1) : fminf(nearbyintf(-g.low / g.step), g.top);
+    g.raw_scale = (op->grid.symmetric ? 2 * fmaxf(g.high, -g.low) : g.high - g.low) / g.top;
+    g.scale = reference_round(op->grid.scale_type, fminf(fmaxf(g.raw_scale, OQ_MIN_SCALE), OQ_MAX_SCALE));
+    g.zero = op->grid.symmetric ? ldexpf(1, op->grid.bits - 1) : fminf(nearbyintf(-g.low / g.scale), g.top);
     return g;
 }
 
 static float unclamped_code(const group *g, float w) {
-    return nearbyintf(w / g->step) + g->zero;
+    return nearbyintf(w / g->scale) + g->zero;
 }
 
 static float code_of(const group *g, float w) {
@@ -50,9 +50,9 @@ static size_t group_of(const oq_fake_quant_op *op, size_t weight) {
 
 static oq_group_grid given_grid(const oq_fake_quant_op *op, size_t weight) {
     oq_group_grid fit = op->given.group_grid[group_of(op, weight)];
-    if (op->given.step_factor) {
-        float step = fit.step * op->given.step_factor[group_of(op, weight)];
-        fit.step = reference_round(op->grid.step_type, fminf(fmaxf(step, OQ_MIN_STEP), OQ_MAX_STEP));
+    if (op->given.scale_factor) {
+        float scale = fit.scale * op->given.scale_factor[group_of(op, weight)];
+        fit.scale = reference_round(op->grid.scale_type, fminf(fmaxf(scale, OQ_MIN_SCALE), OQ_MAX_SCALE));
     }
     return fit;
 }
@@ -65,7 +65,7 @@ static float given_code(const oq_fake_quant_op *op, size_t weight) {
 static void given_forward(const oq_fake_quant_op *op) {
     for (size_t i = 0; i < op->rows * op->columns; i++) {
         oq_group_grid fit = given_grid(op, i);
-        ((float *)op->temp_weight)[i] = (given_code(op, i) - fit.zero) * fit.step;
+        ((float *)op->temp_weight)[i] = (given_code(op, i) - fit.zero) * fit.scale;
         if (op->codes) {
             op->codes[i] = (uint8_t)given_code(op, i);
             op->group_grid[group_of(op, i)] = fit;
@@ -78,10 +78,10 @@ static void given_backward(const oq_fake_quant_op *op) {
     for (size_t i = 0; i < op->rows * op->columns; i++) {
         oq_group_grid fit = given_grid(op, i);
         sum = i % op->columns % op->grid.group_size ? sum : 0;
-        sum += (double)op->d_temp_weight[i] * fit.step * (given_code(op, i) - fit.zero);
-        op->given.d_log_step_factor[group_of(op, i)] = (float)sum;
+        sum += (double)op->d_temp_weight[i] * fit.scale * (given_code(op, i) - fit.zero);
+        op->given.d_log_scale_factor[group_of(op, i)] = (float)sum;
         if (op->given.d_offset)
-            op->given.d_offset[i] = op->d_temp_weight[i] * fit.step;
+            op->given.d_offset[i] = op->d_temp_weight[i] * fit.scale;
     }
 }
 
@@ -105,15 +105,15 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
         group g = group_at(op, index);
         for (size_t j = g.start; j < g.end; j++) {
             float code = code_of(&g, folded(op, g.row, j));
-            y[g.row * op->columns + j] = (code - g.zero) * g.step;
+            y[g.row * op->columns + j] = (code - g.zero) * g.scale;
             if (op->codes)
                 op->codes[g.row * op->columns + j] = (uint8_t)code;
             if (op->remainder)
                 op->remainder[g.row * op->columns + j] =
-                    fminf(fmaxf(folded(op, g.row, j) / g.step - (code - g.zero), -0.49F), 0.49F);
+                    fminf(fmaxf(folded(op, g.row, j) / g.scale - (code - g.zero), -0.49F), 0.49F);
         }
         if (op->codes)
-            op->group_grid[index] = (oq_group_grid){g.step, g.zero};
+            op->group_grid[index] = (oq_group_grid){g.scale, g.zero};
     }
 }
 
@@ -124,26 +124,26 @@ typedef struct {
 
 static range_gradient range_gradient_of(const oq_fake_quant_op *op, const group *g) {
     range_gradient r = {0};
-    double step = g->step, d_step = 0, d_zero = 0;
+    double scale = g->scale, d_scale = 0, d_zero = 0;
     for (size_t j = g->start; j < g->end; j++) {
         float w = folded(op, g->row, j), code = code_of(g, w);
         double gradient = op->d_temp_weight[g->row * op->columns + j], inside = code == unclamped_code(g, w);
-        d_step += gradient * (code - g->zero - inside * w / step);
-        d_zero -= step * gradient * (1 - inside);
+        d_scale += gradient * (code - g->zero - inside * w / scale);
+        d_zero -= scale * gradient * (1 - inside);
         r.ties_high += w == g->largest;
         r.ties_low += w == g->smallest;
     }
     if (!op->grid.symmetric)
-        d_step += d_zero * g->low / (step * step);
-    if (g->raw_step < OQ_MIN_STEP || g->raw_step > OQ_MAX_STEP)
-        d_step = 0;
+        d_scale += d_zero * g->low / (scale * scale);
+    if (g->raw_scale < OQ_MIN_SCALE || g->raw_scale > OQ_MAX_SCALE)
+        d_scale = 0;
     if (op->grid.symmetric) {
         double high_share = g->high == -g->low ? 0.5 : g->high > -g->low;
-        r.d_high = high_share * 2 * d_step / g->top;
-        r.d_low = -(1 - high_share) * 2 * d_step / g->top;
+        r.d_high = high_share * 2 * d_scale / g->top;
+        r.d_low = -(1 - high_share) * 2 * d_scale / g->top;
     } else {
-        r.d_high = d_step / g->top;
-        r.d_low = -d_step / g->top - d_zero / step;
+        r.d_high = d_scale / g->top;
+        r.d_low = -d_scale / g->top - d_zero / scale;
     }
     return r;
 }
@@ -178,9 +178,9 @@ static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
     for (size_t index = 0; index < op->rows * groups_per_row(op); index++) {
         group g = group_at(op, index);
         range_gradient r = range_gradient_of(op, &g);
-        if (op->d_keep_logit) {
-            op->d_keep_logit[2 * index] = (float)(r.d_high * g.largest * g.keep_high * (1 - g.keep_high));
-            op->d_keep_logit[2 * index + 1] = (float)(r.d_low * g.smallest * g.keep_low * (1 - g.keep_low));
+        if (op->d_clip_logit) {
+            op->d_clip_logit[2 * index] = (float)(r.d_high * g.largest * g.clip_high * (1 - g.clip_high));
+            op->d_clip_logit[2 * index + 1] = (float)(r.d_low * g.smallest * g.clip_low * (1 - g.clip_low));
         }
         if (g.start == 0)
             row_sum = 0;
@@ -188,9 +188,9 @@ static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
             float w = folded(op, g.row, j);
             double d_w = code_of(&g, w) == unclamped_code(&g, w) ? op->d_temp_weight[g.row * op->columns + j] : 0;
             if (w == g.largest)
-                d_w += g.keep_high * r.d_high / r.ties_high;
+                d_w += g.clip_high * r.d_high / r.ties_high;
             if (w == g.smallest)
-                d_w += g.keep_low * r.d_low / r.ties_low;
+                d_w += g.clip_low * r.d_low / r.ties_low;
             column_sums[j] += d_w * w;
             row_sum += d_w * w;
         }

@@ -131,20 +131,20 @@ static float *feedback_triangle(trial *t, size_t n) {
 }
 
 static void round_panel(trial *t) {
-    static const oq_float_type step_types[] = {OQ_F16, OQ_BF16};
+    static const oq_float_type scale_types[] = {OQ_F16, OQ_BF16};
     oq_round_panel_op op = {.rows = IN_TURN(t, panels).rows, .columns = IN_TURN(t, panels).columns};
     op.grid =
         (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, panels).group_size, .symmetric = flip(t)};
-    op.grid.step_type = ONE_OF(t, step_types);
+    op.grid.scale_type = ONE_OF(t, scale_types);
     op.search = pick(t, 3) > 0;
     size_t groups = IN_TURN(t, panels).groups;
     if (t->variant >= PLAIN_PANELS) {
         op.grid = IN_TURN(t, engine_grids);
         op.columns = op.grid.group_size;
-        groups = 2 * OQ_UNIT_COLUMNS / op.columns;
+        groups = 2 * OQ_SUPER_BLOCK / op.columns;
     }
-    if (op.grid.most_units)
-        op.units = input(t, "units", AS_F32, between(t, 4 * op.rows, 0.01F, 0.1F), 4 * op.rows);
+    if (op.grid.max_sub_scale)
+        op.super_scales = input(t, "units", AS_F32, between(t, 4 * op.rows, 0.01F, 0.1F), 4 * op.rows);
     describe(t, "%zu x %zu, %d bits%s", op.rows, op.columns, op.grid.bits, op.search ? ", searching" : "");
     op.layer_columns = groups * op.grid.group_size;
     uint32_t *order = shuffled(t, op.grid.group_size), start = (uint32_t)(pick(t, groups) * op.grid.group_size);
@@ -179,11 +179,12 @@ static void fit_grid(trial *t) {
         make_awkward(t, weights + g * op.grid.group_size, op.grid.group_size, 0.05F);
     op.weight = output(t, "weight", AS_OPERAND, weights, count, EXACT);
     if (flip(t))
-        op.keep = input(t, "keep", AS_F32, between(t, 2 * groups, 0.5F, 1), 2 * groups);
+        op.clip = input(t, "keep", AS_F32, between(t, 2 * groups, 0.5F, 1), 2 * groups);
     if (pick(t, 4)) {
         op.codes = output(t, "codes", AS_BYTES, NULL, count, EXACT);
         op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * groups, EXACT);
-        op.units = op.grid.most_units ? output(t, "units", AS_F32, NULL, 2 * count / OQ_UNIT_COLUMNS, EXACT) : NULL;
+        op.super_scales =
+            op.grid.max_sub_scale ? output(t, "units", AS_F32, NULL, 2 * count / OQ_SUPER_BLOCK, EXACT) : NULL;
         op.remainder = flip(t) ? output(t, "remainder", AS_F32, NULL, count, EXACT) : NULL;
     }
     t->ops->fit_grid(t->device, &op);

@@ -19,7 +19,7 @@ static layer next_layer(trial *t) {
     describe(t, "%zu to %zu", l.inputs, l.outputs);
     reserve(t,
             (oq_extents){
-                .windows = 1, .length = TOKENS, .rows = l.outputs, .columns = l.inputs, .experts = SLICES, .picks = 3});
+                .windows = 1, .length = TOKENS, .rows = l.outputs, .columns = l.inputs, .experts = SLICES, .top_k = 3});
     return l;
 }
 
@@ -141,7 +141,7 @@ static void sliced_weights(trial *t) {
         size_t first = row * l.inputs;
         oq_fake_quant_op op = {.rows = l.outputs,
                                .columns = l.inputs,
-                               .grid = {.bits = 4, .group_size = l.inputs, .step_type = OQ_F16}},
+                               .grid = {.bits = 4, .group_size = l.inputs, .scale_type = OQ_F16}},
                          again = op;
         op.original = original + first;
         op.original_type = OQ_BF16;
@@ -175,7 +175,7 @@ static void sliced_panels(trial *t) {
     uint8_t *codes = output(t, "codes", AS_BYTES, NULL, count, EXACT);
     oq_group_grid *grids = output(t, "grids", AS_F32, NULL, 2 * rows, EXACT);
     oq_round_panel_op op = {
-        .rows = l.outputs, .columns = l.inputs, .grid = {.bits = 4, .group_size = l.inputs, .step_type = OQ_F16}};
+        .rows = l.outputs, .columns = l.inputs, .grid = {.bits = 4, .group_size = l.inputs, .scale_type = OQ_F16}};
     op.search = true;
     op.layer_columns = l.inputs;
     op.feedback = input(t, "feedback", AS_F32, between(t, l.inputs * l.inputs, 0.01F, 0.1F), l.inputs * l.inputs);

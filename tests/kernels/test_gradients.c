@@ -171,12 +171,12 @@ static void rope_gradients(trial *t) {
     oq_rope_op op = {.windows = 2, .length = 3, .shape = IN_TURN(t, head_shapes)};
     size_t count = op.windows * op.length * oq_qkv_width(op.shape);
     void *x = operands(t, count);
-    op.turned = t->variant % 2 ? 2 : op.shape.head_size;
-    op.table = between(t, op.length * op.turned, -1, 1);
+    op.rotary_dim = t->variant % 2 ? 2 : op.shape.head_size;
+    op.table = between(t, op.length * op.rotary_dim, -1, 1);
     op.x = x;
     op.y = floats(t, count);
     oq_rope_op back = op;
-    back.turn_back = true;
+    back.inverse = true;
     back.x = operands(t, count);
     back.y = floats(t, count);
     t->ops->rope(t->device, &back);
@@ -189,7 +189,7 @@ static void attention_gradients(trial *t) {
     size_t outputs = tokens * op.shape.heads * op.shape.head_size;
     void *qkv = operands(t, count);
     op.cap = t->variant & 1 ? 1.5F : 0;
-    op.reach = t->variant & 2 ? 3 : 0;
+    op.sliding_window = t->variant & 2 ? 3 : 0;
     op.key_bias = t->variant & 4 ? noise(t, op.shape.heads * op.length, 1) : NULL;
     op.qkv = qkv;
     op.y = floats(t, outputs);
@@ -258,8 +258,8 @@ static void score_gradients(trial *t) {
 
 /* The logits lie too far apart for a nudge to change the picks. */
 static void expert_gradients(trial *t) {
-    const size_t tokens = 3, experts = 5, picks = 1 + t->variant / 2, rows = tokens * picks, width = 11;
-    oq_routing r = {tokens,          experts,         picks,           floats(t, rows),
+    const size_t tokens = 3, experts = 5, top_k = 1 + t->variant / 2, rows = tokens * top_k, width = 11;
+    oq_routing r = {tokens,          experts,         top_k,           floats(t, rows),
                     floats(t, rows), floats(t, rows), floats(t, rows), floats(t, experts + 1)};
     void *x = operands(t, tokens * width), *answers = operands(t, rows * width), *d_y = operands(t, tokens * width);
     void *y = floats(t, tokens * width), *d_answers = floats(t, rows * width);
@@ -290,7 +290,7 @@ enum { ROWS = 4, COLUMNS = 27, GROUP_SIZE = 11, GROUPS = 3, WEIGHTS = ROWS * COL
 typedef struct {
     const oq_fake_quant_op *op;
     double logits[LOGITS], log_column_scale[COLUMNS], log_row_scale[ROWS];
-    double step_error[ROWS * GROUPS], zero_error[ROWS * GROUPS], code_error[WEIGHTS];
+    double scale_error[ROWS * GROUPS], zero_error[ROWS * GROUPS], code_error[WEIGHTS];
     bool clipped[WEIGHTS];
 } frozen_quantizer;
 
@@ -305,22 +305,22 @@ static double frozen_group(frozen_quantizer *q, size_t group, bool freeze) {
         high = fmax(high, w[j] * reference_sigmoid(q->logits[2 * group]));
         low = fmin(low, w[j] * reference_sigmoid(q->logits[2 * group + 1]));
     }
-    double step = (op->grid.symmetric ? 2 * fmax(high, -low) : high - low) / top;
+    double scale = (op->grid.symmetric ? 2 * fmax(high, -low) : high - low) / top;
     if (freeze)
-        q->step_error[group] = op->group_grid[group].step - step;
-    step += q->step_error[group];
-    double zero = op->grid.symmetric ? 0 : -low / step;
+        q->scale_error[group] = op->group_grid[group].scale - scale;
+    scale += q->scale_error[group];
+    double zero = op->grid.symmetric ? 0 : -low / scale;
     if (freeze)
         q->zero_error[group] = op->group_grid[group].zero - zero;
     zero += q->zero_error[group];
     for (size_t j = start; j < end; j++) {
         size_t i = row * COLUMNS + j;
         if (freeze) {
-            q->code_error[i] = op->codes[i] - (w[j] / step + zero);
+            q->code_error[i] = op->codes[i] - (w[j] / scale + zero);
             q->clipped[i] = fabs(q->code_error[i]) > 0.5;
         }
-        double code = q->clipped[i] ? op->codes[i] : w[j] / step + zero + q->code_error[i];
-        sum += op->d_temp_weight[i] * (code - zero) * step;
+        double code = q->clipped[i] ? op->codes[i] : w[j] / scale + zero + q->code_error[i];
+        sum += op->d_temp_weight[i] * (code - zero) * scale;
     }
     return sum;
 }
@@ -345,7 +345,7 @@ static void check_frozen(frozen_quantizer *q, const char *name, double *x, const
 }
 
 static void fake_quant_gradients(trial *t, int bits) {
-    float *w = noise(t, WEIGHTS, 1), *keep = between(t, LOGITS, 0.5F, 0.95F);
+    float *w = noise(t, WEIGHTS, 1), *clip = between(t, LOGITS, 0.5F, 0.95F);
     for (size_t j = 0; j < GROUP_SIZE; j++) /* one group of each sign */
         w[j] = fabsf(w[j]), w[COLUMNS + j] = -fabsf(w[COLUMNS + j]);
     oq_fake_quant_op op = {.rows = ROWS,
@@ -353,16 +353,16 @@ static void fake_quant_gradients(trial *t, int bits) {
                            .grid = {.bits = bits,
                                     .group_size = GROUP_SIZE,
                                     .symmetric = t->variant % 2 == 1,
-                                    .step_type = (oq_float_type)(t->variant % 3)},
+                                    .scale_type = (oq_float_type)(t->variant % 3)},
                            .original = w,
-                           .keep = keep,
+                           .clip = clip,
                            .column_scale = between(t, COLUMNS, 0.5F, 1.5F),
                            .row_scale = between(t, ROWS, 0.5F, 1.5F),
                            .temp_weight = floats(t, WEIGHTS),
                            .codes = host_zeros(t, WEIGHTS),
                            .group_grid = floats(t, LOGITS),
                            .d_temp_weight = noise(t, WEIGHTS, 1),
-                           .d_keep_logit = floats(t, LOGITS),
+                           .d_clip_logit = floats(t, LOGITS),
                            .d_log_column_scale = floats(t, COLUMNS),
                            .d_log_row_scale = floats(t, ROWS)};
     t->ops->fake_quant_forward(t->device, &op);
@@ -370,14 +370,14 @@ static void fake_quant_gradients(trial *t, int bits) {
 
     frozen_quantizer q = {.op = &op};
     for (size_t i = 0; i < LOGITS; i++)
-        q.logits[i] = log(keep[i] / (1.0 - keep[i]));
+        q.logits[i] = log(clip[i] / (1.0 - clip[i]));
     for (size_t j = 0; j < COLUMNS; j++)
         q.log_column_scale[j] = log((double)op.column_scale[j]);
     for (size_t row = 0; row < ROWS; row++)
         q.log_row_scale[row] = log((double)op.row_scale[row]);
     frozen_value(&q, true);
     require(memchr(q.clipped, true, WEIGHTS) && memchr(q.clipped, false, WEIGHTS));
-    check_frozen(&q, "d_keep_logit", q.logits, op.d_keep_logit, LOGITS);
+    check_frozen(&q, "d_clip_logit", q.logits, op.d_clip_logit, LOGITS);
     check_frozen(&q, "d_log_column_scale", q.log_column_scale, op.d_log_column_scale, COLUMNS);
     check_frozen(&q, "d_log_row_scale", q.log_row_scale, op.d_log_row_scale, ROWS);
 }
@@ -391,7 +391,7 @@ static void other_width_gradients(trial *t) {
     fake_quant_gradients(t, IN_TURN(t, widths));
 }
 
-/* The same for one token, whose step has no rounding error. `x` is the op's input, or near it. */
+/* The same for one token, whose scale has no rounding error. `x` is the op's input, or near it. */
 static double frozen_token(const oq_quantize_tokens_op *op, const double *x) {
     const float *at = (const float *)op->x, *y = (const float *)op->y, *d_y = (const float *)op->d_y;
     oq_bounds extremes = {0, 0};
@@ -401,13 +401,13 @@ static double frozen_token(const oq_quantize_tokens_op *op, const double *x) {
         high = fmax(high, x[j]);
         low = fmin(low, x[j]);
     }
-    float frozen_step = oq_fit_token(op->bits, op->symmetric, extremes).step;
-    double step = (op->symmetric ? 2 * fmax(high, -low) : high - low) / (pow(2, op->bits) - 1);
-    double zero_moved = op->symmetric ? 0 : (double)extremes.low / frozen_step - low / step;
+    float frozen_scale = oq_fit_token(op->bits, op->symmetric, extremes).scale;
+    double scale = (op->symmetric ? 2 * fmax(high, -low) : high - low) / (pow(2, op->bits) - 1);
+    double zero_moved = op->symmetric ? 0 : (double)extremes.low / frozen_scale - low / scale;
     for (size_t j = 0; j < COLUMNS; j++) {
-        float level = rintf(y[j] / frozen_step);
-        bool clipped = level != rintf(at[j] / frozen_step);
-        sum += d_y[j] * step * (level + (clipped ? -zero_moved : x[j] / step - (double)at[j] / frozen_step));
+        float level = rintf(y[j] / frozen_scale);
+        bool clipped = level != rintf(at[j] / frozen_scale);
+        sum += d_y[j] * scale * (level + (clipped ? -zero_moved : x[j] / scale - (double)at[j] / frozen_scale));
     }
     return sum;
 }
@@ -422,7 +422,7 @@ static void quantize_tokens_gradients(trial *t) {
         x[j] = fabsf(x[j]);
     if (t->variant >= 4)
         x[1] = x[20] = t->variant == 5 ? -2 : 2;
-    if (t->variant == 8) { /* a step of 1 and a zero point of 4, so the top is clipped */
+    if (t->variant == 8) { /* a scale of 1 and a zero point of 4, so the top is clipped */
         op.bits = 3;
         x[1] = x[20] = 3.5F;
         x[7] = -3.5F;

@@ -1,4 +1,4 @@
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/host_memory.h"
 #include "lib/io/files.h"
 #include "tests/support/scratch.h"
 

@@ -104,24 +104,25 @@ static void candidate_grids_are_storable_and_include_the_unclipped_one(void **st
         bool found = false;
         for (int i = 0; i < OQ_CANDIDATES; i++) {
             oq_group_grid fit = oq_candidate_grid(&grid, NULL, range, i);
-            require(fit.step >= OQ_MIN_STEP && fit.step == reference_round(OQ_F16, fit.step));
+            require(fit.scale >= OQ_MIN_SCALE && fit.scale == reference_round(OQ_F16, fit.scale));
             require(fit.zero >= 0 && fit.zero <= oq_grid_top(&grid) && fit.zero == rintf(fit.zero));
             require(!grid.symmetric || fit.zero == plain.zero);
-            found |= fit.step == plain.step &&
-                     (fit.zero == plain.zero || fit.step == OQ_MIN_STEP || fit.step == OQ_MAX_STEP);
+            found |= fit.scale == plain.scale &&
+                     (fit.zero == plain.zero || fit.scale == OQ_MIN_SCALE || fit.scale == OQ_MAX_SCALE);
         }
         require(found);
     }
 }
 
-static void assert_storable(const oq_grid *grid, oq_units units, oq_group_grid fit) {
-    float sizes[] = {fabsf(fit.step), grid->symmetric ? 0 : fit.zero * fit.step}, unit[] = {units.step, units.offset};
-    require(grid->symmetric ? fit.step != 0 && fit.zero == ldexpf(1, grid->bits - 1) : fit.step > 0 && fit.zero >= 0);
+static void assert_storable(const oq_grid *grid, oq_super_scales super_scales, oq_group_grid fit) {
+    float sizes[] = {fabsf(fit.scale), grid->symmetric ? 0 : fit.zero * fit.scale},
+          unit[] = {super_scales.scale, super_scales.offset};
+    require(grid->symmetric ? fit.scale != 0 && fit.zero == ldexpf(1, grid->bits - 1) : fit.scale > 0 && fit.zero >= 0);
     for (size_t i = 0; i < 2; i++) {
-        float count = grid->most_units ? nearbyintf(sizes[i] / unit[i]) : 0;
-        float stored = grid->most_units ? count * reference_round(grid->step_type, unit[i])
-                                        : reference_round(grid->step_type, sizes[i]);
-        require(count <= (float)grid->most_units && fabsf(stored - sizes[i]) <= 2e-7F * sizes[i]);
+        float count = grid->max_sub_scale ? nearbyintf(sizes[i] / unit[i]) : 0;
+        float stored = grid->max_sub_scale ? count * reference_round(grid->scale_type, unit[i])
+                                           : reference_round(grid->scale_type, sizes[i]);
+        require(count <= (float)grid->max_sub_scale && fabsf(stored - sizes[i]) <= 2e-7F * sizes[i]);
     }
 }
 
@@ -130,18 +131,19 @@ static void engine_grids_are_storable_and_cover_their_weights(void **state) {
     static const float sizes[] = {1, 0.02F, 0, 1e-9F, 1e9F};
     for (size_t trial = 0; trial < 10 * OQ_COUNT(sizes) * OQ_COUNT(engine_grids); trial++) {
         const oq_grid *grid = &engine_grids[trial % OQ_COUNT(engine_grids)];
-        float weights[OQ_UNIT_COLUMNS], size = sizes[trial % OQ_COUNT(sizes)];
+        float weights[OQ_SUPER_BLOCK], size = sizes[trial % OQ_COUNT(sizes)];
         oq_group_grid fits[16] = {{0}};
-        for (size_t j = 0; j < OQ_UNIT_COLUMNS; j++)
+        for (size_t j = 0; j < OQ_SUPER_BLOCK; j++)
             weights[j] = size * ((float)oq_philox_word(trial, j) * 0x1p-31F - 1);
-        oq_units units = oq_fit_run(grid, weights, NULL, fits);
+        oq_super_scales super_scales = oq_fit_run(grid, weights, NULL, fits);
         for (size_t j = 0; j < oq_run_columns(grid); j++) {
             oq_group_grid fit = fits[j / grid->group_size];
-            assert_storable(grid, units, fit);
-            assert_storable(grid, units,
-                            oq_candidate_grid(grid, &units, (oq_bounds){size, -size / 3}, (int)(j % OQ_CANDIDATES)));
-            float miss = (oq_nearest_code(grid, fit, weights[j]) - fit.zero) * fit.step - weights[j];
-            require(size > 1 || fabsf(miss) <= fabsf(fit.step));
+            assert_storable(grid, super_scales, fit);
+            assert_storable(
+                grid, super_scales,
+                oq_candidate_grid(grid, &super_scales, (oq_bounds){size, -size / 3}, (int)(j % OQ_CANDIDATES)));
+            float miss = (oq_nearest_code(grid, fit, weights[j]) - fit.zero) * fit.scale - weights[j];
+            require(size > 1 || fabsf(miss) <= fabsf(fit.scale));
         }
     }
 }

@@ -5,7 +5,7 @@ static const struct {
     size_t rows, width;
 } shapes[] = {{1, 1}, {45, 7}, {67, 16}, {270, 64}, {19, 100}, {9, 256}, {11, 257}, {5, 2311}, {1, 28672}};
 
-/* The sizes give steps beyond the weights' bounds, steps whose squares leave float's range, and none at all. */
+/* The sizes give scales beyond the weights' bounds, scales whose squares leave float's range, and none at all. */
 static oq_quantize_tokens_op quantize_tokens_inputs(trial *t) {
     static const int widths[] = {4, 8, 2, 0, 3, 5, 6, 7};
     static const float sizes[] = {1, 1, 1, 0x1p-12F, 0x1p12F, 0x1p-80F, 0x1p80F, 0x1p-110F};

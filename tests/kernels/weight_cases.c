@@ -13,13 +13,13 @@ static size_t group_count(const oq_fake_quant_op *op) {
     return op->rows * oq_grid_groups(&op->grid, op->columns);
 }
 
-/* `size` is how large the weights are. It sometimes drives the step to its lower or upper limit. */
+/* `size` is how large the weights are. It sometimes drives the scale to its lower or upper limit. */
 static oq_fake_quant_op fake_quant_inputs(trial *t, float *size) {
     static const float sizes[] = {0x1p-18F, 0x1p-6F, 0x1p-6F, 1, 1, 0x1p17F};
     oq_fake_quant_op op = {.rows = IN_TURN(t, grids).rows, .columns = IN_TURN(t, grids).columns};
     op.grid = (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, grids).group_size};
     op.grid.symmetric = flip(t);
-    op.grid.step_type = ONE_OF(t, stored_types);
+    op.grid.scale_type = ONE_OF(t, stored_types);
     op.original_type = ONE_OF(t, stored_types);
     *size = ONE_OF(t, sizes);
     if (op.original_type == OQ_F16)
@@ -38,10 +38,10 @@ static oq_fake_quant_op fake_quant_inputs(trial *t, float *size) {
     if (flip(t))
         op.row_scale = input(t, "row_scale", AS_F32, between(t, op.rows, 0.5F, 1.5F), op.rows);
     if (pick(t, 3)) {
-        float *keep = between(t, 2 * group_count(&op), 0.4F, 1);
+        float *clip = between(t, 2 * group_count(&op), 0.4F, 1);
         for (size_t group = 0; group < group_count(&op); group += 2)
-            keep[2 * group + 1] = keep[2 * group];
-        op.keep = input(t, "keep", AS_F32, keep, 2 * group_count(&op));
+            clip[2 * group + 1] = clip[2 * group];
+        op.clip = input(t, "keep", AS_F32, clip, 2 * group_count(&op));
     }
     reserve(t, (oq_extents){.rows = op.rows, .columns = op.columns});
     return op;
@@ -76,7 +76,7 @@ static void fake_quant_backward(trial *t) {
     size_t group_size = op.grid.group_size < op.columns ? op.grid.group_size : op.columns;
     op.d_temp_weight = input(t, "d_temp_weight", AS_F32, noise(t, op.rows * op.columns, 1), op.rows * op.columns);
     if (pick(t, 4))
-        op.d_keep_logit = output(t, "d_keep_logit", AS_F32, NULL, 2 * group_count(&op), for_sum(group_size, size));
+        op.d_clip_logit = output(t, "d_clip_logit", AS_F32, NULL, 2 * group_count(&op), for_sum(group_size, size));
     if (pick(t, 3))
         op.d_log_column_scale = output(t, "d_log_column_scale", AS_F32, noise(t, op.columns, size), op.columns,
                                        for_sum(op.rows + group_size, 2 * size));
@@ -100,11 +100,11 @@ static void fold_without_rounding_backward(trial *t) {
     t->ops->fake_quant_backward(t->device, &op);
 }
 
-/* Quarters make many offsets land halfway between two codes. Some steps lie at a limit. */
+/* Quarters make many offsets land halfway between two codes. Some scales lie at a limit. */
 static oq_fake_quant_op given_inputs(trial *t) {
     oq_fake_quant_op op = {.rows = IN_TURN(t, grids).rows, .columns = IN_TURN(t, grids).columns};
     op.grid = (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, grids).group_size};
-    op.grid.step_type = ONE_OF(t, stored_types);
+    op.grid.scale_type = ONE_OF(t, stored_types);
     describe(t, "%zu x %zu, %d bits, groups of %zu", op.rows, op.columns, op.grid.bits, op.grid.group_size);
     size_t count = op.rows * op.columns, groups = group_count(&op), levels = (size_t)1 << op.grid.bits;
     uint8_t *codes = host_zeros(t, count);
@@ -114,7 +114,7 @@ static oq_fake_quant_op given_inputs(trial *t) {
         offsets[i] = rintf(offsets[i]) / 4;
     }
     for (size_t i = 0; i < groups; i++) {
-        fits[2 * i] = pick(t, 8) ? fits[2 * i] : OQ_MIN_STEP;
+        fits[2 * i] = pick(t, 8) ? fits[2 * i] : OQ_MIN_SCALE;
         fits[2 * i + 1] = (float)pick(t, levels);
     }
     op.given.codes = input(t, "given codes", AS_BYTES, codes, count);
@@ -122,7 +122,7 @@ static oq_fake_quant_op given_inputs(trial *t) {
     if (pick(t, 3))
         op.given.offset = input(t, "offset", AS_F32, offsets, count);
     if (pick(t, 3))
-        op.given.step_factor = input(t, "step_factor", AS_F32, between(t, groups, 0.5F, 1.5F), groups);
+        op.given.scale_factor = input(t, "scale_factor", AS_F32, between(t, groups, 0.5F, 1.5F), groups);
     return op;
 }
 
@@ -143,7 +143,8 @@ static void given_codes_backward(trial *t) {
     op.d_temp_weight = gradient;
     if (t->variant % 3)
         op.given.d_offset = t->variant % 3 == 1 ? gradient : output(t, "d_offset", AS_F32, NULL, count, EXACT);
-    op.given.d_log_step_factor = output(t, "d_log_step_factor", AS_F32, NULL, group_count(&op), for_sum(group_size, 1));
+    op.given.d_log_scale_factor =
+        output(t, "d_log_scale_factor", AS_F32, NULL, group_count(&op), for_sum(group_size, 1));
     t->ops->fake_quant_backward(t->device, &op);
 }
 

@@ -18,7 +18,7 @@ from sweep_results import without_paths
 
 @pytest.fixture
 def ranks(omniq, build_dir):
-    if not shutil.which("mpirun") or not (build_dir / "lib/team/omniq-mpi.so").exists():
+    if not shutil.which("mpirun") or not (build_dir / "lib/ranks/omniq-mpi.so").exists():
         pytest.skip("Open MPI is not installed")
 
     class Job(Omniq):

@@ -4,12 +4,12 @@
 
 static void rope(oq_device *device, const oq_rope_op *op) {
     (void)device;
-    size_t size = op->shape.head_size, half = op->turned / 2, width = oq_qkv_width(op->shape);
+    size_t size = op->shape.head_size, half = op->rotary_dim / 2, width = oq_qkv_width(op->shape);
     size_t values = (op->shape.heads + op->shape.kv_heads) * size, tokens = op->windows * op->length;
-    float direction = op->turn_back ? -1 : 1;
+    float direction = op->inverse ? -1 : 1;
 #pragma omp parallel for schedule(static) if (tokens * width >= OQ_CPU_PARALLEL_MIN)
     for (size_t token = 0; token < tokens; token++) {
-        const float *x = (const float *)op->x + token * width, *table = op->table + token % op->length * op->turned;
+        const float *x = (const float *)op->x + token * width, *table = op->table + token % op->length * op->rotary_dim;
         float *y = (float *)op->y + token * width;
         for (size_t head = 0; head < values; head += size) {
             for (size_t j = 0; j < half; j += LANES) {
@@ -18,7 +18,7 @@ static void rope(oq_device *device, const oq_rope_op *op) {
                 store(y + head + j, half - j, first * cosine - second * sine);
                 store(y + head + half + j, half - j, second * cosine + first * sine);
             }
-            for (size_t j = op->turned; j < size; j += LANES)
+            for (size_t j = op->rotary_dim; j < size; j += LANES)
                 store(y + head + j, size - j, load(x + head + j, size - j));
         }
         memcpy(y + values, x + values, (width - values) * sizeof(float));
@@ -66,7 +66,7 @@ INLINE head_tile locate_head(const oq_attention_op *op, size_t task) {
 }
 
 INLINE size_t first_key_of(const oq_attention_op *op, size_t query) {
-    return op->reach && query >= op->reach ? query + 1 - op->reach : 0;
+    return op->sliding_window && query >= op->sliding_window ? query + 1 - op->sliding_window : 0;
 }
 
 INLINE bool next_tile(const oq_attention_op *op, head_tile *tile) {
@@ -78,7 +78,7 @@ INLINE bool next_tile(const oq_attention_op *op, head_tile *tile) {
 }
 
 /* The tile's keys or values, from their offset in qkv. */
-INLINE oq_matrix in_reach(const oq_attention_op *op, const head_tile *tile, size_t offset, bool transposed) {
+INLINE oq_matrix in_window(const oq_attention_op *op, const head_tile *tile, size_t offset, bool transposed) {
     return (oq_matrix){(const float *)op->qkv + offset + tile->first_key * tile->width, tile->width, transposed};
 }
 
@@ -88,7 +88,7 @@ INLINE oq_matrix queries_of(const oq_attention_op *op, const head_tile *tile) {
 
 static void tile_scores(oq_device *device, const oq_attention_op *op, const head_tile *tile, float *scores) {
     oq_cpu_gemm(device, tile->rows, tile->keys, op->shape.head_size, op->scale, queries_of(op, tile),
-                in_reach(op, tile, tile->key, true), false, scores, tile->score_width);
+                in_window(op, tile, tile->key, true), false, scores, tile->score_width);
 }
 
 /* Turns a row of scores into probabilities. With a cap, also leaves its slope at each of them in `slopes`, if given. */
@@ -116,7 +116,7 @@ static void attention_forward(oq_device *device, const oq_attention_op *op) {
             for (size_t row = 0; row < tile.rows; row++)
                 row_probabilities(op, &tile, row, p + row * tile.score_width, NULL);
             oq_cpu_gemm(device, tile.rows, op->shape.head_size, tile.keys, 1, (oq_matrix){p, tile.score_width, false},
-                        in_reach(op, &tile, tile.value, false), false,
+                        in_window(op, &tile, tile.value, false), false,
                         (float *)op->y + tile.output + tile.first * tile.output_width, tile.output_width);
         }
     }
@@ -144,7 +144,7 @@ static void head_backward(oq_device *device, const oq_attention_op *op, size_t t
         float *d_queries = (float *)op->d_qkv + tile.query + tile.first * tile.width;
         float *d_keys = d_key_value + tile.first_key * 2 * size;
         tile_scores(device, op, &tile, p);
-        oq_cpu_gemm(device, tile.rows, tile.keys, size, 1, d_y, in_reach(op, &tile, tile.value, true), false, d,
+        oq_cpu_gemm(device, tile.rows, tile.keys, size, 1, d_y, in_window(op, &tile, tile.value, true), false, d,
                     stride);
         for (size_t row = 0; row < tile.rows; row++) {
             float *d_row = d + row * stride;
@@ -154,7 +154,7 @@ static void head_backward(oq_device *device, const oq_attention_op *op, size_t t
                 store(d_row + j, LANES, load(d_row + j, tile.keys - j) * load(slopes + j, LANES));
         }
         oq_cpu_gemm(device, tile.rows, size, tile.keys, op->scale, (oq_matrix){d, stride, false},
-                    in_reach(op, &tile, tile.key, false), false, d_queries, tile.width);
+                    in_window(op, &tile, tile.key, false), false, d_queries, tile.width);
         oq_cpu_gemm(device, tile.keys, size, tile.rows, op->scale, (oq_matrix){d, stride, true}, queries_of(op, &tile),
                     true, d_keys, 2 * size);
         oq_cpu_gemm(device, tile.keys, size, tile.rows, 1, (oq_matrix){p, stride, true}, d_y, true, d_keys + size,

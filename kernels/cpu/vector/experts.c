@@ -2,14 +2,14 @@
 #include "kernels/cpu/vector/simd.h"
 
 /* An insertion sort that keeps only the best. An expert never overtakes an equal one. */
-static void pick_experts(const float *logits, size_t experts, size_t picks, uint32_t *best) {
+static void pick_experts(const float *logits, size_t experts, size_t top_k, uint32_t *best) {
     for (size_t expert = 0; expert < experts; expert++) {
         float merit = oq_expert_merit(logits[expert]);
-        size_t place = smaller(expert, picks);
+        size_t place = smaller(expert, top_k);
         for (; place > 0 && merit > oq_expert_merit(logits[best[place - 1]]); place--)
-            if (place < picks)
+            if (place < top_k)
                 best[place] = best[place - 1];
-        if (place < picks)
+        if (place < top_k)
             best[place] = (uint32_t)expert;
     }
 }
@@ -22,22 +22,22 @@ INLINE float sum_of_exponentials(const float *logits, size_t count, float peak) 
 }
 
 static void route_token(const oq_route_op *op, size_t token) {
-    size_t experts = op->routing.experts, picks = op->routing.picks;
+    size_t experts = op->routing.experts, top_k = op->routing.top_k;
     const float *logits = (const float *)op->logits + token * experts;
-    uint32_t *best = op->routing.expert + token * picks;
-    float *weight = op->routing.weight + token * picks;
-    pick_experts(logits, experts, picks, best);
-    for (size_t k = 0; k < picks; k++)
+    uint32_t *best = op->routing.expert + token * top_k;
+    float *weight = op->routing.weight + token * top_k;
+    pick_experts(logits, experts, top_k, best);
+    for (size_t k = 0; k < top_k; k++)
         weight[k] = logits[best[k]];
     float peak = weight[0];
-    float sum = op->normalize ? sum_of_exponentials(weight, picks, peak) : sum_of_exponentials(logits, experts, peak);
-    for (size_t k = 0; k < picks; k += LANES)
-        store(weight + k, picks - k, exponential(load(weight + k, picks - k) - peak) / sum);
+    float sum = op->normalize ? sum_of_exponentials(weight, top_k, peak) : sum_of_exponentials(logits, experts, peak);
+    for (size_t k = 0; k < top_k; k += LANES)
+        store(weight + k, top_k - k, exponential(load(weight + k, top_k - k) - peak) / sum);
 }
 
 /* A counting sort, which keeps an expert's tokens in order. */
 static void assign_rows(const oq_routing *routing) {
-    size_t count = routing->tokens * routing->picks;
+    size_t count = routing->tokens * routing->top_k;
     uint32_t taken[OQ_MAX_EXPERTS] = {0};
     for (size_t i = 0; i < count; i++)
         routing->row[i] = taken[routing->expert[i]]++;
@@ -58,17 +58,17 @@ static void route_forward(oq_device *device, const oq_route_op *op) {
 
 /* Normalized weights are a softmax of the picked logits alone, so the others then get no gradient. */
 static void route_token_backward(const oq_route_op *op, size_t token) {
-    size_t experts = op->routing.experts, picks = op->routing.picks;
-    const uint32_t *best = op->routing.expert + token * picks;
-    const float *weight = op->routing.weight + token * picks, *d_weight = op->routing.d_weight + token * picks;
+    size_t experts = op->routing.experts, top_k = op->routing.top_k;
+    const uint32_t *best = op->routing.expert + token * top_k;
+    const float *weight = op->routing.weight + token * top_k, *d_weight = op->routing.d_weight + token * top_k;
     const float *logits = (const float *)op->logits + token * experts;
     float *d_logits = (float *)op->d_logits + token * experts, expected = 0;
-    for (size_t k = 0; k < picks; k++)
+    for (size_t k = 0; k < top_k; k++)
         expected += weight[k] * d_weight[k];
     float d_peak = op->normalize ? 0 : -expected * weight[0];
     for (size_t j = 0; j < experts; j += LANES)
         store(d_logits + j, experts - j, d_peak * exponential(load(logits + j, experts - j) - logits[best[0]]));
-    for (size_t k = 0; k < picks; k++)
+    for (size_t k = 0; k < top_k; k++)
         d_logits[best[k]] = weight[k] * (d_weight[k] - expected);
 }
 
@@ -80,24 +80,24 @@ static void route_backward(oq_device *device, const oq_route_op *op) {
 }
 
 INLINE bool is_worth_threads(const oq_routing *routing, size_t width) {
-    return routing->tokens * routing->picks * width >= OQ_CPU_PARALLEL_MIN;
+    return routing->tokens * routing->top_k * width >= OQ_CPU_PARALLEL_MIN;
 }
 
 static void dispatch_forward(oq_device *device, const oq_dispatch_op *op) {
     (void)device;
     const oq_routing *routing = &op->routing;
 #pragma omp parallel for schedule(static) if (is_worth_threads(routing, op->width))
-    for (size_t i = 0; i < routing->tokens * routing->picks; i++)
-        memcpy((float *)op->y + routing->row[i] * op->width, (const float *)op->x + i / routing->picks * op->width,
+    for (size_t i = 0; i < routing->tokens * routing->top_k; i++)
+        memcpy((float *)op->y + routing->row[i] * op->width, (const float *)op->x + i / routing->top_k * op->width,
                op->width * sizeof(float));
 }
 
 /* Sums the rows of each token's picks, in their order. NULL weights are all 1. */
-static void sum_picks(const oq_routing *routing, size_t width, const float *weights, const float *rows, bool add,
+static void sum_top_k(const oq_routing *routing, size_t width, const float *weights, const float *rows, bool add,
                       float *sums) {
 #pragma omp parallel for schedule(static) if (is_worth_threads(routing, width))
     for (size_t token = 0; token < routing->tokens; token++) {
-        size_t first = token * routing->picks, end = first + routing->picks;
+        size_t first = token * routing->top_k, end = first + routing->top_k;
         for (size_t j = 0; j < width; j += LANES) {
             vec sum = add ? load(sums + token * width + j, width - j) : splat(0);
             for (size_t i = first; i < end; i++)
@@ -109,12 +109,12 @@ static void sum_picks(const oq_routing *routing, size_t width, const float *weig
 
 static void dispatch_backward(oq_device *device, const oq_dispatch_op *op) {
     (void)device;
-    sum_picks(&op->routing, op->width, NULL, (const float *)op->d_y, op->add_to_d_x, (float *)op->d_x);
+    sum_top_k(&op->routing, op->width, NULL, (const float *)op->d_y, op->add_to_d_x, (float *)op->d_x);
 }
 
 static void combine_forward(oq_device *device, const oq_combine_op *op) {
     (void)device;
-    sum_picks(&op->routing, op->width, op->routing.weight, (const float *)op->x, false, (float *)op->y);
+    sum_top_k(&op->routing, op->width, op->routing.weight, (const float *)op->x, false, (float *)op->y);
 }
 
 static void combine_backward(oq_device *device, const oq_combine_op *op) {
@@ -122,9 +122,9 @@ static void combine_backward(oq_device *device, const oq_combine_op *op) {
     const oq_routing *routing = &op->routing;
     size_t width = op->width;
 #pragma omp parallel for schedule(static) if (is_worth_threads(routing, width))
-    for (size_t i = 0; i < routing->tokens * routing->picks; i++) {
+    for (size_t i = 0; i < routing->tokens * routing->top_k; i++) {
         const float *x = (const float *)op->x + routing->row[i] * width, weight = routing->weight[i];
-        const float *d_y = (const float *)op->d_y + i / routing->picks * width;
+        const float *d_y = (const float *)op->d_y + i / routing->top_k * width;
         float *d_x = (float *)op->d_x + routing->row[i] * width;
         vec d_weight = {0};
         for (size_t j = 0; j < width; j += LANES) {

@@ -30,26 +30,26 @@ INLINE size_t groups_per_row(const oq_fake_quant_op *op) {
     return op->grid.bits ? oq_grid_groups(&op->grid, op->columns) : 0;
 }
 
-INLINE oq_bounds keep_of(const oq_fake_quant_op *op, size_t group) {
-    return op->keep ? (oq_bounds){op->keep[2 * group], op->keep[2 * group + 1]} : (oq_bounds){1, 1};
+INLINE oq_bounds clip_of(const oq_fake_quant_op *op, size_t group) {
+    return op->clip ? (oq_bounds){op->clip[2 * group], op->clip[2 * group + 1]} : (oq_bounds){1, 1};
 }
 
-INLINE oq_bounds clipped(oq_bounds extremes, oq_bounds keep) {
-    return (oq_bounds){extremes.high * keep.high, extremes.low * keep.low};
+INLINE oq_bounds clipped(oq_bounds extremes, oq_bounds clip) {
+    return (oq_bounds){extremes.high * clip.high, extremes.low * clip.low};
 }
 
 /* Rounds a group in place. `first` is its place among the layer's weights. */
 INLINE void round_group(const oq_fake_quant_op *op, size_t group, size_t first, size_t count, bool encode) {
     float *w = (float *)op->temp_weight + first;
-    oq_group_grid fit = oq_fit_group(&op->grid, clipped(extremes_of(w, count), keep_of(op, group)));
+    oq_group_grid fit = oq_fit_group(&op->grid, clipped(extremes_of(w, count), clip_of(op, group)));
     float lowest = -fit.zero, highest = oq_grid_top(&op->grid) - fit.zero;
     for (size_t i = 0; i < count; i += LANES) {
-        vec steps = load(w + i, count - i) / fit.step, level = round_even(clamp(steps, lowest, highest));
-        store(w + i, count - i, level * fit.step);
+        vec scales = load(w + i, count - i) / fit.scale, level = round_even(clamp(scales, lowest, highest));
+        store(w + i, count - i, level * fit.scale);
         if (encode)
             store_codes(op->codes + first + i, count - i, level + fit.zero);
         if (encode && op->remainder)
-            store(op->remainder + first + i, count - i, clamp(steps - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
+            store(op->remainder + first + i, count - i, clamp(scales - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
     }
     if (encode)
         op->group_grid[group] = fit;
@@ -80,18 +80,18 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
 /* Writes the group's clipping gradients, and replaces each weight w by d_w * w, its share of the gradient of the
  * logarithms of its row and column scales. */
 INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, const float *d_y, size_t count) {
-    oq_bounds extremes = extremes_of(w, count), keep = keep_of(op, group), range = clipped(extremes, keep);
+    oq_bounds extremes = extremes_of(w, count), clip = clip_of(op, group), range = clipped(extremes, clip);
     levels fit = levels_of(&op->grid, oq_fit_group(&op->grid, range), extremes);
     rounding_sums sums = rounding_sums_of(fit, w, d_y, count);
     oq_bounds d_range =
-        oq_fit_group_backward(&op->grid, range, sum_of(sums.d_step), -fit.step * sum_of(sums.d_clipped));
-    if (op->d_keep_logit) {
-        op->d_keep_logit[2 * group] = d_range.high * range.high * (1 - keep.high);
-        op->d_keep_logit[2 * group + 1] = d_range.low * range.low * (1 - keep.low);
+        oq_fit_group_backward(&op->grid, range, sum_of(sums.d_scale), -fit.scale * sum_of(sums.d_clipped));
+    if (op->d_clip_logit) {
+        op->d_clip_logit[2 * group] = d_range.high * range.high * (1 - clip.high);
+        op->d_clip_logit[2 * group + 1] = d_range.low * range.low * (1 - clip.low);
     }
     if (!op->d_log_column_scale && !op->d_log_row_scale)
         return;
-    oq_bounds d_tied = shared_among_ties(fit, &sums, clipped(d_range, keep));
+    oq_bounds d_tied = shared_among_ties(fit, &sums, clipped(d_range, clip));
     for (size_t i = 0; i < count; i += LANES) {
         vec value = load(w + i, count - i);
         store(w + i, count - i, unrounded_gradient(fit, d_tied, value, load(d_y + i, count - i)) * value);

@@ -3,8 +3,8 @@
 
 INLINE oq_group_grid adjusted_grid(const oq_fake_quant_op *op, size_t group) {
     oq_group_grid fit = op->given.group_grid[group];
-    if (op->given.step_factor)
-        fit.step = oq_stored_step(&op->grid, fit.step * op->given.step_factor[group]);
+    if (op->given.scale_factor)
+        fit.scale = oq_stored_scale(&op->grid, fit.scale * op->given.scale_factor[group]);
     return fit;
 }
 
@@ -25,7 +25,7 @@ void FOR_THIS_ISA(oq_cpu_given_forward)(const oq_fake_quant_op *op) {
             size_t end = row * columns + smaller((g + 1) * size, columns);
             for (size_t i = row * columns + g * size; i < end; i += LANES) {
                 vec codes = adjusted_codes(&given, top, i, end - i);
-                store(temp_weight + i, end - i, (codes - fit.zero) * fit.step);
+                store(temp_weight + i, end - i, (codes - fit.zero) * fit.scale);
                 if (new_codes)
                     store_codes(new_codes + i, end - i, codes);
             }
@@ -44,14 +44,14 @@ void FOR_THIS_ISA(oq_cpu_given_backward)(const oq_fake_quant_op *op) {
         for (size_t g = 0; g < groups; g++) {
             oq_group_grid fit = adjusted_grid(op, row * groups + g);
             size_t end = row * columns + smaller((g + 1) * size, columns);
-            vec d_log_step = {0};
+            vec d_log_scale = {0};
             for (size_t i = row * columns + g * size; i < end; i += LANES) {
-                vec d_code = load(d_temp_weight + i, end - i) * fit.step;
-                d_log_step += d_code * (adjusted_codes(&given, top, i, end - i) - fit.zero);
+                vec d_code = load(d_temp_weight + i, end - i) * fit.scale;
+                d_log_scale += d_code * (adjusted_codes(&given, top, i, end - i) - fit.zero);
                 if (given.d_offset)
                     store(given.d_offset + i, end - i, d_code);
             }
-            given.d_log_step_factor[row * groups + g] = sum_of(d_log_step);
+            given.d_log_scale_factor[row * groups + g] = sum_of(d_log_scale);
         }
     }
 }

@@ -19,7 +19,7 @@ static void quantize_tokens_forward(oq_device *device, const oq_quantize_tokens_
         levels fit = fit_row(op, x);
         for (size_t j = 0; j < width; j += LANES)
             store(y + j, width - j,
-                  round_even(clamp(load(x + j, width - j) / fit.step, fit.lowest, fit.highest)) * fit.step);
+                  round_even(clamp(load(x + j, width - j) / fit.scale, fit.lowest, fit.highest)) * fit.scale);
     }
 }
 
@@ -37,7 +37,7 @@ static void quantize_tokens_backward(oq_device *device, const oq_quantize_tokens
         levels fit = fit_row(op, x);
         rounding_sums sums = rounding_sums_of(fit, x, d_y, width);
         oq_bounds d_extremes =
-            oq_fit_token_backward(op->bits, op->symmetric, fit.extremes, sum_of(sums.d_step), sum_of(sums.d_clipped));
+            oq_fit_token_backward(op->bits, op->symmetric, fit.extremes, sum_of(sums.d_scale), sum_of(sums.d_clipped));
         oq_bounds d_tied = shared_among_ties(fit, &sums, d_extremes);
         for (size_t j = 0; j < width; j += LANES) {
             vec gradient = unrounded_gradient(fit, d_tied, load(x + j, width - j), load(d_y + j, width - j));

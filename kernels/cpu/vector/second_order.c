@@ -69,7 +69,7 @@ static void factor_tile(oq_device *device, const oq_factor_tile_op *op) {
 
 /* One row, with a candidate grid in each lane. */
 typedef struct {
-    vec step[CANDIDATE_VECTORS], zero[CANDIDATE_VECTORS], cost[CANDIDATE_VECTORS];
+    vec scale[CANDIDATE_VECTORS], zero[CANDIDATE_VECTORS], cost[CANDIDATE_VECTORS];
     vec target[OQ_PANEL_COLUMNS][CANDIDATE_VECTORS]; /* what each column is rounded from */
     vec miss[OQ_PANEL_COLUMNS][CANDIDATE_VECTORS];
 } trials;
@@ -92,8 +92,8 @@ INLINE void run_strip(const oq_round_panel_op *op, const float *wanted, trials *
         const float *feedback = op->feedback + (first + j) * columns + first;
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++) {
-            vec code = round_even(clamp(strip[j][v] / t->step[v] + t->zero[v], 0, top));
-            vec rounded = (code - t->zero[v]) * t->step[v], error = strip[j][v] - rounded;
+            vec code = round_even(clamp(strip[j][v] / t->scale[v] + t->zero[v], 0, top));
+            vec rounded = (code - t->zero[v]) * t->scale[v], error = strip[j][v] - rounded;
             vec miss = wanted[first + j] - rounded;
             t->cost[v] += error * error * feedback[j];
             t->target[first + j][v] = strip[j][v];
@@ -116,15 +116,15 @@ INLINE void run_trials(const oq_round_panel_op *op, const float *wanted, trials 
 
 static void write_trial(const oq_round_panel_op *op, size_t row, const trials *t, size_t best) {
     size_t v = best / LANES, lane = best % LANES, first = row * op->layer_columns;
-    float step = t->step[v][lane], zero = t->zero[v][lane], top = oq_grid_top(&op->grid);
+    float scale = t->scale[v][lane], zero = t->zero[v][lane], top = oq_grid_top(&op->grid);
     float targets[OQ_PANEL_COLUMNS];
     uint8_t codes[OQ_PANEL_COLUMNS];
     for (size_t j = 0; j < op->columns; j++)
         targets[j] = t->target[j][v][lane];
     for (size_t j = 0; j < op->columns; j += LANES) {
-        vec code = round_even(clamp(load(targets + j, op->columns - j) / step + zero, 0, top));
+        vec code = round_even(clamp(load(targets + j, op->columns - j) / scale + zero, 0, top));
         store_codes(codes + j, op->columns - j, code);
-        add_to(op->error + first + j, op->columns - j, (code - zero) * -step);
+        add_to(op->error + first + j, op->columns - j, (code - zero) * -scale);
     }
     for (size_t j = 0; j < op->columns; j++)
         op->codes[first + op->order[j]] = codes[j];
@@ -137,8 +137,8 @@ static void round_row(const oq_round_panel_op *op, size_t row) {
     trials t;
     for (size_t i = 0; i < OQ_CANDIDATES; i++) {
         oq_group_grid fit =
-            op->search ? oq_candidate_grid(&op->grid, oq_panel_units(op, row), extremes, (int)i) : *chosen;
-        t.step[i / LANES][i % LANES] = fit.step;
+            op->search ? oq_candidate_grid(&op->grid, oq_panel_super_scales(op, row), extremes, (int)i) : *chosen;
+        t.scale[i / LANES][i % LANES] = fit.scale;
         t.zero[i / LANES][i % LANES] = fit.zero;
     }
     size_t best = 0;
@@ -146,7 +146,7 @@ static void round_row(const oq_round_panel_op *op, size_t row) {
         run_trials(op, wanted, &t, CANDIDATE_VECTORS);
         for (size_t i = 1; i < OQ_CANDIDATES; i++)
             best = t.cost[i / LANES][i % LANES] < t.cost[best / LANES][best % LANES] ? i : best;
-        *chosen = (oq_group_grid){t.step[best / LANES][best % LANES], t.zero[best / LANES][best % LANES]};
+        *chosen = (oq_group_grid){t.scale[best / LANES][best % LANES], t.zero[best / LANES][best % LANES]};
     } else {
         run_trials(op, wanted, &t, 1);
     }

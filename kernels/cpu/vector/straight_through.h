@@ -1,7 +1,7 @@
 /* The way back through rounding, for a group of weights or a token.
  *
- * An element inside the range passes its gradient on, and the step feels its rounding error. A clipped element feels
- * nothing, while the step and the zero point feel the edge of the grid. The extreme elements also move the range. */
+ * An element inside the range passes its gradient on, and the scale feels its rounding error. A clipped element feels
+ * nothing, while the scale and the zero point feel the edge of the grid. The extreme elements also move the range. */
 #ifndef OQ_KERNELS_CPU_STRAIGHT_THROUGH_H
 #define OQ_KERNELS_CPU_STRAIGHT_THROUGH_H
 
@@ -9,25 +9,25 @@
 
 typedef struct {
     oq_bounds extremes;
-    float step, lowest, highest; /* the last two in steps */
+    float scale, lowest, highest; /* the last two in steps */
 } levels;
 
 INLINE levels levels_of(const oq_grid *grid, oq_group_grid fit, oq_bounds extremes) {
-    return (levels){extremes, fit.step, -fit.zero, oq_grid_top(grid) - fit.zero};
+    return (levels){extremes, fit.scale, -fit.zero, oq_grid_top(grid) - fit.zero};
 }
 
 /* Each is still to be summed over its lanes. */
 typedef struct {
-    vec d_step, d_clipped, ties_high, ties_low;
+    vec d_scale, d_clipped, ties_high, ties_low;
 } rounding_sums;
 
 INLINE rounding_sums rounding_sums_of(levels fit, const float *x, const float *d_y, size_t count) {
     rounding_sums sums = {0};
     for (size_t i = 0; i < count; i += LANES) {
-        vec value = load(x + i, count - i), gradient = load(d_y + i, count - i), steps = value / fit.step;
-        vec rounded = round_even(steps), level = clamp(rounded, fit.lowest, fit.highest);
+        vec value = load(x + i, count - i), gradient = load(d_y + i, count - i), scales = value / fit.scale;
+        vec rounded = round_even(scales), level = clamp(rounded, fit.lowest, fit.highest);
         mask inside = level == rounded;
-        sums.d_step += gradient * (level - where(inside, steps));
+        sums.d_scale += gradient * (level - where(inside, scales));
         sums.d_clipped += where(~inside, gradient);
         sums.ties_high += where(value == fit.extremes.high, splat(1));
         sums.ties_low += where(value == fit.extremes.low, splat(1));
@@ -42,7 +42,7 @@ INLINE oq_bounds shared_among_ties(levels fit, const rounding_sums *sums, oq_bou
 }
 
 INLINE vec unrounded_gradient(levels fit, oq_bounds d_tied, vec x, vec d_y) {
-    vec rounded = round_even(x / fit.step);
+    vec rounded = round_even(x / fit.scale);
     return where((rounded >= fit.lowest) & (rounded <= fit.highest), d_y) +
            (where(x == fit.extremes.high, splat(d_tied.high)) + where(x == fit.extremes.low, splat(d_tied.low)));
 }

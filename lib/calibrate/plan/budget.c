@@ -147,7 +147,7 @@ static oq_status spend(budget *b, double target_bits, json_t *widths, oq_error *
     }
     if (bytes > allowed)
         return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "--target-bits %g is too few: with their steps and zero points, the narrowest layers that %s "
+                       "--target-bits %g is too few: with their scales and zero points, the narrowest layers that %s "
                        "has for this model take %.2f bits a weight; raise it, or try larger groups or another format",
                        target_bits, b->settings->format->name, ceil(800 * bytes / b->weights) / 100);
     for (unit *u = best_step_up(b, allowed - bytes); u; u = best_step_up(b, allowed - bytes)) {

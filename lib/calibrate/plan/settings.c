@@ -138,7 +138,7 @@ static oq_status choose_scheme(const oq_calibrate_options *options, oq_model *mo
                                                      : found.group_size,
         .symmetric = options->symmetric || w8a8,
         /* The same for every format, and exact in the type that an engine computes in. */
-        .step_type = commonest == OQ_BF16 ? OQ_BF16 : OQ_F16,
+        .scale_type = commonest == OQ_BF16 ? OQ_BF16 : OQ_F16,
     };
     if (settings->scheme.recipe)
         settings->scheme.grid = oq_block_grid(settings->scheme.recipe->type);
@@ -217,9 +217,9 @@ static void choose_late_rates(const oq_calibrate_options *options, oq_settings *
     settings->scaling_rate = 0.04 / top / rounding;
     settings->polish_rate = 0.045 * fmin(less_noise, 2) / pow(top, 1.4) / polish;
 
-    /* On a fine grid a short polish cannot move a step by half a percent. That earns next to nothing, and bf16 could
+    /* On a fine grid a short polish cannot move a scale by half a percent. That earns next to nothing, and bf16 could
      * not even store it. One that is asked for gets a rate that can. */
-    double moves = polish * polish / 2, last_place = settings->scheme.grid.step_type == OQ_BF16 ? 0x1p-8 : 0x1p-11;
+    double moves = polish * polish / 2, last_place = settings->scheme.grid.scale_type == OQ_BF16 ? 0x1p-8 : 0x1p-11;
     if (options->polish_steps == OQ_AUTO && settings->polish_rate * moves < 0.005)
         settings->polish_steps = 0;
     settings->polish_rate = fmax(settings->polish_rate, last_place / moves);

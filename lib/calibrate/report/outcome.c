@@ -75,7 +75,7 @@ void oq_note_trouble(const oq_progress *progress, const json_t *blocks) {
     } kinds[] = {
         {"outlier_channels", "outlier channels, over a thousand times the usual size, which make rounding harder"},
         {"dead_channels", "dead channels, which no token of the text reached"},
-        {"constant_groups", "constant groups of weights, whose steps come from their one value"},
+        {"constant_groups", "constant groups of weights, whose scales come from their one value"},
     };
     for (size_t k = 0; k < OQ_COUNT(kinds); k++) {
         json_int_t total = 0, affected = 0;

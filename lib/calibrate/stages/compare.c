@@ -14,7 +14,7 @@ static oq_status held_out_kl(oq_streams *s, const oq_divergence *divergence, con
         OQ_TRY(oq_divergence_add(divergence, hidden, s->target, count * length, &sum, err));
         OQ_TRY(oq_meter_add(s->meter, 2 * s->meter->work.head * (double)count, err));
     }
-    OQ_TRY(oq_team_sum(s->team, &sum, 1, err));
+    OQ_TRY(oq_sum_over_ranks(s->team, &sum, 1, err));
     *kl = sum / (double)(samples->all_held_out * length);
     return OQ_OK;
 }

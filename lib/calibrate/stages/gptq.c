@@ -8,7 +8,7 @@ static oq_status measure_linear(void *context, const oq_node *node, const oq_lay
     oq_gptq *gptq = context;
     if (node->kind != OQ_NODE_LINEAR)
         return OQ_OK;
-    oq_feedback_widen(&gptq->solver, gptq->solver.device, node->width, layer->columns, node->copies);
+    oq_solver_widen(&gptq->solver, gptq->solver.device, node->width, layer->columns, node->copies);
     if (node->n_layers > 1 && !layer->is_expert)
         gptq->stacked_columns = larger(gptq->stacked_columns, layer->columns);
     return OQ_OK;
@@ -26,9 +26,9 @@ void oq_gptq_lay_out(oq_gptq *gptq, const oq_runner *runner, oq_arenas *arenas) 
     gptq->inputs = oq_take(&arenas->device, tokens * gptq->solver.columns, operand_size);
     gptq->misses = oq_take(&arenas->device, tokens * width, operand_size);
     gptq->input_drift = oq_take(&arenas->device, width * width, sizeof(float));
-    gptq->stacked_gram = oq_take(&arenas->device, gptq->stacked_columns * gptq->stacked_columns, sizeof(float));
+    gptq->stacked_hessian = oq_take(&arenas->device, gptq->stacked_columns * gptq->stacked_columns, sizeof(float));
     gptq->solver.memory = oq_take(&arenas->device, gptq->solver.bytes, 1);
-    gptq->solver.host = oq_take(&arenas->host, oq_feedback_host_bytes(&gptq->solver), 1);
+    gptq->solver.host = oq_take(&arenas->host, oq_solver_host_bytes(&gptq->solver), 1);
 }
 
 /* What is gathered about one linear. A linear that writes to the residual stream lacks whatever that stream then lacks.
@@ -40,7 +40,7 @@ typedef struct {
     const oq_gptq *own;
     oq_value linear, input, unrounded_input; /* the last two differ where activations are quantized */
     size_t rows, columns;
-    float *gram;
+    float *hessian;
 
     const oq_stream *original;  /* after a writer, or before a reader's norm; NULL if the linear is neither */
     bool writes, skips_product; /* the second for a writer without a bias, whose target alone then serves */
@@ -64,8 +64,8 @@ static gathering describe(const oq_gptq *gptq, oq_streams *s, oq_value linear, d
         .columns = node->layers[0].columns,
         .unit = (float)fmax(target_rms, 1e-6),
     };
-    /* Solving one band overwrites the solver's own buffer, and a stack may have several. */
-    g.gram = node->n_layers > 1 ? gptq->stacked_gram : oq_feedback_lay_out(&gptq->solver, g.rows, g.columns).errors;
+    /* Solving one slice overwrites the solver's own buffer, and a stack may have several. */
+    g.hessian = node->n_layers > 1 ? gptq->stacked_hessian : oq_solver_lay_out(&gptq->solver, g.rows, g.columns).errors;
     g.writes = node[1].kind == OQ_NODE_RESIDUAL && node[1].inputs[1] == linear && oq_original_stream(s, linear + 1);
     g.skips_product = g.writes && !node->has_bias;
     if (g.writes)
@@ -131,8 +131,8 @@ static void take_batch(const gathering *g, size_t first, size_t windows) {
 }
 
 static void add_products(const gathering *g, size_t tokens, bool to_earlier) {
-    oq_product_op gram = oq_gram_op(g->own->inputs, tokens, g->columns, to_earlier, OQ_FAST, g->gram);
-    g->device->ops->product(g->device, &gram);
+    oq_product_op hessian = oq_hessian_op(g->own->inputs, tokens, g->columns, to_earlier, OQ_FAST, g->hessian);
+    g->device->ops->product(g->device, &hessian);
     oq_product_op op = {.rows = miss_width(g),
                         .columns = g->columns,
                         .inner = tokens,
@@ -157,16 +157,16 @@ static oq_status gather(const gathering *g, double passes, oq_error *err) {
         OQ_TRY(oq_meter_add(g->streams->meter, passes * (double)count, err));
     }
     oq_cache_move(&g->streams->cache, &g->block->graph, g->input);
-    OQ_TRY(oq_team_combine(g->streams->team, g->device, OQ_SUM, g->gram, g->columns * g->columns, err));
+    OQ_TRY(oq_all_reduce(g->streams->team, g->device, OQ_SUM, g->hessian, g->columns * g->columns, err));
     return g->original
-               ? oq_team_combine(g->streams->team, g->device, OQ_SUM, drift_of(g), miss_width(g) * g->columns, err)
+               ? oq_all_reduce(g->streams->team, g->device, OQ_SUM, drift_of(g), miss_width(g) * g->columns, err)
                : OQ_OK;
 }
 
 /* The solver's system is free until it starts, and holds the weights in float meanwhile. */
-static void carry_drift_through_weights(const gathering *g, const oq_feedback_layer *layer) {
+static void carry_drift_through_weights(const gathering *g, const oq_gptq_layer *layer) {
     size_t n = g->columns;
-    float *weights = oq_feedback_lay_out(&g->own->solver, layer->rows, n).system;
+    float *weights = oq_solver_lay_out(&g->own->solver, layer->rows, n).system;
     g->device->ops->reorder(g->device, &(oq_reorder_op){.rows = layer->rows,
                                                         .columns = n,
                                                         .x = layer->weight,
@@ -184,28 +184,28 @@ static void carry_drift_through_weights(const gathering *g, const oq_feedback_la
                                                         .y_stride = n});
 }
 
-static oq_status round_rows(const gathering *g, oq_band band, oq_share rows, oq_error *err) {
+static oq_status round_rows(const gathering *g, oq_row_slice slice, oq_share rows, oq_error *err) {
     double tokens = (double)(g->streams->samples->all_training * g->block->shape.length);
-    oq_feedback_layer layer = oq_rows_to_round(g->block, g->linear, band, rows, g->own->search);
+    oq_gptq_layer layer = oq_rows_to_round(g->block, g->linear, slice, rows, g->own->search);
     layer.tokens = &tokens;
-    layer.gram = g->gram;
+    layer.hessian = g->hessian;
     layer.drift_of_target = g->skips_product;
     if (g->original)
         layer.drift = (float *)g->block->matrix_scratch + (g->writes ? rows.first * g->columns : 0);
     if (g->original && !g->writes)
         carry_drift_through_weights(g, &layer);
-    return oq_round_with_feedback(&g->own->solver, &layer, err);
+    return oq_gptq_solve(&g->own->solver, &layer, err);
 }
 
 /* Rows are rounded each on its own, so the ranks share them. */
-static oq_status round_band(const gathering *g, oq_band band, oq_error *err) {
-    size_t ranks = oq_ranks(g->streams->team), groups = oq_grid_groups(&band.grid, g->columns);
-    oq_share own = oq_share_of(band.rows, oq_rank(g->streams->team), ranks);
+static oq_status round_slice(const gathering *g, oq_row_slice slice, oq_error *err) {
+    size_t ranks = oq_ranks(g->streams->team), groups = oq_grid_groups(&slice.grid, g->columns);
+    oq_share own = oq_share_of(slice.rows, oq_rank(g->streams->team), ranks);
     if (own.count)
-        OQ_TRY(round_rows(g, band, own, err));
+        OQ_TRY(round_rows(g, slice, own, err));
     for (size_t rank = 0; rank < ranks; rank++) {
-        oq_feedback_layer theirs =
-            oq_rows_to_round(g->block, g->linear, band, oq_share_of(band.rows, rank, ranks), false);
+        oq_gptq_layer theirs =
+            oq_rows_to_round(g->block, g->linear, slice, oq_share_of(slice.rows, rank, ranks), false);
         OQ_TRY(oq_share_rounded(g->streams->team, g->device, rank, &theirs, theirs.rows, theirs.rows * groups, err));
     }
     return OQ_OK;
@@ -224,15 +224,15 @@ static oq_status reach_router(oq_streams *s, oq_value input, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_status round_bands(const oq_gptq *gptq, oq_streams *s, oq_value linear, double target_rms, double passes,
-                             oq_error *err) {
+static oq_status round_slices(const oq_gptq *gptq, oq_streams *s, oq_value linear, double target_rms, double passes,
+                              oq_error *err) {
     const oq_node *node = &s->block->graph.nodes[linear];
     gathering g = describe(gptq, s, linear, target_rms);
     if (oq_node_groups(node))
         OQ_TRY(gather(&g, passes, err));
-    for (oq_band band = {0}; oq_next_band(node, &band);)
-        if (band.treatment == OQ_QUANTIZED)
-            OQ_TRY(round_band(&g, band, err));
+    for (oq_row_slice slice = {0}; oq_next_slice(node, &slice);)
+        if (slice.treatment == OQ_QUANTIZED)
+            OQ_TRY(round_slice(&g, slice, err));
     return OQ_OK;
 }
 
@@ -248,7 +248,7 @@ static oq_status round_linears(const oq_gptq *gptq, oq_streams *s, double target
         if (graph->nodes[i].layers[0].treatment == OQ_ROUTER)
             OQ_TRY(reach_router(s, graph->nodes[i].inputs[0], err));
         OQ_TRY(graph->nodes[i].layers[0].is_expert ? oq_round_experts(s, &gptq->solver, gptq->search, i, passes, err)
-                                                   : round_bands(gptq, s, i, target_rms, passes, err));
+                                                   : round_slices(gptq, s, i, target_rms, passes, err));
         oq_block_build_recorded(s->block, i);
     }
     return OQ_OK;

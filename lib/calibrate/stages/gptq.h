@@ -11,10 +11,10 @@
 #include "lib/calibrate/train/tuner.h"
 
 typedef struct {
-    oq_feedback solver;
+    oq_gptq_solver solver;
     bool search;                 /* for each group's grid */
     oq_operand *inputs, *misses; /* of a batch */
-    float *input_drift, *stacked_gram;
+    float *input_drift, *stacked_hessian;
     size_t stacked_columns; /* the most that a stack of layers has */
 } oq_gptq;
 

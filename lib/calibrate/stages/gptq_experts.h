@@ -6,7 +6,7 @@
 #include "lib/calibrate/train/streams.h"
 
 /* It counts as `passes` over the windows. */
-oq_status oq_round_experts(oq_streams *s, const oq_feedback *solver, bool search, oq_value linear, double passes,
+oq_status oq_round_experts(oq_streams *s, const oq_gptq_solver *solver, bool search, oq_value linear, double passes,
                            oq_error *err);
 
 #endif

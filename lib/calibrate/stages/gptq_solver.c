@@ -19,17 +19,17 @@ typedef struct {
 
 /* A batch of layers, which all have the same panels. */
 typedef struct {
-    const oq_feedback_layer *layer;
+    const oq_gptq_layer *layer;
     oq_device *device;
-    oq_feedback_buffers own;
+    oq_solver_buffers own;
     oq_batch batch;
     ranked_column *columns; /* on the host, and then a word for each, and each layer's energies */
     size_t n;
 } rounding;
 
-oq_feedback_buffers oq_feedback_lay_out(const oq_feedback *solver, size_t rows, size_t columns) {
+oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns) {
     oq_arena arena = {solver->memory, 0};
-    oq_feedback_buffers own;
+    oq_solver_buffers own;
     own.errors = oq_take(&arena, larger(rows, columns) * columns, sizeof(float));
     own.system = oq_take(&arena, (rows + columns) * columns, sizeof(float));
     own.panel = oq_take(&arena, (rows + columns) * OQ_PANEL_COLUMNS, sizeof(float));
@@ -46,13 +46,13 @@ static size_t most_at_once(const oq_device *device, size_t bytes, size_t copies)
     return device->is_host ? 1 : larger(smaller(smaller(copies, MOST_AT_ONCE), BATCH_BYTES / bytes), 1);
 }
 
-void oq_feedback_widen(oq_feedback *solver, const oq_device *device, size_t rows, size_t columns, size_t copies) {
-    size_t each = oq_feedback_lay_out(solver, rows, columns).bytes;
+void oq_solver_widen(oq_gptq_solver *solver, const oq_device *device, size_t rows, size_t columns, size_t copies) {
+    size_t each = oq_solver_lay_out(solver, rows, columns).bytes;
     solver->columns = larger(solver->columns, columns);
     solver->bytes = larger(solver->bytes, each * most_at_once(device, each, copies));
 }
 
-size_t oq_feedback_host_bytes(const oq_feedback *solver) {
+size_t oq_solver_host_bytes(const oq_gptq_solver *solver) {
     return solver->columns * (sizeof(ranked_column) + (1 + MOST_AT_ONCE) * sizeof(float));
 }
 
@@ -111,7 +111,7 @@ static oq_status choose_orders(const rounding *r, oq_error *err) {
     float *energies = (float *)(r->columns + n) + n;
     r->device->ops->reorder(r->device, &(oq_reorder_op){.rows = n,
                                                         .columns = 1,
-                                                        .x = r->layer->gram,
+                                                        .x = r->layer->hessian,
                                                         .x_stride = n + 1,
                                                         .y = r->own.panel,
                                                         .y_stride = 1,
@@ -195,8 +195,8 @@ static void factor_panel(const rounding *r, size_t first, size_t width) {
 
 /* Z gathers the errors of the panels that are done. */
 static void round_panel(const rounding *r, size_t first, size_t width) {
-    const oq_feedback_buffers *own = &r->own;
-    const oq_feedback_layer *layer = r->layer;
+    const oq_solver_buffers *own = &r->own;
+    const oq_gptq_layer *layer = r->layer;
     size_t n = r->n, rows = layer->rows;
     float *errors = own->errors + first, *z = own->system + n * n;
     take_panel(r, errors, rows, width);
@@ -218,7 +218,7 @@ static void round_panel(const rounding *r, size_t first, size_t width) {
         .layer_columns = n,
         .order = own->order + first,
         .group_grid = layer->group_grid,
-        .units = layer->units,
+        .super_scales = layer->super_scales,
         .codes = layer->codes,
         .error = errors,
         .batch = r->batch,
@@ -244,16 +244,16 @@ static void put_in_order(const rounding *r, oq_reorder_op op) {
 }
 
 /* A fit to few tokens also fits their noise, which then adds to the error on any other text. */
-static float trust_in_drift(const oq_feedback_layer *layer) {
+static float trust_in_drift(const oq_gptq_layer *layer) {
     return (float)(1 / (1 + 1.5 * sqrt((double)layer->columns / layer->tokens[0])));
 }
 
-static size_t copy_bytes(const oq_device *device, const oq_feedback_layer *layer) {
+static size_t copy_bytes(const oq_device *device, const oq_gptq_layer *layer) {
     return layer->copy_rows * layer->columns * oq_float_size(device->compute_type);
 }
 
 static void set_up(const rounding *r) {
-    const oq_feedback_layer *layer = r->layer;
+    const oq_gptq_layer *layer = r->layer;
     const oq_backend *ops = r->device->ops;
     size_t n = r->n, rows = layer->rows, weights = rows * n;
     float *errors = r->own.errors, *z = r->own.system + n * n;
@@ -262,8 +262,9 @@ static void set_up(const rounding *r) {
     oq_reorder_op add_damped_weights = take_weights;
     add_damped_weights.factors = r->own.dampings;
     put_in_order(
-        r, (oq_reorder_op){
-               .rows = n, .x = layer->gram, .symmetric = true, .y = r->own.system, .x_bytes = n * n * sizeof(float)});
+        r,
+        (oq_reorder_op){
+            .rows = n, .x = layer->hessian, .symmetric = true, .y = r->own.system, .x_bytes = n * n * sizeof(float)});
     for (size_t copy = 0; copy < r->batch.count; copy++)
         ops->clear(r->device, oq_offset(z, copy * r->batch.bytes), weights * sizeof(float));
     if (layer->drift) {
@@ -291,34 +292,34 @@ static oq_status round_batch(const rounding *r, oq_error *err) {
     return OQ_OK;
 }
 
-static oq_feedback_layer from_copy(const oq_device *device, oq_feedback_layer layer, size_t copy) {
+static oq_gptq_layer from_copy(const oq_device *device, oq_gptq_layer layer, size_t copy) {
     size_t rows = copy * layer.copy_rows;
     layer.tokens += copy;
-    layer.gram += copy * layer.columns * layer.columns;
+    layer.hessian += copy * layer.columns * layer.columns;
     layer.codes += rows * layer.columns;
     layer.group_grid += rows * oq_grid_groups(&layer.grid, layer.columns);
-    OQ_ADVANCE_OPTIONAL(layer.units, rows * layer.columns / OQ_UNIT_COLUMNS * sizeof *layer.units);
+    OQ_ADVANCE_OPTIONAL(layer.super_scales, rows * layer.columns / OQ_SUPER_BLOCK * sizeof *layer.super_scales);
     OQ_ADVANCE(layer.weight, copy * copy_bytes(device, &layer));
     return layer;
 }
 
 /* A short last group takes another place in each layer's order, so such layers do not share their panels. */
-oq_status oq_round_with_feedback(const oq_feedback *solver, const oq_feedback_layer *layer, oq_error *err) {
-    oq_feedback_buffers own = oq_feedback_lay_out(solver, layer->rows, layer->columns);
+oq_status oq_gptq_solve(const oq_gptq_solver *solver, const oq_gptq_layer *layer, oq_error *err) {
+    oq_solver_buffers own = oq_solver_lay_out(solver, layer->rows, layer->columns);
     assert(own.bytes <= solver->bytes && layer->columns <= solver->columns);
     assert(!layer->drift || layer->copies <= 1);
     size_t copies = larger(layer->copies, 1), at_once = most_at_once(solver->device, own.bytes, copies);
     at_once = layer->columns % layer->grid.group_size ? 1 : smaller(at_once, solver->bytes / own.bytes);
     for (size_t copy = 0; copy < copies; copy += at_once) {
-        oq_feedback_layer part = from_copy(solver->device, *layer, copy);
+        oq_gptq_layer part = from_copy(solver->device, *layer, copy);
         oq_batch batch = {smaller(at_once, copies - copy), own.bytes};
         OQ_TRY(round_batch(&(rounding){&part, solver->device, own, batch, solver->host, layer->columns}, err));
     }
     return OQ_OK;
 }
 
-oq_product_op oq_gram_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
-                         float *gram) {
+oq_product_op oq_hessian_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
+                            float *hessian) {
     return (oq_product_op){.rows = columns,
                            .columns = columns,
                            .inner = tokens,
@@ -328,29 +329,29 @@ oq_product_op oq_gram_op(const oq_operand *x, size_t tokens, size_t columns, boo
                            .scale = 1,
                            .add = add,
                            .lower = true,
-                           .y = gram,
+                           .y = hessian,
                            .y_stride = columns,
                            .precision = precision};
 }
 
-oq_feedback_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_band band, oq_share rows, bool search) {
-    size_t columns = block->graph.nodes[linear].layers[0].columns, first_row = band.first_row + rows.first;
-    size_t first_group = band.first_group + rows.first * oq_grid_groups(&band.grid, columns);
-    oq_recorded_band recorded = oq_band_in_record(block, linear, first_row, first_group, block->record);
-    return (oq_feedback_layer){
+oq_gptq_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_row_slice slice, oq_share rows, bool search) {
+    size_t columns = block->graph.nodes[linear].layers[0].columns, first_row = slice.first_row + rows.first;
+    size_t first_group = slice.first_group + rows.first * oq_grid_groups(&slice.grid, columns);
+    oq_recorded_slice recorded = oq_slice_in_record(block, linear, first_row, first_group, block->record);
+    return (oq_gptq_layer){
         .rows = rows.count,
         .columns = columns,
-        .grid = band.grid,
+        .grid = slice.grid,
         .search = search,
         .weight = oq_operand_at(block, block->nodes[linear].temp_weight, first_row * columns),
         .codes = recorded.codes,
         .group_grid = recorded.grids,
-        .units = band.grid.most_units ? recorded.units : NULL,
+        .super_scales = slice.grid.max_sub_scale ? recorded.super_scales : NULL,
     };
 }
 
-oq_status oq_share_rounded(oq_team *team, oq_device *device, size_t rank, const oq_feedback_layer *layer, size_t rows,
+oq_status oq_share_rounded(oq_team *team, oq_device *device, size_t rank, const oq_gptq_layer *layer, size_t rows,
                            size_t groups, oq_error *err) {
-    OQ_TRY(oq_team_copy_from(team, device, rank, layer->codes, rows * layer->columns, err));
-    return oq_team_copy_from(team, device, rank, layer->group_grid, groups * sizeof *layer->group_grid, err);
+    OQ_TRY(oq_broadcast_from_device(team, device, rank, layer->codes, rows * layer->columns, err));
+    return oq_broadcast_from_device(team, device, rank, layer->group_grid, groups * sizeof *layer->group_grid, err);
 }

@@ -14,20 +14,20 @@
 #define OQ_CALIBRATE_STAGES_GPTQ_SOLVER_H
 
 #include "lib/graph/block.h"
-#include "lib/team/team.h"
+#include "lib/ranks/ranks.h"
 
-/* Fill in the sizes with oq_feedback_widen, from {0}, and then the rest. */
+/* Fill in the sizes with oq_solver_widen, from {0}, and then the rest. */
 typedef struct {
     size_t columns, bytes; /* the most that any call needs */
     oq_device *device;
     void *memory, *host;
-} oq_feedback;
+} oq_gptq_solver;
 
 /* Makes room for such layers, of which a GPU solves several `copies` at once. */
-void oq_feedback_widen(oq_feedback *solver, const oq_device *device, size_t rows, size_t columns, size_t copies);
+void oq_solver_widen(oq_gptq_solver *solver, const oq_device *device, size_t rows, size_t columns, size_t copies);
 
 /* How much `host` must point to. */
-size_t oq_feedback_host_bytes(const oq_feedback *solver);
+size_t oq_solver_host_bytes(const oq_gptq_solver *solver);
 
 /* Of the first layer in a batch. The caller may use `errors` and `system` between calls. */
 typedef struct {
@@ -37,38 +37,38 @@ typedef struct {
     double *tile_scratch;
     uint32_t *order;
     size_t bytes;
-} oq_feedback_buffers;
-oq_feedback_buffers oq_feedback_lay_out(const oq_feedback *solver, size_t rows, size_t columns);
+} oq_solver_buffers;
+oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns);
 
 typedef struct {
     size_t rows, columns;
     const double *tokens; /* for each copy, on the host */
     oq_grid grid;
-    bool search;       /* for each group's grid, where groups are narrow enough; otherwise `group_grid` stays */
-    const float *gram; /* the lower triangle of each copy's X^T X; a single one may lie in `errors` */
+    bool search;          /* for each group's grid, where groups are narrow enough; otherwise `group_grid` stays */
+    const float *hessian; /* the lower triangle of each copy's X^T X; a single one may lie in `errors` */
     const oq_operand *weight;
     const float *drift;   /* R^T X, [rows, columns]; optional, and for one copy alone */
     bool drift_of_target; /* it is T^T X instead */
 
     uint8_t *codes;
     oq_group_grid *group_grid;
-    const oq_units *units; /* if the grid has them */
+    const oq_super_scales *super_scales; /* if the grid has them */
 
     size_t copies;    /* as many layers of this shape, such as experts; 0 is one too */
-    size_t copy_rows; /* from one to the next, in the weights, codes, grids and units */
-} oq_feedback_layer;
+    size_t copy_rows; /* from one to the next, in the weights, codes, grids and super-scales */
+} oq_gptq_layer;
 
-oq_status oq_round_with_feedback(const oq_feedback *solver, const oq_feedback_layer *layer, oq_error *err);
+oq_status oq_gptq_solve(const oq_gptq_solver *solver, const oq_gptq_layer *layer, oq_error *err);
 
 /* The product that writes the lower triangle of the Hessian, or adds to it. */
-oq_product_op oq_gram_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
-                         float *gram);
+oq_product_op oq_hessian_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
+                            float *hessian);
 
-/* Some rows of a linear's band, with their weights and their places in the record. The Hessian is left to fill in. */
-oq_feedback_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_band band, oq_share rows, bool search);
+/* Some rows of a linear's slice, with their weights and their places in the record. The Hessian is left to fill in. */
+oq_gptq_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_row_slice slice, oq_share rows, bool search);
 
 /* Gives all ranks what one has rounded: `rows` rows with `groups` groups between them, from where `layer` starts. */
-oq_status oq_share_rounded(oq_team *team, oq_device *device, size_t rank, const oq_feedback_layer *layer, size_t rows,
+oq_status oq_share_rounded(oq_team *team, oq_device *device, size_t rank, const oq_gptq_layer *layer, size_t rows,
                            size_t groups, oq_error *err);
 
 #endif

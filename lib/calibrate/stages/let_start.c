@@ -19,16 +19,16 @@ static float first_logit(int bits) {
     return logits[bits];
 }
 
-/* The first row of a band's logits comes from the host, and the device repeats it. */
-static void start_logits(const oq_let_start *start, float *logits, oq_band band, size_t columns) {
+/* The first row of a slice's logits comes from the host, and the device repeats it. */
+static void start_logits(const oq_let_start *start, float *logits, oq_row_slice slice, size_t columns) {
     oq_device *device = block_of(start)->device;
-    size_t count = 2 * oq_grid_groups(&band.grid, columns);
+    size_t count = 2 * oq_grid_groups(&slice.grid, columns);
     for (size_t k = 0; k < count; k++)
-        start->parameters[k] = first_logit(band.grid.bits);
+        start->parameters[k] = first_logit(slice.grid.bits);
     device->ops->upload(device, logits, start->parameters, count * sizeof(float));
     device->ops->reorder(
-        device,
-        &(oq_reorder_op){.rows = band.rows - 1, .columns = count, .x = logits, .y = logits + count, .y_stride = count});
+        device, &(oq_reorder_op){
+                    .rows = slice.rows - 1, .columns = count, .x = logits, .y = logits + count, .y_stride = count});
 }
 
 void oq_start_plain(const oq_let_start *start) {
@@ -38,9 +38,9 @@ void oq_start_plain(const oq_let_start *start) {
                               block->let.n_parameters * sizeof(float));
     for (oq_value i = 0; i < block->graph.count; i++) {
         const oq_node *node = &block->graph.nodes[i];
-        for (oq_band band = {0}; node->kind == OQ_NODE_LINEAR && oq_next_band(node, &band);)
-            if (band.grid.bits)
-                start_logits(start, block->parameters + block->nodes[i].first_logit + 2 * band.first_group, band,
+        for (oq_row_slice slice = {0}; node->kind == OQ_NODE_LINEAR && oq_next_slice(node, &slice);)
+            if (slice.grid.bits)
+                start_logits(start, block->parameters + block->nodes[i].first_logit + 2 * slice.first_group, slice,
                              node->layers[0].columns);
     }
 }

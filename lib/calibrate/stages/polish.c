@@ -117,7 +117,7 @@ static oq_status learn_head(polishing *p, float *original, oq_error *err) {
     oq_divergence_build_gain(d);
     oq_divergence_backward(d, oq_block_output(p->block), original, p->batch->count * p->block->shape.length, OQ_FAST,
                            p->batch->all ? p->state.loss_scale : 0, oq_block_output_gradient(p->block));
-    OQ_TRY(oq_team_combine(p->streams->team, p->device, OQ_SUM, d->d_log_factors, d->original.width, err));
+    OQ_TRY(oq_all_reduce(p->streams->team, p->device, OQ_SUM, d->d_log_factors, d->original.width, err));
     start_optimizer(p);
     p->device->ops->adam(p->device, &adam);
     return OQ_OK;

@@ -16,7 +16,7 @@ static oq_status advance_training_windows(oq_streams *s, oq_error *err) {
 oq_status oq_propagate(oq_tuner *t, const oq_settings *settings, oq_error *err) {
     oq_streams *s = t->streams;
     /* Ranks on different processors may have drifted apart in the last place. */
-    OQ_TRY(oq_team_copy_from(s->team, s->device, 0, s->block->record, s->block->record_bytes, err));
+    OQ_TRY(oq_broadcast_from_device(s->team, s->device, 0, s->block->record, s->block->record_bytes, err));
     OQ_TRY(oq_runner_prefetch(s->runner, err));
     oq_block_build_weights(s->block, OQ_RECORDED, OQ_PLAIN);
     if (!t->result.second_order || t->result.rounding) /* the cache was filled with other weights */

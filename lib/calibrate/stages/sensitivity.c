@@ -6,7 +6,7 @@
 
 #define FEWEST_TOKENS ((size_t)2048)
 #define MOST_TOKENS ((size_t)16384)
-/* Clips next to nothing, and the logits' gradient is that of the steps times a constant. */
+/* Clips next to nothing, and the logits' gradient is that of the scales times a constant. */
 #define PROBE_LOGIT 8.0F
 /* Keeps the gradient of an unlikely token's logit within f16. */
 #define LOSS_SCALE 256.0F
@@ -106,7 +106,7 @@ static oq_status run_backward(const probe *p, oq_error *err) {
         OQ_TRY(oq_meter_add(s->meter, OQ_TRAINING_PASSES * (double)count, err));
     }
     for (oq_value i = 0; i < graph->count; i++) {
-        OQ_TRY(oq_team_sum(s->team, sums[i], OQ_MAX_LAYERS, err));
+        OQ_TRY(oq_sum_over_ranks(s->team, sums[i], OQ_MAX_LAYERS, err));
         for (size_t k = 0; k < graph->nodes[i].n_layers; k++)
             if (json_object_set_new(p->result, graph->nodes[i].layers[k].name, json_real(sums[i][k])) != 0)
                 return OQ_NO_MEMORY(err);

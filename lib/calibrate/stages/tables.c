@@ -20,7 +20,7 @@ typedef struct {
 } table;
 
 /* Of the head's inputs. An embedding that is not the head has none, and so gets the closest codes. */
-static void gather_gram(table *t, bool is_head) {
+static void gather_hessian(table *t, bool is_head) {
     const oq_streams *s = t->streams;
     const oq_checkpoint *source = s->runner->checkpoint;
     oq_norm_spec spec = source->model.architecture.norm;
@@ -43,8 +43,9 @@ static void gather_gram(table *t, bool is_head) {
                            .y = t->gptq->inputs};
         oq_stream_read(&s->original, first, count, hidden);
         t->device->ops->norm_forward(t->device, &norm);
-        oq_product_op gram = oq_gram_op(t->gptq->inputs, norm.tokens, width, true, OQ_EXACT, t->gptq->input_drift);
-        t->device->ops->product(t->device, &gram);
+        oq_product_op hessian =
+            oq_hessian_op(t->gptq->inputs, norm.tokens, width, true, OQ_EXACT, t->gptq->input_drift);
+        t->device->ops->product(t->device, &hessian);
     }
 }
 
@@ -61,19 +62,19 @@ static oq_fake_quant_op load_strip(const table *t, size_t first_row, size_t rows
     return convert;
 }
 
-static oq_recorded_band lay_out_rows(const table *t, size_t rows, oq_arena *arena) {
-    oq_recorded_band band = {.codes = oq_take(arena, rows, t->layer.columns)};
-    band.grids = oq_take(arena, rows * oq_layer_groups(&t->layer), sizeof *band.grids);
-    band.units = oq_take(arena, rows * (t->layer.columns / OQ_UNIT_COLUMNS), sizeof *band.units);
-    return band;
+static oq_recorded_slice lay_out_rows(const table *t, size_t rows, oq_arena *arena) {
+    oq_recorded_slice slice = {.codes = oq_take(arena, rows, t->layer.columns)};
+    slice.grids = oq_take(arena, rows * oq_layer_groups(&t->layer), sizeof *slice.grids);
+    slice.super_scales = oq_take(arena, rows * (t->layer.columns / OQ_SUPER_BLOCK), sizeof *slice.super_scales);
+    return slice;
 }
 
-static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded_band out) {
+static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded_slice out) {
     oq_grid grid = oq_layer_grid(&t->layer);
     oq_fake_quant_op op = load_strip(t, first_row, rows, t->streams->runner->slab);
     if (grid.kind != OQ_PLAIN_GRID) {
         t->device->ops->fit_grid(t->device, &(oq_fit_grid_op){rows, op.columns, grid, NULL, t->weight, out.codes,
-                                                              out.grids, out.units, NULL});
+                                                              out.grids, out.super_scales, NULL});
         return;
     }
     op.grid = grid;
@@ -84,38 +85,39 @@ static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded
 
 /* Fitting the grids rounds the weights in place, so GPTQ loads them again. */
 static oq_status round_strip(const table *t, size_t first_row, size_t rows, oq_error *err) {
-    oq_recorded_band out = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
+    oq_recorded_slice out = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
     size_t columns = t->layer.columns;
     fit_grids(t, first_row, rows, out);
     if (!t->gptq)
         return OQ_OK;
     load_strip(t, first_row, rows, t->streams->runner->slab);
-    oq_feedback_layer layer = {.rows = rows,
-                               .columns = columns,
-                               .tokens = &t->tokens,
-                               .grid = oq_layer_grid(&t->layer),
-                               .search = t->gptq->search,
-                               .gram = t->gptq->input_drift,
-                               .weight = t->weight,
-                               .codes = out.codes,
-                               .group_grid = out.grids,
-                               .units = out.units};
-    return oq_round_with_feedback(&t->gptq->solver, &layer, err);
+    oq_gptq_layer layer = {.rows = rows,
+                           .columns = columns,
+                           .tokens = &t->tokens,
+                           .grid = oq_layer_grid(&t->layer),
+                           .search = t->gptq->search,
+                           .hessian = t->gptq->input_drift,
+                           .weight = t->weight,
+                           .codes = out.codes,
+                           .group_grid = out.grids,
+                           .super_scales = out.super_scales};
+    return oq_gptq_solve(&t->gptq->solver, &layer, err);
 }
 
-static oq_status download_strip(const table *t, size_t rows, oq_recorded_band to, size_t at, oq_error *err) {
-    oq_recorded_band from = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
+static oq_status download_strip(const table *t, size_t rows, oq_recorded_slice to, size_t at, oq_error *err) {
+    oq_recorded_slice from = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
     size_t columns = t->layer.columns, groups = oq_layer_groups(&t->layer),
-           runs = t->layer.grid.most_units ? columns / OQ_UNIT_COLUMNS : 0;
+           runs = t->layer.grid.max_sub_scale ? columns / OQ_SUPER_BLOCK : 0;
     OQ_TRY(t->device->ops->download(t->device, to.codes + at * columns, from.codes, rows * columns, err));
     OQ_TRY(
         t->device->ops->download(t->device, to.grids + at * groups, from.grids, rows * groups * sizeof *to.grids, err));
-    return t->device->ops->download(t->device, to.units + at * runs, from.units, rows * runs * sizeof *to.units, err);
+    return t->device->ops->download(t->device, to.super_scales + at * runs, from.super_scales,
+                                    rows * runs * sizeof *to.super_scales, err);
 }
 
 /* `part_rows` are gathered on the host for each write. */
 static oq_status export_strips(const table *t, oq_export *export, void *on_host, size_t part_rows, oq_error *err) {
-    oq_recorded_band rounded = lay_out_rows(t, part_rows, &(oq_arena){on_host, 0});
+    oq_recorded_slice rounded = lay_out_rows(t, part_rows, &(oq_arena){on_host, 0});
     oq_layer part = t->layer;
     for (size_t first = 0; first < t->layer.rows; first += part.rows) {
         part.rows = smaller(part_rows, t->layer.rows - first);
@@ -126,8 +128,8 @@ static oq_status export_strips(const table *t, oq_export *export, void *on_host,
             OQ_TRY(round_strip(t, first + done, rows, err));
             OQ_TRY(download_strip(t, rows, rounded, done, err));
         }
-        OQ_TRY(
-            oq_export_linear(export, &(oq_quantized){&part, rounded.codes, rounded.grids, rounded.units, first}, err));
+        OQ_TRY(oq_export_linear(
+            export, &(oq_quantized){&part, rounded.codes, rounded.grids, rounded.super_scales, first}, err));
     }
     return OQ_OK;
 }
@@ -155,7 +157,7 @@ static oq_status export_table(const oq_streams *s, const oq_gptq *gptq, oq_outer
     size_t part_rows =
         export->format == &oq_format_gguf || export->format == &oq_format_mlx ? t.strip_rows : t.layer.rows;
     if (t.gptq)
-        gather_gram(&t, t.tensor == source->outer[OQ_HEAD]);
+        gather_hessian(&t, t.tensor == source->outer[OQ_HEAD]);
     oq_arena measured = {0};
     lay_out_rows(&t, part_rows, &measured);
     void *on_host = malloc(measured.used);

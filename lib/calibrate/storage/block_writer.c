@@ -5,8 +5,8 @@ static oq_status export_layer(oq_export *export, const oq_block *block, oq_value
     const oq_node *node = &block->graph.nodes[index];
     oq_record_places at = block->nodes[index].recorded;
     if (oq_is_quantized(node, layer)) {
-        oq_recorded_band own = oq_band_in_record(block, index, layer->first_row, layer->first_group, record);
-        OQ_TRY(oq_export_linear(export, &(oq_quantized){layer, own.codes, own.grids, own.units, 0}, err));
+        oq_recorded_slice own = oq_slice_in_record(block, index, layer->first_row, layer->first_group, record);
+        OQ_TRY(oq_export_linear(export, &(oq_quantized){layer, own.codes, own.grids, own.super_scales, 0}, err));
     } else if (node->kind == OQ_NODE_LINEAR) {
         OQ_TRY(oq_export_float_linear(export, layer, record + oq_unquantized_place(block, index, layer->first_row),
                                       block->originals[index].matrix_type, err));

@@ -119,8 +119,8 @@ oq_status oq_resume_open(oq_resume *resume, const char *directory, json_t *ident
                          oq_error *err) {
     if (oq_team_leads(resume->team))
         OQ_TRY(survey(resume, directory, identity, blocks, overwrite, err));
-    OQ_TRY(oq_team_broadcast(resume->team, 0, &resume->directory, sizeof resume->directory, err));
-    OQ_TRY(oq_team_broadcast_json(resume->team, 0, &resume->run, err));
+    OQ_TRY(oq_broadcast(resume->team, 0, &resume->directory, sizeof resume->directory, err));
+    OQ_TRY(oq_broadcast_json(resume->team, 0, &resume->run, err));
     if (!oq_is_directory(resume->directory.text))
         return OQ_FAIL(err, OQ_ERR_INPUT, "cannot see %s; put the output on a disk that all nodes share",
                        resume->directory.text);
@@ -197,7 +197,7 @@ static json_t *examine(oq_resume *resume, const oq_runner *runner) {
 
 oq_status oq_find_finished_block(oq_resume *resume, const oq_runner *runner, json_t **result, oq_error *err) {
     *result = resume->found ? examine(resume, runner) : NULL;
-    oq_status status = oq_team_broadcast_json(resume->team, 0, result, err);
+    oq_status status = oq_broadcast_json(resume->team, 0, result, err);
     resume->resumed += *result != NULL;
     return status;
 }

@@ -84,7 +84,7 @@ oq_status oq_check_equivalence(const oq_streams *s, oq_trainer *trainer, double 
     double mean = 0, limit = drift_limit(oq_product_type(runner->device));
     if (oq_team_leads(s->team))
         OQ_TRY(measure_drift(s, trainer, first, count, &mean, err));
-    OQ_TRY(oq_team_broadcast(s->team, 0, &mean, sizeof mean, err));
+    OQ_TRY(oq_broadcast(s->team, 0, &mean, sizeof mean, err));
     *drift = sqrt(mean);
     if (!(*drift <= limit))
         return OQ_FAIL(

@@ -68,16 +68,16 @@ static oq_status combine_ranks(oq_statistics *stats, size_t site, oq_error *err)
     size_t columns = graph->nodes[graph->sites[site].readers[0]].layers[0].columns;
     for (size_t copy = 0; copy < oq_let_copies(graph, &graph->sites[site]); copy++) {
         float *sums = stats->on_device + oq_statistics_offset(stats, site, copy, false);
-        OQ_TRY(oq_team_combine(stats->streams->team, stats->streams->device, OQ_SUM, sums, 2 * columns, err));
-        OQ_TRY(oq_team_combine(stats->streams->team, stats->streams->device, OQ_LARGEST, sums + 2 * columns, columns,
-                               err));
+        OQ_TRY(oq_all_reduce(stats->streams->team, stats->streams->device, OQ_SUM, sums, 2 * columns, err));
+        OQ_TRY(
+            oq_all_reduce(stats->streams->team, stats->streams->device, OQ_LARGEST, sums + 2 * columns, columns, err));
     }
     return OQ_OK;
 }
 
 oq_status oq_statistics_end(oq_statistics *stats, oq_error *err) {
     const oq_block *block = stats->streams->block;
-    OQ_TRY(oq_team_sum(stats->streams->team, stats->experts.tokens, stats->experts.count, err));
+    OQ_TRY(oq_sum_over_ranks(stats->streams->team, stats->experts.tokens, stats->experts.count, err));
     for (size_t i = 0; i < block->graph.n_sites; i++)
         if (block->graph.sites[i].n_readers)
             OQ_TRY(combine_ranks(stats, i, err));
@@ -96,7 +96,7 @@ oq_status oq_measure_output(oq_statistics *stats, oq_error *err) {
     for (size_t i = 0; i < width; i++)
         energy += (double)stats->token[i] * stats->token[i];
     stats->output_rms = sqrt(energy / (double)width);
-    return oq_team_broadcast(stats->streams->team, 0, &stats->output_rms, sizeof stats->output_rms, err);
+    return oq_broadcast(stats->streams->team, 0, &stats->output_rms, sizeof stats->output_rms, err);
 }
 
 /* Adam takes full steps however slight the evidence, so an expert would learn a handful of tokens by heart. The

@@ -55,15 +55,15 @@ static oq_adam_op adam_op(const oq_trainer *trainer, float first_rate, float sec
 
 oq_status oq_trainer_sum(oq_trainer *trainer, oq_team *team, oq_error *err) {
     oq_adam_op adam = adam_op(trainer, 0, 0);
-    return oq_team_combine(team, trainer->block->device, OQ_SUM, (float *)adam.gradient,
-                           adam.segments[0].count + adam.segments[1].count, err);
+    return oq_all_reduce(team, trainer->block->device, OQ_SUM, (float *)adam.gradient,
+                         adam.segments[0].count + adam.segments[1].count, err);
 }
 
 oq_status oq_trainer_average(oq_trainer *trainer, oq_team *team, oq_error *err) {
     oq_device *device = trainer->block->device;
     oq_adam_op adam = adam_op(trainer, 0, 0);
     size_t count = adam.segments[0].count + adam.segments[1].count;
-    OQ_TRY(oq_team_combine(team, device, OQ_SUM, adam.parameters, count, err));
+    OQ_TRY(oq_all_reduce(team, device, OQ_SUM, adam.parameters, count, err));
     device->ops->blend(device, &(oq_blend_op){count, 0, 1 / (float)oq_ranks(team), trainer->mean, adam.parameters});
     return OQ_OK;
 }

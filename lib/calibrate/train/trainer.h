@@ -8,7 +8,7 @@
 #define OQ_CALIBRATE_TRAIN_TRAINER_H
 
 #include "lib/graph/block.h"
-#include "lib/team/team.h"
+#include "lib/ranks/ranks.h"
 
 typedef struct {
     oq_block *block;

@@ -30,7 +30,7 @@ oq_status oq_mean_loss(oq_tuner *t, size_t first, size_t end, oq_precision preci
         s->meter->done += (double)count;
     }
     double totals[] = {sum, (double)((end - first) * s->block->shape.length)};
-    OQ_TRY(oq_team_sum(s->team, totals, OQ_COUNT(totals), err));
+    OQ_TRY(oq_sum_over_ranks(s->team, totals, OQ_COUNT(totals), err));
     *loss = totals[0] / totals[1];
     return OQ_OK;
 }

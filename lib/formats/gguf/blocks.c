@@ -15,23 +15,23 @@ typedef struct {
     field low, high;
 } place;
 
-#define NO_UNIT SIZE_MAX
+#define NO_SUPER_SCALE SIZE_MAX
 
 static const struct {
     const char *name;
     oq_grid grid;
     size_t step_byte, offset_byte; /* of the block's two f16 numbers */
 } types[] = {
-    [OQ_Q4_0] = {"Q4_0", {4, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0}, 0, NO_UNIT},
+    [OQ_Q4_0] = {"Q4_0", {4, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0}, 0, NO_SUPER_SCALE},
     [OQ_Q4_1] = {"Q4_1", {4, 32, false, OQ_F16, OQ_OFFSET_GRID, 0}, 0, 2},
-    [OQ_Q5_0] = {"Q5_0", {5, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0}, 0, NO_UNIT},
+    [OQ_Q5_0] = {"Q5_0", {5, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0}, 0, NO_SUPER_SCALE},
     [OQ_Q5_1] = {"Q5_1", {5, 32, false, OQ_F16, OQ_OFFSET_GRID, 0}, 0, 2},
-    [OQ_Q8_0] = {"Q8_0", {8, 32, true, OQ_F16, OQ_PLAIN_GRID, 0}, 0, NO_UNIT},
+    [OQ_Q8_0] = {"Q8_0", {8, 32, true, OQ_F16, OQ_PLAIN_GRID, 0}, 0, NO_SUPER_SCALE},
     [OQ_Q2_K] = {"Q2_K", {2, 16, false, OQ_F16, OQ_OFFSET_GRID, 15}, 80, 82},
-    [OQ_Q3_K] = {"Q3_K", {3, 16, true, OQ_F16, OQ_MIRRORED_GRID, 31}, 108, NO_UNIT},
+    [OQ_Q3_K] = {"Q3_K", {3, 16, true, OQ_F16, OQ_MIRRORED_GRID, 31}, 108, NO_SUPER_SCALE},
     [OQ_Q4_K] = {"Q4_K", {4, 32, false, OQ_F16, OQ_OFFSET_GRID, 63}, 0, 2},
     [OQ_Q5_K] = {"Q5_K", {5, 32, false, OQ_F16, OQ_OFFSET_GRID, 63}, 0, 2},
-    [OQ_Q6_K] = {"Q6_K", {6, 16, true, OQ_F16, OQ_MIRRORED_GRID, 127}, 208, NO_UNIT},
+    [OQ_Q6_K] = {"Q6_K", {6, 16, true, OQ_F16, OQ_MIRRORED_GRID, 127}, 208, NO_SUPER_SCALE},
 };
 
 const char *oq_block_name(oq_block_type type) {
@@ -64,7 +64,7 @@ oq_block_type oq_block_with_grid(oq_grid grid) {
 static place code_place(oq_block_type type, size_t i) {
     size_t quarter = 32 * (i / 128) + i % 32, pair = 2 * (i / 32 % 4), half = 32 * (i / 64) + i % 32,
            nibble = 4 * (i / 32 % 2);
-    size_t first = types[type].offset_byte == NO_UNIT ? 2 : 4;
+    size_t first = types[type].offset_byte == NO_SUPER_SCALE ? 2 : 4;
     switch (type) {
     case OQ_Q4_0:
     case OQ_Q4_1:
@@ -87,7 +87,7 @@ static place code_place(oq_block_type type, size_t i) {
     }
 }
 
-/* Of the number of units in group g's step, or in its offset. */
+/* Of the integer that the super-scale multiplies, for group g's scale or for its offset. */
 static place count_place(oq_block_type type, size_t g, bool of_offset) {
     size_t second = of_offset ? 4 : 0;
     switch (type) {
@@ -122,22 +122,23 @@ static unsigned count_flip(oq_block_type type) {
 }
 
 static float middle_count(const oq_grid *grid) {
-    return grid->symmetric ? (float)(grid->most_units + 1) : 0;
+    return grid->symmetric ? (float)(grid->max_sub_scale + 1) : 0;
 }
 
-static void pack_block(oq_block_type type, const uint8_t *codes, const oq_group_grid *grids, const oq_units *units,
-                       uint8_t *block) {
+static void pack_block(oq_block_type type, const uint8_t *codes, const oq_group_grid *grids,
+                       const oq_super_scales *super_scales, uint8_t *block) {
     const oq_grid *grid = &types[type].grid;
     size_t columns = oq_run_columns(grid);
-    oq_store_float(block + types[type].step_byte, OQ_F16, 0, grid->most_units ? units->step : grids->step);
+    oq_store_float(block + types[type].step_byte, OQ_F16, 0, grid->max_sub_scale ? super_scales->scale : grids->scale);
     if (!grid->symmetric)
         oq_store_float(block + types[type].offset_byte, OQ_F16, 0,
-                       grid->most_units ? units->offset : -grids->zero * grids->step);
-    for (size_t g = 0; grid->most_units && g < columns / grid->group_size; g++) {
+                       grid->max_sub_scale ? super_scales->offset : -grids->zero * grids->scale);
+    for (size_t g = 0; grid->max_sub_scale && g < columns / grid->group_size; g++) {
         put(block, count_place(type, g, false),
-            (unsigned)(rintf(grids[g].step / units->step) + middle_count(grid)) ^ count_flip(type));
+            (unsigned)(rintf(grids[g].scale / super_scales->scale) + middle_count(grid)) ^ count_flip(type));
         if (!grid->symmetric)
-            put(block, count_place(type, g, true), (unsigned)rintf(grids[g].zero * grids[g].step / units->offset));
+            put(block, count_place(type, g, true),
+                (unsigned)rintf(grids[g].zero * grids[g].scale / super_scales->offset));
     }
     for (size_t i = 0; i < columns; i++)
         put(block, code_place(type, i), codes[i] ^ code_flip(type));
@@ -149,26 +150,28 @@ static void unpack_block(oq_block_type type, const uint8_t *block, uint8_t *code
     for (size_t i = 0; i < columns; i++)
         codes[i] = (uint8_t)(get(block, code_place(type, i)) ^ code_flip(type));
     for (size_t g = 0; g * size < columns; g++) {
-        float step = oq_load_float(block + types[type].step_byte, OQ_F16, 0);
-        if (grid->most_units)
-            step *= (float)(get(block, count_place(type, g, false)) ^ count_flip(type)) - middle_count(grid);
+        float scale = oq_load_float(block + types[type].step_byte, OQ_F16, 0);
+        if (grid->max_sub_scale)
+            scale *= (float)(get(block, count_place(type, g, false)) ^ count_flip(type)) - middle_count(grid);
         if (grid->symmetric) {
-            grids[g] = (oq_group_grid){step, (oq_grid_top(grid) + 1) / 2};
+            grids[g] = (oq_group_grid){scale, (oq_grid_top(grid) + 1) / 2};
             continue;
         }
         float bias = oq_load_float(block + types[type].offset_byte, OQ_F16, 0);
-        grids[g] = oq_affine_grid(step, grid->most_units ? -bias * (float)get(block, count_place(type, g, true)) : bias,
-                                  codes + g * size, size);
+        grids[g] =
+            oq_affine_grid(scale, grid->max_sub_scale ? -bias * (float)get(block, count_place(type, g, true)) : bias,
+                           codes + g * size, size);
     }
 }
 
 void oq_pack_blocks(oq_block_type type, size_t columns, const uint8_t *codes, const oq_group_grid *grids,
-                    const oq_units *units, uint8_t *row) {
+                    const oq_super_scales *super_scales, uint8_t *row) {
     assert(oq_block_fits(type, columns));
     const oq_grid *grid = &types[type].grid;
     size_t run = oq_run_columns(grid), bytes = oq_row_bytes(types[type].name, run);
     for (size_t i = 0; i < columns; i += run, row += bytes)
-        pack_block(type, codes + i, grids + i / grid->group_size, grid->most_units ? units + i / run : NULL, row);
+        pack_block(type, codes + i, grids + i / grid->group_size, grid->max_sub_scale ? super_scales + i / run : NULL,
+                   row);
 }
 
 void oq_unpack_blocks(oq_block_type type, size_t columns, const uint8_t *row, uint8_t *codes, oq_group_grid *grids) {

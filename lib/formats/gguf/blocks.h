@@ -31,9 +31,9 @@ bool oq_block_fits(oq_block_type type, size_t columns);
 oq_block_type oq_block_named(const char *name);
 oq_block_type oq_block_with_grid(oq_grid grid);
 
-/* `units` is read for the K types alone. `row` must start as zeros. */
+/* `super_scales` is read for the K types alone. `row` must start as zeros. */
 void oq_pack_blocks(oq_block_type type, size_t columns, const uint8_t *codes, const oq_group_grid *grids,
-                    const oq_units *units, uint8_t *row);
+                    const oq_super_scales *super_scales, uint8_t *row);
 void oq_unpack_blocks(oq_block_type type, size_t columns, const uint8_t *row, uint8_t *codes, oq_group_grid *grids);
 
 #endif

@@ -181,7 +181,7 @@ oq_status oq_gguf_choose_recipe(oq_gguf_request request, size_t width, const oq_
 /* A symmetric grid is also one with offsets. */
 static bool holds(const oq_gguf_recipe *recipe, oq_grid grid) {
     oq_grid own = oq_block_grid(recipe->type);
-    return !own.most_units && own.bits == grid.bits && (grid.symmetric || !own.symmetric) &&
+    return !own.max_sub_scale && own.bits == grid.bits && (grid.symmetric || !own.symmetric) &&
            grid.group_size % own.group_size == 0;
 }
 

@@ -102,9 +102,10 @@ static void add_derived_keys(reading *r, const oq_family *family) {
     size_t width = size_of(r, "embedding_length", 1), heads = size_of(r, "attention.head_count", 1);
     oq_heads shape = {.heads = heads ? heads : 1};
     shape.head_size = size_of(r, "attention.key_length", width / shape.heads);
-    double turned = number_of(r, "rope.dimension_count", (double)shape.head_size) / fmax((double)shape.head_size, 1);
+    double rotary_dim =
+        number_of(r, "rope.dimension_count", (double)shape.head_size) / fmax((double)shape.head_size, 1);
     bool slides = family == &oq_family_gemma2 || family == &oq_family_gemma3_text;
-    size_t reach = slides ? size_of(r, "attention.sliding_window", family == &oq_family_gemma2 ? 4096 : 0) : 0;
+    size_t sliding_window = slides ? size_of(r, "attention.sliding_window", family == &oq_family_gemma2 ? 4096 : 0) : 0;
     add(r,
         json_pack("{s:I, s:b, s:b, s:b, s:b, s:b, s:i}", "vocab_size",
                   (json_int_t)(embedding ? embedding->shape.sizes[0] : 1), "tie_word_embeddings",
@@ -112,9 +113,9 @@ static void add_derived_keys(reading *r, const oq_family *family) {
                   "mlp_bias", has_tensor(r, "blk.0.ffn_down.bias"), "norm_topk_prob", true, "new_decoder_architecture",
                   true, "num_ln_in_parallel_attn", 1 + has_tensor(r, "blk.0.attn_norm_2.weight")));
     add(r, json_pack("{s:o, s:f, s:f, s:f, s:o, s:f}", "sliding_window",
-                     reach ? json_integer((json_int_t)reach) : json_null(), "query_pre_attn_scalar",
+                     sliding_window ? json_integer((json_int_t)sliding_window) : json_null(), "query_pre_attn_scalar",
                      oq_gguf_score_divisor(r->architecture, size_of(r, "block_count", 0), width, shape), "rope_theta",
-                     number_of(r, "rope.freq_base", 1e4), "partial_rotary_factor", turned, "rope_scaling",
+                     number_of(r, "rope.freq_base", 1e4), "partial_rotary_factor", rotary_dim, "rope_scaling",
                      rope_scaling(r), "original_max_position_embeddings",
                      number_of(r, "rope.scaling.original_context_length", number_of(r, "context_length", 1))));
 }

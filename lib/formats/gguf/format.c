@@ -47,7 +47,7 @@ static oq_status write_layer(oq_tensor_writer *writer, const oq_scheme *scheme, 
 #pragma omp parallel for schedule(static)
     for (size_t row = 0; row < layer->rows; row++)
         oq_pack_blocks(type, columns, quantized->codes + row * columns, quantized->grids + row * groups,
-                       layer->grid.most_units ? quantized->units + row * columns / OQ_UNIT_COLUMNS : NULL,
+                       layer->grid.max_sub_scale ? quantized->super_scales + row * columns / OQ_SUPER_BLOCK : NULL,
                        rows + row * row_bytes);
     size_t first_row = layer->stacked ? layer->expert * layer->rows : quantized->first_row;
     oq_status status = oq_writer_put_rows(writer, layer->name, ".weight", first_row, layer->rows, rows, err);

@@ -18,8 +18,9 @@
 
 /* The pair at which YaRN's ramp starts or ends, before it is rounded. */
 static double ramp_end(const oq_model *model, oq_rope_summary rope, double beta) {
-    double turned = (double)model->architecture.rope.turned;
-    return fmin(fmax(turned * log(rope.trained_positions / (2 * M_PI * beta)) / (2 * log(rope.theta)), 0), turned - 1);
+    double rotary_dim = (double)model->architecture.rope.rotary_dim;
+    return fmin(fmax(rotary_dim * log(rope.trained_positions / (2 * M_PI * beta)) / (2 * log(rope.theta)), 0),
+                rotary_dim - 1);
 }
 
 /* GGUF has keys for the betas, but llama.cpp passes over them in these architectures. */
@@ -52,13 +53,13 @@ static bool is_llama(const oq_model *model) {
 /* The keys, without the architecture's prefix. NULL when memory runs out. */
 static json_t *rope_keys(const oq_model *model) {
     const oq_rope_spec *spec = &model->architecture.rope;
-    if (!spec->turned)
+    if (!spec->rotary_dim)
         return json_object();
     oq_rope_summary rope = oq_model_rope(model, false, 0, NULL);
     bool yarn = is_yarn(model, rope), stretches = yarn || oq_is_rope(rope, "linear"),
          switches = oq_is_rope(rope, "longrope");
     double extra = extra_attention_factor(model, rope);
-    return json_pack("{s:I, s:f, s:o*, s:s*, s:o*, s:o*, s:o*}", "rope.dimension_count", (json_int_t)spec->turned,
+    return json_pack("{s:I, s:f, s:o*, s:s*, s:o*, s:o*, s:o*}", "rope.dimension_count", (json_int_t)spec->rotary_dim,
                      "rope.freq_base", rope.theta, "rope.freq_base_swa",
                      spec->local_theta > 0 ? json_real(oq_model_rope(model, true, 0, NULL).theta) : NULL,
                      "rope.scaling.type", stretches || (switches && is_llama(model)) ? rope.type : NULL,
@@ -85,11 +86,11 @@ static const factor_tensor *factor_tensors(const oq_model *model) {
 
 static void declare_rope(oq_tensor_writer *writer, const oq_model *model) {
     for (const factor_tensor *t = factor_tensors(model); t->name; t++)
-        oq_writer_declare(writer, t->name, ".weight", "F32", OQ_VECTOR(model->architecture.rope.turned / 2));
+        oq_writer_declare(writer, t->name, ".weight", "F32", OQ_VECTOR(model->architecture.rope.rotary_dim / 2));
 }
 
 oq_status oq_gguf_put_rope(oq_tensor_writer *writer, const oq_model *model, oq_error *err) {
-    float *freq_factors = calloc(model->architecture.rope.turned / 2 + 1, sizeof *freq_factors);
+    float *freq_factors = calloc(model->architecture.rope.rotary_dim / 2 + 1, sizeof *freq_factors);
     oq_status status = freq_factors ? OQ_OK : OQ_NO_MEMORY(err);
     for (const factor_tensor *t = factor_tensors(model); status == OQ_OK && t->name; t++) {
         oq_model_rope(model, false, t->length, freq_factors);
@@ -186,7 +187,7 @@ static void describe_blocks(describing *d, const oq_model *model) {
     set_size(d, "embedding_length", a->width);
     set_size(d, "feed_forward_length", a->mlp_width);
     set_size(d, "expert_count", a->experts.count);
-    set_size(d, "expert_used_count", a->experts.picks);
+    set_size(d, "expert_used_count", a->experts.top_k);
     set_size(d, "expert_feed_forward_length", a->expert_width);
     set_size(d, "attention.head_count", a->heads.heads);
     set_size(d, "attention.head_count_kv", a->heads.kv_heads);

@@ -143,7 +143,7 @@ oq_grid oq_gguf_grid_with_bits(const oq_gguf_recipe *recipe, const oq_layer *lay
     int best_likeness = -1;
     for (oq_block_type type = 0; type < OQ_BLOCK_TYPES; type++) {
         oq_grid grid = oq_block_grid(type);
-        int likeness = 2 * (!grid.most_units == !usual.most_units) + (grid.symmetric == usual.symmetric);
+        int likeness = 2 * (!grid.max_sub_scale == !usual.max_sub_scale) + (grid.symmetric == usual.symmetric);
         if (grid.bits == bits && oq_block_fits(type, layer->columns) && likeness > best_likeness) {
             best = grid;
             best_likeness = likeness;

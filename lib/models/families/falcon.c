@@ -50,7 +50,7 @@ static oq_value attention(oq_graph *graph, const oq_architecture *model, oq_valu
                           .order = {OQ_BY_KV_HEAD, model->heads}};
     oq_value h = oq_linear(graph, x, qkv);
     if (!model->attention.alibi)
-        h = oq_rope(graph, h, model->heads, model->rope.turned);
+        h = oq_rope(graph, h, model->heads, model->rope.rotary_dim);
     h = oq_attention(graph, h, model->heads, model->attention);
     return oq_linear(graph, h, (oq_linear_spec){.layers = {{OUT, model->width}}, .has_bias = model->out_bias});
 }

@@ -25,7 +25,7 @@ void oq_read_llama_layout(oq_config config, oq_architecture *model) {
 }
 
 void oq_read_sliding_window(oq_config config, size_t fallback, oq_architecture *model) {
-    model->attention.reach = oq_config_optional_size(config, "sliding_window", fallback);
+    model->attention.sliding_window = oq_config_optional_size(config, "sliding_window", fallback);
 }
 
 static bool is_type(const json_t *types, size_t index, const char *wanted) {
@@ -51,14 +51,14 @@ void oq_read_layer_types(oq_config config, oq_architecture *model) {
 void oq_read_experts(oq_config config, oq_experts fallback, oq_architecture *model) {
     oq_experts *experts = &model->experts;
     experts->count = oq_config_size(config, "num_local_experts", oq_config_size(config, "num_experts", fallback.count));
-    experts->picks = oq_config_size(config, "num_experts_per_tok", fallback.picks);
+    experts->top_k = oq_config_size(config, "num_experts_per_tok", fallback.top_k);
     experts->normalize = fallback.normalize;
     if (experts->count > OQ_MAX_EXPERTS)
         oq_config_refuse(config, OQ_ERR_UNSUPPORTED, "num_local_experts is %zu; omniq handles up to %zu",
                          experts->count, OQ_MAX_EXPERTS);
-    if (experts->picks > experts->count)
+    if (experts->top_k > experts->count)
         oq_config_refuse(config, OQ_ERR_INPUT, "num_experts_per_tok is %zu, but there are only %zu experts",
-                         experts->picks, experts->count);
+                         experts->top_k, experts->count);
 }
 
 static bool slides(oq_sliding_blocks sliding, size_t index) {
@@ -72,10 +72,10 @@ oq_value oq_llama_attend(oq_graph *graph, const oq_architecture *model, size_t i
     if (slides(model->sliding, index))
         graph->local_rope = model->rope.local_theta > 0;
     else
-        attention.reach = 0;
+        attention.sliding_window = 0;
     if (model->norms_heads)
         qkv = oq_norm_heads(graph, qkv, model->heads, "self_attn.q_norm", "self_attn.k_norm", model->norm);
-    qkv = oq_rope(graph, qkv, model->heads, model->rope.turned);
+    qkv = oq_rope(graph, qkv, model->heads, model->rope.rotary_dim);
     oq_linear_spec out = {.layers = {{"self_attn.o_proj", model->width}}, .has_bias = model->out_bias};
     return oq_linear(graph, oq_attention(graph, qkv, model->heads, attention), out);
 }

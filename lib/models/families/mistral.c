@@ -31,7 +31,7 @@ static void read_mixtral(oq_config config, oq_architecture *model) {
     oq_read_llama_layout(config, model);
     model->activation = oq_config_activation(config, "hidden_act", "silu");
     oq_read_sliding_window(config, 0, model);
-    oq_read_experts(config, (oq_experts){.count = 8, .picks = 2, .normalize = true}, model);
+    oq_read_experts(config, (oq_experts){.count = 8, .top_k = 2, .normalize = true}, model);
     model->expert_width = model->mlp_width;
 }
 

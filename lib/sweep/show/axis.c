@@ -56,7 +56,7 @@ double oq_axis_place(const oq_axis *axis, double value) {
     return value > axis->high ? axis->above : axis->below;
 }
 
-double oq_round_step(double least) {
+double oq_round_scale(double least) {
     double power = pow(10, floor(log10(least)));
     return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
 }
@@ -66,13 +66,13 @@ static double next_tick(const oq_axis *axis, double value, double gap) {
     value *= 1 + 1e-9;
     double least_ratio = exp(gap / fabs(pixels_for(axis, exp(1))));
     if (axis->high < 8 * axis->low) {
-        double step = oq_round_step(axis->high * (1 - 1 / least_ratio));
+        double step = oq_round_scale(axis->high * (1 - 1 / least_ratio));
         double next = step * (floor(value / step) + 1);
-        double finer = oq_round_step(next * (1 - 1 / least_ratio)); /* the low end has room for more */
+        double finer = oq_round_scale(next * (1 - 1 / least_ratio)); /* the low end has room for more */
         return finer < step && fabs(remainder(step / finer, 1)) < 0.01 ? finer * (floor(value / finer) + 1) : next;
     }
     if (least_ratio <= 2)
-        return oq_round_step(value);
+        return oq_round_scale(value);
     double decades = ceil(log10(least_ratio));
     return pow(10, decades * (floor(log10(value) / decades) + 1));
 }

@@ -29,6 +29,6 @@ void oq_print_y_axis(FILE *out, const oq_axis *axis, double left, double right);
 void oq_print_x_axis(FILE *out, const oq_axis *axis, double top, double bottom);
 
 /* The least of 1, 2 and 5 times a power of ten that reaches `least`. */
-double oq_round_step(double least);
+double oq_round_scale(double least);
 
 #endif

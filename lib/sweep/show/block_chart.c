@@ -32,7 +32,7 @@ static oq_axis fit_axis(const json_t *blocks) {
 }
 
 static void print_block_numbers(FILE *out, const json_t *blocks) {
-    size_t count = json_array_size(blocks), step = (size_t)lround(oq_round_step(fmax((double)count / 7, 1)));
+    size_t count = json_array_size(blocks), step = (size_t)lround(oq_round_scale(fmax((double)count / 7, 1)));
     fprintf(out, "<path class=\"axis\" d=\"M%.1f %.1fH%.1f\"/>\n", frame.left, frame.bottom, frame.right);
     fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" text-anchor=\"end\">block</text>", frame.left - 8, frame.bottom + 19);
     for (size_t i = 0; i < count; i += step)

@@ -59,11 +59,11 @@ double cost(const oq_quantize_tokens_op &op, bool backward) {
 }
 
 double cost(const oq_dispatch_op &op, bool) {
-    return moving(op.routing.tokens * (op.routing.picks + 1) * op.width * operand);
+    return moving(op.routing.tokens * (op.routing.top_k + 1) * op.width * operand);
 }
 
 double cost(const oq_combine_op &op, bool backward) {
-    return moving(op.routing.tokens * (op.routing.picks + 1) * op.width * operand * (backward ? 2 : 1));
+    return moving(op.routing.tokens * (op.routing.top_k + 1) * op.width * operand * (backward ? 2 : 1));
 }
 
 double cost(const oq_adam_op &op, bool) {
@@ -126,7 +126,7 @@ double cost(const oq_route_op &op, bool) {
     const oq_routing &r = op.routing;
     auto shares_before = [](size_t expert) { return expert + 3 * ((expert + 7) / 8); };
     for (size_t expert = 0; expert <= r.experts; expert++)
-        r.starts[expert] = static_cast<uint32_t>(r.tokens * r.picks * shares_before(expert) / shares_before(r.experts));
+        r.starts[expert] = static_cast<uint32_t>(r.tokens * r.top_k * shares_before(expert) / shares_before(r.experts));
     return 0;
 }
 

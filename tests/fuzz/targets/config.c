@@ -11,10 +11,10 @@ static oq_status build(const oq_model *model, oq_error *err) {
     OQ_TRY(oq_model_block(model, 0, &graph, err));
     OQ_TRY(oq_model_block(model, model->architecture.n_blocks - 1, &graph, err));
     const oq_rope_spec *rope = &model->architecture.rope;
-    if (!rope->turned)
+    if (!rope->rotary_dim)
         return OQ_OK;
     oq_status status = OQ_OK;
-    float *table = calloc(POSITIONS * rope->turned, sizeof *table);
+    float *table = calloc(POSITIONS * rope->rotary_dim, sizeof *table);
     fuzz_require(table);
     oq_rope_table((oq_config){oq_model_text_config(model), &status, err}, rope, false, POSITIONS, table);
     free(table);

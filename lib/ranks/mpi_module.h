@@ -1,6 +1,6 @@
 /* All that omniq asks of MPI. A failure in one of these ends the whole job, as MPI's default has it. */
-#ifndef OQ_TEAM_MPI_MODULE_H
-#define OQ_TEAM_MPI_MODULE_H
+#ifndef OQ_RANKS_MPI_MODULE_H
+#define OQ_RANKS_MPI_MODULE_H
 
 #include <stdbool.h>
 #include <stddef.h>

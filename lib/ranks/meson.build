@@ -1,5 +1,5 @@
-team = declare_dependency(
-  link_with: static_library('oq_team', 'team.c', 'device_arrays.c', 'watch.c', dependencies: [io, kernels]),
+ranks = declare_dependency(
+  link_with: static_library('oq_ranks', 'ranks.c', 'device_arrays.c', 'watch.c', dependencies: [io, kernels]),
   dependencies: [io, kernels])
 
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'))

@@ -11,7 +11,7 @@
 typedef struct {
     size_t n;
     oq_grid grid;
-    float gram[MAX_COLUMNS * MAX_COLUMNS];
+    float hessian[MAX_COLUMNS * MAX_COLUMNS];
     float weight[ROWS * MAX_COLUMNS], drift[ROWS * MAX_COLUMNS];
     double best[ROWS * MAX_COLUMNS]; /* the unrounded optimum */
     uint8_t codes[ROWS * MAX_COLUMNS];
@@ -28,33 +28,33 @@ static problem *make_problem(size_t n, oq_grid grid, float drift) {
     p->n = n;
     p->grid = grid;
     for (size_t i = 0; i < n * n; i++)
-        p->gram[i] = expf(0.3F * (tiny_noise(1, i / n) + tiny_noise(1, i % n))) *
-                     powf(0.7F, fabsf((float)(i % n) - floorf((float)i / (float)n)));
+        p->hessian[i] = expf(0.3F * (tiny_noise(1, i / n) + tiny_noise(1, i % n))) *
+                        powf(0.7F, fabsf((float)(i % n) - floorf((float)i / (float)n)));
     for (size_t i = 0; i < ROWS * n; i++) {
         p->weight[i] = tiny_noise(2, i);
         p->best[i] = p->weight[i] + drift * tiny_noise(3, i);
         for (size_t k = 0; k < n; k++)
-            p->drift[i] += drift * tiny_noise(3, i / n * n + k) * p->gram[k * n + i % n];
+            p->drift[i] += drift * tiny_noise(3, i / n * n + k) * p->hessian[k * n + i % n];
         p->grids[i] = oq_fit_group(&grid, (oq_bounds){2.5F, -2.5F});
     }
     return p;
 }
 
 /* Makes room for `at_once` layers, as a GPU gets it. */
-static oq_feedback open_solver(size_t n, size_t at_once) {
+static oq_gptq_solver open_solver(size_t n, size_t at_once) {
     oq_error err;
-    oq_feedback solver = {0};
+    oq_gptq_solver solver = {0};
     assert_ok(oq_cpu_open(NULL, &solver.device, &err));
     solver.device->is_host = at_once == 1;
-    oq_feedback_widen(&solver, solver.device, ROWS, n, at_once);
+    oq_solver_widen(&solver, solver.device, ROWS, n, at_once);
     solver.memory = malloc(solver.bytes);
-    solver.host = malloc(oq_feedback_host_bytes(&solver));
+    solver.host = malloc(oq_solver_host_bytes(&solver));
     require(solver.memory && solver.host);
     memset(solver.memory, 0xff, solver.bytes);
     return solver;
 }
 
-static void close_solver(oq_feedback solver) {
+static void close_solver(oq_gptq_solver solver) {
     free(solver.memory);
     free(solver.host);
     oq_device_close(solver.device);
@@ -63,22 +63,22 @@ static void close_solver(oq_feedback solver) {
 /* With tokens to spare there is next to no damping, and the drift is trusted in full. */
 static void solve(problem *p, bool search) {
     oq_error err;
-    oq_feedback solver = open_solver(p->n, 1);
-    oq_feedback_buffers buffers = oq_feedback_lay_out(&solver, ROWS, p->n);
+    oq_gptq_solver solver = open_solver(p->n, 1);
+    oq_solver_buffers buffers = oq_solver_lay_out(&solver, ROWS, p->n);
     for (size_t i = 0; i < p->n; i++)
-        memcpy(buffers.errors + i * p->n, p->gram + i * p->n, (i + 1) * sizeof(float));
-    oq_feedback_layer layer = {.rows = ROWS,
-                               .columns = p->n,
-                               .tokens = &(double){p->tokens ? (double)p->tokens : 1e9},
-                               .grid = p->grid,
-                               .search = search,
-                               .gram = buffers.errors,
-                               .weight = (const oq_operand *)p->weight,
-                               .drift = p->drift,
-                               .drift_of_target = p->drift_of_target,
-                               .codes = p->codes,
-                               .group_grid = p->grids};
-    assert_ok(oq_round_with_feedback(&solver, &layer, &err));
+        memcpy(buffers.errors + i * p->n, p->hessian + i * p->n, (i + 1) * sizeof(float));
+    oq_gptq_layer layer = {.rows = ROWS,
+                           .columns = p->n,
+                           .tokens = &(double){p->tokens ? (double)p->tokens : 1e9},
+                           .grid = p->grid,
+                           .search = search,
+                           .hessian = buffers.errors,
+                           .weight = (const oq_operand *)p->weight,
+                           .drift = p->drift,
+                           .drift_of_target = p->drift_of_target,
+                           .codes = p->codes,
+                           .group_grid = p->grids};
+    assert_ok(oq_gptq_solve(&solver, &layer, &err));
     memcpy(p->order, buffers.order, p->n * sizeof *p->order);
     close_solver(solver);
 }
@@ -89,7 +89,7 @@ static oq_group_grid grid_at(const problem *p, size_t row, size_t column) {
 
 static double miss_at(const problem *p, size_t row, size_t column) {
     oq_group_grid fit = grid_at(p, row, column);
-    return p->best[row * p->n + column] - (p->codes[row * p->n + column] - (double)fit.zero) * fit.step;
+    return p->best[row * p->n + column] - (p->codes[row * p->n + column] - (double)fit.zero) * fit.scale;
 }
 
 /* Eliminating the columns that are still free leaves, in a column's row, how its optimum follows the rounded ones. */
@@ -98,13 +98,13 @@ static void assert_each_code_was_nearest_in_its_turn(const problem *p) {
     double *a = calloc(n * n, sizeof *a);
     require(a);
     for (size_t i = 0; i < n * n; i++)
-        a[i] = p->gram[p->order[i / n] * n + p->order[i % n]];
+        a[i] = p->hessian[p->order[i / n] * n + p->order[i % n]];
     for (size_t j = 0; j < n; j++) {
         for (size_t row = 0; row < ROWS; row++) {
             double miss = 0, code = p->codes[row * n + p->order[j]];
             for (size_t k = j; k < n; k++)
                 miss += a[j * n + k] / a[j * n + j] * miss_at(p, row, p->order[k]);
-            miss /= grid_at(p, row, p->order[j]).step;
+            miss /= grid_at(p, row, p->order[j]).scale;
             if (!(fabs(miss) < 0.55 || (miss < 0 && code == 0) || (miss > 0 && code == oq_grid_top(&p->grid))))
                 stop_test("groups of %zu, row %zu, place %zu: %g steps off", p->grid.group_size, row, j, miss);
         }
@@ -119,7 +119,7 @@ static double output_error(const problem *p) {
     double sum = 0;
     for (size_t row = 0; row < ROWS; row++)
         for (size_t i = 0; i < p->n * p->n; i++)
-            sum += miss_at(p, row, i / p->n) * p->gram[i] * miss_at(p, row, i % p->n);
+            sum += miss_at(p, row, i / p->n) * p->hessian[i] * miss_at(p, row, i % p->n);
     return sum;
 }
 
@@ -140,7 +140,7 @@ static void feedback_beats_plain_rounding_and_the_search_beats_a_fixed_grid(void
     (void)state;
     problem *p = make_problem(256, (oq_grid){4, 32, false, OQ_F16, OQ_PLAIN_GRID, 0}, 0);
     for (size_t i = 0; i < ROWS * p->n; i++)
-        p->codes[i] = (uint8_t)fminf(fmaxf(rintf(p->weight[i] / p->grids[0].step) + p->grids[0].zero, 0), 15);
+        p->codes[i] = (uint8_t)fminf(fmaxf(rintf(p->weight[i] / p->grids[0].scale) + p->grids[0].zero, 0), 15);
     double plain = output_error(p);
     solve(p, false);
     double fixed = output_error(p);
@@ -152,10 +152,10 @@ static void feedback_beats_plain_rounding_and_the_search_beats_a_fixed_grid(void
 static void columns_that_no_token_reached_are_rounded_plainly(void **state) {
     (void)state;
     problem *p = make_problem(40, (oq_grid){4, 16, false, OQ_F16, OQ_PLAIN_GRID, 0}, 0);
-    memset(p->gram, 0, sizeof p->gram);
+    memset(p->hessian, 0, sizeof p->hessian);
     solve(p, true);
     for (size_t i = 0; i < ROWS * p->n; i++)
-        require(fabs(miss_at(p, i / p->n, i % p->n)) < 2 * grid_at(p, i / p->n, i % p->n).step);
+        require(fabs(miss_at(p, i / p->n, i % p->n)) < 2 * grid_at(p, i / p->n, i % p->n).scale);
     free(p);
 }
 
@@ -169,7 +169,7 @@ static void the_target_alone_gives_the_codes_that_the_miss_does(void **state) {
     by_target->drift_of_target = true;
     for (size_t i = 0, n = by_target->n; i < ROWS * n; i++)
         for (size_t k = 0; k < n; k++)
-            by_target->drift[i] += by_target->weight[i / n * n + k] * by_target->gram[k * n + i % n];
+            by_target->drift[i] += by_target->weight[i / n * n + k] * by_target->hessian[k * n + i % n];
     solve(by_miss, false);
     solve(by_target, false);
     for (size_t i = 0; i < ROWS * by_miss->n; i++)
@@ -187,33 +187,33 @@ typedef struct {
 
 /* Each copy has inputs of its own, and so its own order. */
 static void round_copies(size_t n, oq_grid grid, size_t at_once, rounded_copies *result) {
-    static float grams[COPIES * MAX_COLUMNS * MAX_COLUMNS], weights[COPIES * ROWS * MAX_COLUMNS];
-    static oq_units units[COPIES * ROWS];
+    static float hessians[COPIES * MAX_COLUMNS * MAX_COLUMNS], weights[COPIES * ROWS * MAX_COLUMNS];
+    static oq_super_scales super_scales[COPIES * ROWS];
     static const double tokens[COPIES] = {0, 10, 1e6, 300, 5000};
     for (size_t i = 0; i < COPIES * n * n; i++) {
         size_t copy = i / (n * n), row = i / n % n, column = i % n;
-        grams[i] =
+        hessians[i] =
             expf(tiny_noise(copy, row) + tiny_noise(copy, column)) * powf(0.7F, fabsf((float)row - (float)column));
     }
     for (size_t i = 0; i < COPIES * ROWS * n; i++) {
         weights[i] = tiny_noise(9, i);
-        units[i / n] = (oq_units){0.01F * (2 + tiny_noise(7, i / n) / 2), 0.05F};
+        super_scales[i / n] = (oq_super_scales){0.01F * (2 + tiny_noise(7, i / n) / 2), 0.05F};
     }
     oq_error err;
-    oq_feedback solver = open_solver(n, at_once);
-    oq_feedback_layer layer = {ROWS,
-                               n,
-                               tokens,
-                               grid,
-                               true,
-                               grams,
-                               (const oq_operand *)weights,
-                               .codes = result->codes,
-                               .group_grid = result->grids,
-                               .units = units,
-                               .copies = COPIES,
-                               .copy_rows = ROWS};
-    assert_ok(oq_round_with_feedback(&solver, &layer, &err));
+    oq_gptq_solver solver = open_solver(n, at_once);
+    oq_gptq_layer layer = {ROWS,
+                           n,
+                           tokens,
+                           grid,
+                           true,
+                           hessians,
+                           (const oq_operand *)weights,
+                           .codes = result->codes,
+                           .group_grid = result->grids,
+                           .super_scales = super_scales,
+                           .copies = COPIES,
+                           .copy_rows = ROWS};
+    assert_ok(oq_gptq_solve(&solver, &layer, &err));
     close_solver(solver);
 }
 
@@ -229,7 +229,7 @@ static void a_batch_of_layers_gets_the_codes_of_one_at_a_time(void **state) {
         round_copies(columns[i], grids[i], 1, &alone);
         round_copies(columns[i], grids[i], 3, &together);
         assert_memory_equal(&alone, &together, sizeof alone);
-        require(alone.grids[COPIES * ROWS * oq_grid_groups(&grids[i], columns[i]) - 1].step != 0);
+        require(alone.grids[COPIES * ROWS * oq_grid_groups(&grids[i], columns[i]) - 1].scale != 0);
     }
 }
 

@@ -1,4 +1,4 @@
-#include "lib/team/team.h"
+#include "lib/ranks/ranks.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,7 @@ static oq_status load_mpi(const oq_mpi_module **mpi, oq_error *err) {
     static const oq_module module = {.file = "omniq-mpi.so",
                                      .symbol = OQ_MPI_MODULE_SYMBOL,
                                      .variable = "OMNIQ_MPI_MODULE",
-                                     .build_folder = "lib/team",
+                                     .build_folder = "lib/ranks",
                                      .name = "MPI module",
                                      .advice = "build omniq where MPI is installed, or start one process"};
     const void *entry;
@@ -38,11 +38,11 @@ static oq_status load_mpi(const oq_mpi_module **mpi, oq_error *err) {
 static oq_status join(oq_team **result, oq_error *err) {
     const oq_mpi_module *mpi;
     OQ_TRY(load_mpi(&mpi, err));
-    oq_team *team = malloc(sizeof *team + 2 * OQ_TEAM_BUFFER_BYTES);
+    oq_team *team = malloc(sizeof *team + 2 * OQ_RANKS_BUFFER_BYTES);
     if (!team)
         return OQ_NO_MEMORY(err);
     *team = (oq_team){
-        .mpi = mpi, .place = mpi->join(), .sent = team + 1, .received = (char *)(team + 1) + OQ_TEAM_BUFFER_BYTES};
+        .mpi = mpi, .place = mpi->join(), .sent = team + 1, .received = (char *)(team + 1) + OQ_RANKS_BUFFER_BYTES};
     if (team->place.ranks > 1) {
         *result = team;
         return OQ_OK;
@@ -90,7 +90,7 @@ static void learn_of_failure(oq_team *team, oq_status own, const oq_error *err) 
         oq_add_context(&team->reason, "rank %d", first);
 }
 
-oq_status oq_team_agree(oq_team *team, oq_status own, oq_error *err) {
+oq_status oq_ranks_agree(oq_team *team, oq_status own, oq_error *err) {
     if (!team)
         return own;
     if (team->failure == OQ_OK)
@@ -101,8 +101,8 @@ oq_status oq_team_agree(oq_team *team, oq_status own, oq_error *err) {
     return team->failure;
 }
 
-oq_status oq_team_finish(oq_team *team, oq_status own, oq_error *err) {
-    oq_status status = oq_team_agree(team, own, err);
+oq_status oq_ranks_finish(oq_team *team, oq_status own, oq_error *err) {
+    oq_status status = oq_ranks_agree(team, own, err);
     if (team) {
         team->failure = OQ_OK;
         team->is_linked = false;
@@ -110,12 +110,12 @@ oq_status oq_team_finish(oq_team *team, oq_status own, oq_error *err) {
     return status;
 }
 
-oq_status oq_team_sum(oq_team *team, double *values, size_t count, oq_error *err) {
-    size_t ranks = oq_ranks(team), most = OQ_TEAM_BUFFER_BYTES / sizeof *values / ranks;
+oq_status oq_sum_over_ranks(oq_team *team, double *values, size_t count, oq_error *err) {
+    size_t ranks = oq_ranks(team), most = OQ_RANKS_BUFFER_BYTES / sizeof *values / ranks;
     for (size_t done = 0, piece; team && done < count; done += piece) {
         double *all = team->received;
         piece = smaller(most, count - done);
-        OQ_TRY(oq_team_agree(team, OQ_OK, err));
+        OQ_TRY(oq_ranks_agree(team, OQ_OK, err));
         memcpy(all + oq_rank(team) * piece, values + done, piece * sizeof *values);
         team->mpi->gather_everywhere(all, piece * sizeof *values);
         for (size_t i = piece; i < ranks * piece; i++)
@@ -125,8 +125,8 @@ oq_status oq_team_sum(oq_team *team, double *values, size_t count, oq_error *err
     return OQ_OK;
 }
 
-oq_status oq_team_broadcast(oq_team *team, size_t from, void *data, size_t bytes, oq_error *err) {
-    OQ_TRY(oq_team_agree(team, OQ_OK, err));
+oq_status oq_broadcast(oq_team *team, size_t from, void *data, size_t bytes, oq_error *err) {
+    OQ_TRY(oq_ranks_agree(team, OQ_OK, err));
     if (team)
         team->mpi->broadcast(data, bytes, (int)from);
     return OQ_OK;
@@ -136,15 +136,15 @@ static oq_status pass_text(oq_team *team, size_t from, bool has_value, char **te
     size_t size = *text ? strlen(*text) + 1 : 0;
     if (has_value && !*text)
         return OQ_NO_MEMORY(err);
-    OQ_TRY(oq_team_broadcast(team, from, &size, sizeof size, err));
+    OQ_TRY(oq_broadcast(team, from, &size, sizeof size, err));
     if (!size)
         return OQ_OK;
     if (!*text)
         *text = malloc(size);
-    return *text ? oq_team_broadcast(team, from, *text, size, err) : OQ_NO_MEMORY(err);
+    return *text ? oq_broadcast(team, from, *text, size, err) : OQ_NO_MEMORY(err);
 }
 
-oq_status oq_team_broadcast_json(oq_team *team, size_t from, json_t **value, oq_error *err) {
+oq_status oq_broadcast_json(oq_team *team, size_t from, json_t **value, oq_error *err) {
     if (!team)
         return OQ_OK;
     bool sends = oq_rank(team) == from;

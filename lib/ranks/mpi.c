@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <stdbool.h>
 
-#include "lib/team/mpi_module.h"
+#include "lib/ranks/mpi_module.h"
 
 static bool started_here;
 static MPI_Request pending;

@@ -1,6 +1,6 @@
 /* The ranks take the minimum of their states, round after round. All see the same rounds, so all stop after the same.
  */
-#include "lib/team/watch.h"
+#include "lib/ranks/watch.h"
 
 #include <time.h>
 
