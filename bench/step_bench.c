@@ -193,12 +193,12 @@ int main(int argc, char **argv) {
     static benchmark b = {.device_options = {.threads = OQ_AUTO}, .tokens = 512, .steps = 5};
     oq_device_options *device = &b.device_options;
     const oq_option flags[] = {
-        {"--shape", OQ_TAKES_TEXT, &b.shape, "NAME", .help = "tiny, 135m, 1b, 7b or 70b."},
-        {"--tokens", OQ_TAKES_INTEGER, &b.tokens, "N", .help = "Tokens in the one window (default: 512)."},
-        {"--steps", OQ_TAKES_INTEGER, &b.steps, "N", .help = "Steps to take the fastest of (default: 5)."},
-        {"--device", OQ_TAKES_TEXT, &device->device, "NAME", .help = "As for omniq-calibrate, like the next two."},
-        {"--compute-type", OQ_TAKES_TEXT, &device->compute_type, "T", .help = "Of matrix products."},
-        {"--threads", OQ_TAKES_INTEGER, &device->threads, "N", .help = "CPU threads."},
+        {"--shape", "NAME", "tiny, 135m, 1b, 7b or 70b.", .field = &b.shape, OQ_TAKES_TEXT},
+        {"--tokens", "N", "In the one window (default: 512).", .field = &b.tokens, OQ_TAKES_INTEGER},
+        {"--steps", "N", "The fastest counts (default: 5).", .field = &b.steps, OQ_TAKES_INTEGER},
+        {"--device", "NAME", "auto, cpu, cuda or cuda:N.", .field = &device->device, OQ_TAKES_TEXT},
+        {"--compute-type", "T", "Of matrix products.", .field = &device->compute_type, OQ_TAKES_TEXT},
+        {"--threads", "N", "CPU threads.", .field = &device->threads, OQ_TAKES_INTEGER},
     };
     const manual about = {.name = "step-bench",
                           .summary = "time a training step",

@@ -183,14 +183,14 @@ typedef enum {
 
 /* A flag, for a program that parses or shows them. Each array of names may be NULL, or else ends in NULL. */
 typedef struct {
-    const char *flag; /* with its dashes */
-    oq_option_kind kind;
-    void *field;
+    const char *flag;              /* with its dashes */
     const char *placeholder;       /* for the value, such as FILE; NULL if it takes none */
     const char *help;              /* NULL for another spelling of a flag, or one that a neighbour's help covers */
     const char *const *choices;    /* values to offer */
     const char *const *peer_names; /* what other quantizers call it */
-    bool is_list;                  /* the field is a sweep's oq_integers, oq_reals or oq_strings of that kind */
+    void *field;
+    oq_option_kind kind;
+    bool is_list; /* the field is a sweep's oq_integers, oq_reals or oq_strings of that kind */
 } oq_option;
 
 /* Gives the number of a command's flags, and describes up to `room` of them, starting with its model. The fields lie in

@@ -149,13 +149,14 @@ static oq_status join(const command *cmd, oq_error *err) {
 static int parse_and_run(command *cmd, int argc, char **argv) {
     static bool help, version, quiet, as_json;
     static const char *document;
+    static const char *const documents[] = {"man", "bash", "zsh", "fish", NULL};
     const oq_option common[] = {
-        {"--json", OQ_SETS_TRUE, &as_json, .help = "Print the result as one JSON object; --quiet shows no progress."},
-        {"--quiet", OQ_SETS_TRUE, .field = &quiet},
-        {"--help", OQ_SETS_TRUE, &help, .help = "Print this; also --version, and --print man, bash, zsh or fish."},
-        {"-h", OQ_SETS_TRUE, .field = &help},
-        {"--version", OQ_SETS_TRUE, .field = &version},
-        {"--print", OQ_TAKES_TEXT, &document, "KIND", .choices = (const char *[]){"man", "bash", "zsh", "fish", NULL}},
+        {"--json", NULL, "Print the result as one JSON object; --quiet shows no progress.", .field = &as_json},
+        {"--quiet", .field = &quiet},
+        {"--help", NULL, "Print this; also --version, and --print man, bash, zsh or fish.", .field = &help},
+        {"-h", .field = &help},
+        {"--version", .field = &version},
+        {"--print", "KIND", .choices = documents, .field = &document, .kind = OQ_TAKES_TEXT},
     };
     for (size_t i = 0; i < sizeof common / sizeof *common; i++)
         add_flag(&cmd->about.table, common[i]);

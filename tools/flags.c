@@ -220,7 +220,8 @@ static bool set_text(const parser *p, const oq_option *f, const char *text) {
     const char **field = f->field;
     bool clashes = *field && f == p->table->flags;
     for (const oq_option *other = p->table->flags; *field && other < p->table->flags + p->table->count; other++)
-        clashes |= other != f && other->field == field && p->is_used[other - p->table->flags] && strcmp(*field, text);
+        clashes |=
+            other != f && other->field == field && p->is_used[other - p->table->flags] && strcmp(*field, text) != 0;
     if (clashes)
         return refuse(p->err, "both '%s' and '%s' were given as %s; give one", *field, text, f->placeholder);
     *field = text;

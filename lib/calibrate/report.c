@@ -25,7 +25,7 @@ static json_t *describe_options(const oq_job *job) {
     settled.rounding_lr = settings->rounding_rate;
     json_t *options =
         json_pack("{s:{s:I, s:I, s:I}, s:{s:I}}", "calibration", "crc32", (json_int_t)job->samples.crc32, "held_out",
-                  (json_int_t)job->samples.all_held_out, "tokens", (json_int_t)(settled.nsamples * settled.seqlen),
+                  (json_int_t)job->samples.all_held_out, "tokens", (json_int_t)settled.nsamples * settled.seqlen,
                   "training", "lwc_let_steps", (json_int_t)settings->first_steps);
     if (oq_add_options_to_report(&settled, options) == 0)
         return options;

@@ -31,6 +31,7 @@ static bool is_list(const oq_option_row *row, oq_command command) {
 
 /* NULL if the command lacks the option. Like strchr, it is as writable as its argument. */
 static void *field_of(const oq_option_row *row, oq_command command, const void *options) {
+    assert(options);
     if (row->place[command])
         return (char *)options + row->place[command] - 1;
     return command == OQ_SWEEP ? field_of(row, OQ_CALIBRATE, ((const oq_sweep_options *)options)->common) : NULL;
@@ -48,7 +49,7 @@ static double number_of(const oq_option_row *row, value v) {
     return row->kind == OQ_TAKES_REAL ? v.real : (double)v.integer;
 }
 
-static double usual_number(const oq_option_row *row) {
+static int usual_number(const oq_option_row *row) {
     return row->usual ? row->usual : OQ_AUTO;
 }
 
@@ -93,7 +94,7 @@ static void reset(const oq_option_row *row, oq_command command, void *options) {
     if (row->kind == OQ_TAKES_REAL)
         v.real = usual_number(row);
     else if (is_number(row))
-        v.integer = (int64_t)usual_number(row);
+        v.integer = usual_number(row);
     memcpy(field_of(row, command, options), &v, sizes[row->kind]);
 }
 

@@ -26,7 +26,6 @@ typedef struct {
         const char *placeholder, *help;
     } in_sweep;
 
-    double usual; /* a number's default, if that is not OQ_AUTO */
     struct {
         double lowest, highest; /* the default may lie outside */
         const char *wording;    /* in place of "from 2 to 8" */
@@ -35,9 +34,10 @@ typedef struct {
     /* NULL if the option has an effect beside the command's others, or else the refusal, from after the flag's name. */
     const char *(*why_idle)(const void *options);
 
+    int usual; /* a number's default, if that is not OQ_AUTO */
     oq_in_identity identity;
     struct {
-        const char *key, *within;
+        const char *within, *key;
     } report;
 } oq_option_row;
 
