@@ -215,13 +215,14 @@ static bool set_switch(const oq_option *f, oq_error *err) {
     return true;
 }
 
-/* The last of a flag's values counts. But two models are a mistake, and so are two values under different spellings. */
+/* The last of a flag's values counts. But two models are a mistake, and so are OmniQuant's two directories, one for
+ * logs and one for the model, where we have only one. */
 static bool set_text(const parser *p, const oq_option *f, const char *text) {
     const char **field = f->field;
     bool clashes = *field && f == p->table->flags;
     for (const oq_option *other = p->table->flags; *field && other < p->table->flags + p->table->count; other++)
-        clashes |=
-            other != f && other->field == field && p->is_used[other - p->table->flags] && strcmp(*field, text) != 0;
+        clashes |= other != f && other->field == field && p->is_used[other - p->table->flags] &&
+                   (strstr(f->flag, "-dir") || strstr(other->flag, "-dir")) && strcmp(*field, text) != 0;
     if (clashes)
         return refuse(p->err, "both '%s' and '%s' were given as %s; give one", *field, text, f->placeholder);
     *field = text;

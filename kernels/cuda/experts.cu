@@ -49,7 +49,7 @@ template <class T> KERNEL pick_experts_kernel(oq_route_op op) {
         routing.weight[block_index() * routing.top_k + k] = expf(widen(logits[picked[k]]) - peak) / sum;
 }
 
-/* A counting sort without atomics. A block takes one expert, and each thread a run of all the tokens' picks. */
+/* A counting sort without atomics. A block takes one expert, and each thread a run of all the tokens' top k. */
 KERNEL assign_rows_kernel(oq_routing routing) {
     size_t count = routing.tokens * routing.top_k, run = divide_up(count, blockDim.x);
     size_t first = threadIdx.x * run, end = smaller(first + run, count);

@@ -115,9 +115,9 @@ DEVICE group_sums operator+(const group_sums &a, const group_sums &b) {
 DEVICE group_sums sums_of(const fitted_group &fit, const chunk &w, const chunk &gradient) {
     group_sums sums = {0, 0, 0, 0};
     for (unsigned i = 0; i < CHUNK; i++) {
-        float scales = fit.in_steps(w.at[i]), rounded = round_even(scales), level = fit.clamp(rounded);
+        float exact = fit.in_steps(w.at[i]), rounded = round_even(exact), level = fit.clamp(rounded);
         bool inside = level == rounded;
-        sums.d_scale = fmaf(gradient.at[i], inside ? level - scales : level, sums.d_scale);
+        sums.d_scale = fmaf(gradient.at[i], inside ? level - exact : level, sums.d_scale);
         sums.d_clipped += inside ? 0 : gradient.at[i];
         sums.ties_high += w.at[i] == fit.extremes.high ? 1.0F : 0.0F;
         sums.ties_low += w.at[i] == fit.extremes.low ? 1.0F : 0.0F;

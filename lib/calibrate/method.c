@@ -24,12 +24,12 @@ oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is
     STAGE(TARGETS, true, oq_compute_targets(&state->streams, stats, shared, settings->learns, err));
     STAGE(RTN, true, oq_round_to_nearest(tuner, stats->output_rms, settings->learns, err));
     STAGE(LWC_AND_LET, !is_saved && settings->learns, oq_learn_lwc_and_let(tuner, &state->let_start, settings, err));
-    STAGE(FEEDBACK, !is_saved && settings->second_order, oq_round_with_gptq(&state->gptq, tuner, err));
+    STAGE(GPTQ, !is_saved && settings->second_order, oq_round_with_gptq(&state->gptq, tuner, err));
     STAGE(ROUNDING, !is_saved && settings->rounding_steps, oq_learn_rounding(tuner, settings, err));
     STAGE(READING, is_saved,
           oq_load_saved_record(state->directory, state->runner.index, block->device, block->record, block->record_bytes,
                                err));
-    STAGE(STREAM, true, oq_propagate(tuner, settings, err));
+    STAGE(PROPAGATE, true, oq_propagate(tuner, settings, err));
 
     oq_keep_record(&state->polish, &state->runner);
     if (is_saved) /* the progress bar leaves out what was skipped */

@@ -1,4 +1,5 @@
-/* The method, as lists of stages. docs/method.md describes it. */
+/* The method, as lists of stages. docs/method.md describes it. For --target-bits, one more stage comes before all
+ * these: see widths.c. */
 #ifndef OQ_CALIBRATE_METHOD_H
 #define OQ_CALIBRATE_METHOD_H
 

@@ -58,12 +58,12 @@ static void lay_out_activations(oq_block *block, oq_arena *arena) {
 static void lay_out_routing(oq_block *block, oq_arena *arena) {
     oq_experts experts = block->graph.experts;
     oq_routing *routing = &block->routing;
-    size_t top_k = block->shape.windows * block->shape.length * experts.top_k;
+    size_t rows = block->shape.windows * block->shape.length * experts.top_k;
     *routing = (oq_routing){.experts = experts.count, .top_k = experts.top_k};
-    routing->expert = oq_take(arena, top_k, sizeof(uint32_t));
-    routing->row = oq_take(arena, top_k, sizeof(uint32_t));
-    routing->weight = take_floats(arena, top_k);
-    routing->d_weight = take_floats(arena, top_k);
+    routing->expert = oq_take(arena, rows, sizeof(uint32_t));
+    routing->row = oq_take(arena, rows, sizeof(uint32_t));
+    routing->weight = take_floats(arena, rows);
+    routing->d_weight = take_floats(arena, rows);
     routing->starts = oq_take(arena, experts.count + 1, sizeof(uint32_t));
 }
 

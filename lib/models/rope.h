@@ -18,7 +18,7 @@ typedef struct {
 /* Checks the settings, and completes `spec`. */
 void oq_read_rope(oq_config config, size_t head_size, size_t max_positions, oq_rope_spec *spec);
 
-/* Fills the [length, turned] table that the RoPE op takes. */
+/* Fills the [length, rotary_dim] table that the RoPE op takes. */
 void oq_rope_table(oq_config config, const oq_rope_spec *spec, bool local, size_t length, float *table);
 
 /* The settings as other programs spell them. */

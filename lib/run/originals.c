@@ -106,12 +106,12 @@ oq_status oq_originals_read(const oq_checkpoint *checkpoint, const oq_graph *gra
 
 static size_t count_constant_groups(const oq_node *node, const oq_originals *originals) {
     size_t count = 0, size = oq_float_size(originals->matrix_type), columns = node->layers[0].columns;
-    for (oq_row_slice band = {0}; oq_next_slice(node, &band);)
-        for (size_t row = band.first_row;
-             band.grid.bits && band.grid.group_size > 1 && row < band.first_row + band.rows; row++)
-            for (size_t first = 0; first + band.grid.group_size <= columns; first += band.grid.group_size) {
+    for (oq_row_slice slice = {0}; oq_next_slice(node, &slice);)
+        for (size_t row = slice.first_row;
+             slice.grid.bits && slice.grid.group_size > 1 && row < slice.first_row + slice.rows; row++)
+            for (size_t first = 0; first + slice.grid.group_size <= columns; first += slice.grid.group_size) {
                 const char *group = (const char *)originals->matrix + (row * columns + first) * size;
-                count += memcmp(group, group + size, (band.grid.group_size - 1) * size) == 0;
+                count += memcmp(group, group + size, (slice.grid.group_size - 1) * size) == 0;
             }
     return count;
 }

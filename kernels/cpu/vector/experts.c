@@ -92,7 +92,7 @@ static void dispatch_forward(oq_device *device, const oq_dispatch_op *op) {
                op->width * sizeof(float));
 }
 
-/* Sums the rows of each token's picks, in their order. NULL weights are all 1. */
+/* Sums the rows of each token's top k, in their order. NULL weights are all 1. */
 static void sum_top_k(const oq_routing *routing, size_t width, const float *weights, const float *rows, bool add,
                       float *sums) {
 #pragma omp parallel for schedule(static) if (is_worth_threads(routing, width))

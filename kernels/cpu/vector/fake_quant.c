@@ -44,12 +44,12 @@ INLINE void round_group(const oq_fake_quant_op *op, size_t group, size_t first, 
     oq_group_grid fit = oq_fit_group(&op->grid, clipped(extremes_of(w, count), clip_of(op, group)));
     float lowest = -fit.zero, highest = oq_grid_top(&op->grid) - fit.zero;
     for (size_t i = 0; i < count; i += LANES) {
-        vec scales = load(w + i, count - i) / fit.scale, level = round_even(clamp(scales, lowest, highest));
+        vec in_steps = load(w + i, count - i) / fit.scale, level = round_even(clamp(in_steps, lowest, highest));
         store(w + i, count - i, level * fit.scale);
         if (encode)
             store_codes(op->codes + first + i, count - i, level + fit.zero);
         if (encode && op->remainder)
-            store(op->remainder + first + i, count - i, clamp(scales - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
+            store(op->remainder + first + i, count - i, clamp(in_steps - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
     }
     if (encode)
         op->group_grid[group] = fit;
@@ -78,7 +78,7 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
 }
 
 /* Writes the group's clipping gradients, and replaces each weight w by d_w * w, its share of the gradient of the
- * logarithms of its row and column scales. */
+ * logarithms of its row and column in_steps. */
 INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, const float *d_y, size_t count) {
     oq_bounds extremes = extremes_of(w, count), clip = clip_of(op, group), range = clipped(extremes, clip);
     levels fit = levels_of(&op->grid, oq_fit_group(&op->grid, range), extremes);

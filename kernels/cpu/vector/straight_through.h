@@ -24,10 +24,10 @@ typedef struct {
 INLINE rounding_sums rounding_sums_of(levels fit, const float *x, const float *d_y, size_t count) {
     rounding_sums sums = {0};
     for (size_t i = 0; i < count; i += LANES) {
-        vec value = load(x + i, count - i), gradient = load(d_y + i, count - i), scales = value / fit.scale;
-        vec rounded = round_even(scales), level = clamp(rounded, fit.lowest, fit.highest);
+        vec value = load(x + i, count - i), gradient = load(d_y + i, count - i), in_steps = value / fit.scale;
+        vec rounded = round_even(in_steps), level = clamp(rounded, fit.lowest, fit.highest);
         mask inside = level == rounded;
-        sums.d_scale += gradient * (level - where(inside, scales));
+        sums.d_scale += gradient * (level - where(inside, in_steps));
         sums.d_clipped += where(~inside, gradient);
         sums.ties_high += where(value == fit.extremes.high, splat(1));
         sums.ties_low += where(value == fit.extremes.low, splat(1));

@@ -3,13 +3,20 @@
 #include "lib/run/setup.h"
 
 static const char *const names[OQ_STAGES] = {
-    [OQ_STAGE_PREPARING] = "preparing",     [OQ_STAGE_SENSITIVITY] = "sensitivity",
-    [OQ_STAGE_READING] = "reading",         [OQ_STAGE_TARGETS] = "targets",
-    [OQ_STAGE_RTN] = "plain rounding",      [OQ_STAGE_LWC_AND_LET] = "LWC and LET",
-    [OQ_STAGE_FEEDBACK] = "error feedback", [OQ_STAGE_ROUNDING] = "learned rounding",
-    [OQ_STAGE_STREAM] = "quantized stream", [OQ_STAGE_SAVING] = "saving",
-    [OQ_STAGE_POLISHING] = "polishing",     [OQ_STAGE_COMPARING] = "comparing",
-    [OQ_STAGE_WRITING] = "writing",         [OQ_STAGE_SCORING] = "scoring",
+    [OQ_STAGE_PREPARING] = "preparing",
+    [OQ_STAGE_SENSITIVITY] = "sensitivity",
+    [OQ_STAGE_READING] = "reading",
+    [OQ_STAGE_TARGETS] = "targets",
+    [OQ_STAGE_RTN] = "plain rounding",
+    [OQ_STAGE_LWC_AND_LET] = "LWC and LET",
+    [OQ_STAGE_GPTQ] = "error feedback",
+    [OQ_STAGE_ROUNDING] = "learned rounding",
+    [OQ_STAGE_PROPAGATE] = "quantized stream",
+    [OQ_STAGE_SAVING] = "saving",
+    [OQ_STAGE_POLISHING] = "polishing",
+    [OQ_STAGE_COMPARING] = "comparing",
+    [OQ_STAGE_WRITING] = "writing",
+    [OQ_STAGE_SCORING] = "scoring",
 };
 
 static void add_difference(oq_stage_cost *sum, oq_stage_cost end, oq_stage_cost start) {

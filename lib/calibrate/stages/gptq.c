@@ -259,7 +259,6 @@ oq_status oq_round_with_gptq(const oq_gptq *gptq, oq_tuner *t, oq_error *err) {
     OQ_TRY(round_linears(gptq, t->streams, t->target_rms, err));
     OQ_TRY(oq_judge(t, OQ_RECORDED, OQ_PLAIN, err));
     t->result.second_order = t->best.mode == OQ_RECORDED;
-    if (!t->result.second_order)
-        oq_record_best(t);
+    oq_record_best(t);
     return OQ_OK;
 }

@@ -1,7 +1,7 @@
-/* Error feedback: rounds a block's linears in the order that they run, with GPTQ (see gptq_solver.h). Each is fitted to
- * take the quantized stream back toward the original one, as in GPTAQ (Li et al., 2025; arXiv 2504.02692).
- * One pass over the training windows gathers, from a linear's inputs X [tokens, columns] and its drift R [tokens,
- * rows]:
+/* Error feedback, or to the flags "second order": rounds a block's linears in the order that they run, with GPTQ (see
+ * gptq_solver.h). Each is fitted to take the quantized stream back toward the original one, as in GPTAQ (Li et al.,
+ * 2025; arXiv 2504.02692). With a linear's inputs X [tokens, columns] and its drift R [tokens, rows], one pass over
+ * the training windows gathers
  *
  *     the Hessian X^T X [columns, columns],    and R^T X [rows, columns]. */
 #ifndef OQ_CALIBRATE_STAGES_GPTQ_H

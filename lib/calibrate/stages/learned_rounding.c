@@ -5,6 +5,7 @@ oq_status oq_learn_rounding(oq_tuner *t, const oq_settings *settings, oq_error *
     /* GPTQ has already made up for each remainder, so its codes start in the middle of their cells. */
     size_t cleared = t->result.second_order ? s->block->n_adjustments : s->block->n_continuous;
     s->device->ops->clear(s->device, s->block->adjustments, cleared * sizeof(float));
+    s->device->ops->clear(s->device, t->best.record, s->block->record_bytes); /* its gaps are saved too */
     t->latest_loss = t->result.loss;
     /* Summing a gradient for each weight would take a GPU longer than the step. The mean of several results has less
      * noise than each, which leaves room for higher rates. */

@@ -2,7 +2,7 @@
  * For a linear y = x W^T + b with W [rows, columns], it trains on the block's loss:
  *
  *     LET   s and delta [columns]:         y = ((x - delta) / s) (W s)^T + (b + W delta)
- *     LWC   gamma and beta [rows, groups]: a group's grid runs from beta * min(W s) to gamma * max(W s)
+ *     LWC   gamma and beta [rows, groups]: a group's grid runs from beta * min(W s, 0) to gamma * max(W s, 0)
  *
  * s = exp(.), and gamma and beta = sigmoid(.). The layer that writes x takes delta and s into its own weights. */
 #ifndef OQ_CALIBRATE_STAGES_LWC_LET_H

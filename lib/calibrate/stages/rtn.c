@@ -4,7 +4,6 @@ oq_status oq_round_to_nearest(oq_tuner *t, double target_rms, bool rivals, oq_er
     oq_streams *s = t->streams;
     /* The gaps between a record's parts are saved too, and must not change its checksum. */
     s->device->ops->clear(s->device, s->block->record, s->block->record_bytes);
-    s->device->ops->clear(s->device, t->best.record, s->block->record_bytes);
     t->result = (oq_block_result){.loss = INFINITY};
     t->target_rms = target_rms;
     OQ_TRY(oq_judge(t, OQ_AS_STORED, OQ_PLAIN, err));

@@ -1,6 +1,7 @@
 /* Round to nearest, the baseline that every other stage must beat. For each group of weights w [group_size]:
  *
- *     scale = (max(w, 0) - min(w, 0)) / (2^bits - 1),    code = clamp(round(w / scale) + zero) */
+ *     scale = (max(w, 0) - min(w, 0)) / (2^bits - 1),    zero = round(-min(w, 0) / scale)
+ *     code = clamp(round(w / scale) + zero, 0, 2^bits - 1) */
 #ifndef OQ_CALIBRATE_STAGES_RTN_H
 #define OQ_CALIBRATE_STAGES_RTN_H
 

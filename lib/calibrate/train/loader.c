@@ -10,7 +10,8 @@ void oq_loader_lay_out(oq_loader *loader, const oq_streams *streams, uint64_t se
 }
 
 void oq_loader_start(oq_loader *loader, size_t block, oq_series_kind kind) {
-    loader->series = 1 + block * OQ_SERIES_KINDS + kind;
+    /* A further kind must not change how the others shuffle. The seed has room for 16 bits of this. */
+    loader->series = 1 + block * 3 + kind % 3 + (uint64_t)(kind / 3) * 4096;
     loader->epoch = loader->first = loader->count = 0;
 }
 

@@ -19,8 +19,8 @@ typedef struct {
 
 void oq_loader_lay_out(oq_loader *loader, const oq_streams *streams, uint64_t seed, oq_arenas *arenas);
 
-/* Each training of each block has a series of its own. */
-typedef enum { OQ_SERIES_OMNIQUANT, OQ_SERIES_ROUNDING, OQ_SERIES_POLISH, OQ_SERIES_KINDS } oq_series_kind;
+/* Each training of each block has a series of its own. Add new kinds at the end. */
+typedef enum { OQ_SERIES_OMNIQUANT, OQ_SERIES_ROUNDING, OQ_SERIES_POLISH } oq_series_kind;
 void oq_loader_start(oq_loader *loader, size_t block, oq_series_kind kind);
 
 oq_status oq_next_batch(oq_loader *loader, oq_error *err);

@@ -54,9 +54,9 @@ oq_status oq_judge(oq_tuner *t, oq_weight_mode mode, oq_transforms transforms, o
     t->result.loss = t->latest_loss;
     t->best.mode = mode;
     t->best.transforms = transforms;
-    if (oq_is_recorded(mode))
+    if (mode > OQ_RECORDED)
         oq_block_encode(block, t->best.record);
-    else if (transforms)
+    if (transforms)
         block->device->ops->copy(block->device, t->best.parameters, block->parameters,
                                  block->n_parameters * sizeof(float));
     return OQ_OK;
@@ -64,12 +64,12 @@ oq_status oq_judge(oq_tuner *t, oq_weight_mode mode, oq_transforms transforms, o
 
 void oq_record_best(oq_tuner *t) {
     oq_block *block = t->streams->block;
-    if (oq_is_recorded(t->best.mode)) {
+    if (t->best.mode > OQ_RECORDED) {
         block->device->ops->copy(block->device, block->record, t->best.record, block->record_bytes);
-        return;
+    } else if (t->best.mode == OQ_AS_STORED) {
+        oq_block_build_weights(block, OQ_AS_STORED, t->best.transforms);
+        oq_block_encode(block, block->record);
     }
-    oq_block_build_weights(block, t->best.mode, t->best.transforms);
-    oq_block_encode(block, block->record);
 }
 
 static oq_status count_steps(oq_tuner *t, const char *name, double first_loss, oq_error *err) {

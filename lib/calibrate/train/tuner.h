@@ -25,7 +25,7 @@ typedef struct {
         oq_weight_mode mode;
         oq_transforms transforms;
         float *parameters; /* of a state that comes from the originals */
-        void *record;      /* of a recorded one */
+        void *record;      /* of one that adjusts the block's own record */
     } best;
 } oq_tuner;
 

@@ -20,7 +20,7 @@ typedef struct {
 static const struct {
     const char *name;
     oq_grid grid;
-    size_t step_byte, offset_byte; /* of the block's two f16 numbers */
+    size_t scale_byte, offset_byte; /* of the block's two f16 numbers */
 } types[] = {
     [OQ_Q4_0] = {"Q4_0", {4, 32, true, OQ_F16, OQ_MIRRORED_GRID, 0}, 0, NO_SUPER_SCALE},
     [OQ_Q4_1] = {"Q4_1", {4, 32, false, OQ_F16, OQ_OFFSET_GRID, 0}, 0, 2},
@@ -129,7 +129,7 @@ static void pack_block(oq_block_type type, const uint8_t *codes, const oq_group_
                        const oq_super_scales *super_scales, uint8_t *block) {
     const oq_grid *grid = &types[type].grid;
     size_t columns = oq_run_columns(grid);
-    oq_store_float(block + types[type].step_byte, OQ_F16, 0, grid->max_sub_scale ? super_scales->scale : grids->scale);
+    oq_store_float(block + types[type].scale_byte, OQ_F16, 0, grid->max_sub_scale ? super_scales->scale : grids->scale);
     if (!grid->symmetric)
         oq_store_float(block + types[type].offset_byte, OQ_F16, 0,
                        grid->max_sub_scale ? super_scales->offset : -grids->zero * grids->scale);
@@ -150,7 +150,7 @@ static void unpack_block(oq_block_type type, const uint8_t *block, uint8_t *code
     for (size_t i = 0; i < columns; i++)
         codes[i] = (uint8_t)(get(block, code_place(type, i)) ^ code_flip(type));
     for (size_t g = 0; g * size < columns; g++) {
-        float scale = oq_load_float(block + types[type].step_byte, OQ_F16, 0);
+        float scale = oq_load_float(block + types[type].scale_byte, OQ_F16, 0);
         if (grid->max_sub_scale)
             scale *= (float)(get(block, count_place(type, g, false)) ^ count_flip(type)) - middle_count(grid);
         if (grid->symmetric) {
