@@ -3,7 +3,7 @@
 #include <immintrin.h>
 
 #include "kernels/cpu/onednn.h"
-#include "kernels/sizes.h"
+#include "kernels/cpu/tiles.h"
 
 /* oneDNN exports this, but its headers do not declare it. Without it, products stay in f32. */
 __attribute__((weak)) dnnl_status_t dnnl_gemm_bf16bf16f32(char a_transposed, char b_transposed, dnnl_dim_t m,
@@ -12,10 +12,6 @@ __attribute__((weak)) dnnl_status_t dnnl_gemm_bf16bf16f32(char a_transposed, cha
                                                           float beta, float *c, dnnl_dim_t c_stride);
 
 #define SMALLEST_TILE ((size_t)64)
-
-typedef struct {
-    size_t first, count;
-} span;
 
 typedef struct {
     const uint16_t *data;
@@ -45,10 +41,6 @@ round_tile(oq_matrix matrix, span rows, span columns, uint16_t *to) {
         }
     }
     return (rounded_tile){to, (dnnl_dim_t)stride, matrix.transposed ? 'T' : 'N'};
-}
-
-static size_t parts_of(size_t size, size_t largest) {
-    return (size + largest - 1) / largest;
 }
 
 /* The last parts may be empty. */

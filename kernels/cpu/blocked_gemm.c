@@ -4,7 +4,7 @@
  * A thread copies a panel of B that fits its second-level cache, and passes strips of A over it. Each element is summed
  * in one order, so the result does not depend on the number of threads. */
 #include "kernels/cpu/internal.h"
-#include "kernels/sizes.h"
+#include "kernels/cpu/tiles.h"
 
 typedef float quad __attribute__((vector_size(16)));
 
@@ -16,10 +16,6 @@ enum { DEPTH = 256, PANEL_TILES = 8, PANEL_COLUMNS = PANEL_TILES * TILE_COLUMNS 
 #define PARALLEL_MIN ((size_t)1 << 18)
 #define FEWEST_ROWS ((size_t)8 * TILE_ROWS)
 
-typedef struct {
-    size_t first, count;
-} span;
-
 /* Both are padded with zeros to whole tiles. */
 typedef struct {
     float rows[TILE_ROWS][DEPTH];
@@ -28,10 +24,6 @@ typedef struct {
 typedef struct {
     float rows[DEPTH][TILE_COLUMNS];
 } sliver;
-
-static span span_at(size_t first, size_t most, size_t end) {
-    return (span){first, smaller(most, end - first)};
-}
 
 static void copy_part(oq_matrix matrix, span rows, span columns, float *restrict to, size_t stride) {
     const float *from = matrix.data;
@@ -103,10 +95,6 @@ static void multiply_band(const oq_product_op *op, size_t height, size_t panels,
     span columns = span_at(index % panels * PANEL_COLUMNS, PANEL_COLUMNS, op->columns);
     for (size_t k = 0; k < op->inner; k += DEPTH)
         multiply_panel(op, rows, columns, span_at(k, DEPTH, op->inner));
-}
-
-static size_t parts_of(size_t size, size_t largest) {
-    return (size + largest - 1) / largest;
 }
 
 void oq_cpu_blocked_product(const oq_product_op *op) {

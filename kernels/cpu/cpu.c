@@ -33,6 +33,8 @@ static size_t workspace_bytes(const oq_device *device, const oq_extents *extents
 #ifdef __x86_64__
     if (device->shortcut == OQ_INT16_IN_SEARCHES)
         return larger(bytes, oq_cpu_int16_workspace(threads));
+    if (device->shortcut)
+        return larger(bytes, oq_cpu_packed_bf16_workspace(threads));
 #endif
     return bytes;
 }
@@ -133,6 +135,7 @@ oq_status oq_cpu_open_with(void (*install)(oq_backend *), const char *isa, oq_de
 oq_status oq_cpu_choose_type(oq_device *device, const oq_float_type *type, oq_error *err) {
 #ifdef __x86_64__
     bool able = ((oq_cpu_device *)device)->is_avx512 && oq_cpu_has_bf16();
+    ((oq_cpu_device *)device)->packs_bf16 = __builtin_cpu_is("amd"); /* on Intel's, oneDNN may have AMX */
 #else
     bool able = false;
 #endif

@@ -9,7 +9,7 @@
 #include <immintrin.h>
 
 #include "kernels/cpu/internal.h"
-#include "kernels/sizes.h"
+#include "kernels/cpu/tiles.h"
 
 #define AVX2 __attribute__((target("avx2")))
 
@@ -27,10 +27,6 @@ typedef struct {
     __m256i pairs[DEPTH / 2]; /* two neighbours along the inner dimension */
 } bundle;
 
-typedef struct {
-    size_t first, count;
-} span;
-
 /* One factor's part of a slice. */
 typedef struct {
     const float *data;
@@ -39,14 +35,6 @@ typedef struct {
     size_t depth;
     const float *balance; /* a factor for each place */
 } operand;
-
-static span span_at(size_t first, size_t most, size_t end) {
-    return (span){first, smaller(most, end - first)};
-}
-
-static size_t parts_of(size_t size, size_t largest) {
-    return (size + largest - 1) / largest;
-}
 
 /* Each place's size in a sample of the lines, relative to the other places'. These are geometric means, in which a
  * single huge token counts for little, and zeros for nothing. A float's bits are nearly its logarithm. */
@@ -241,11 +229,6 @@ static void multiply_panel(const oq_product_op *op, const bundle *band, const bu
             multiply_tile(op, band, panel + (left - columns.first) / LINES, span_at(top, TILE_ROWS, bottom),
                           span_at(left, TILE_COLUMNS, right), inner);
     }
-}
-
-/* Even parts of at most `most`, each a multiple of `unit`, and at least `fewest` if the size allows. */
-static size_t part_size(size_t size, size_t most, size_t unit, size_t fewest) {
-    return parts_of(size, larger(parts_of(size, most), fewest) * unit) * unit;
 }
 
 /* Within a parallel region. The threads share a band of A, and each takes panels of B. */

@@ -10,7 +10,8 @@ typedef struct {
     oq_device device;
     oq_backend ops;
     bool is_avx2, is_avx512;
-    int failure; /* the first status of a failed matrix product, or 0 */
+    bool packs_bf16; /* products in bf16 are ours, and not oneDNN's */
+    int failure;     /* the first status of a failed matrix product, or 0 */
 } oq_cpu_device;
 
 enum { OQ_CPU_OUT_OF_MEMORY = -1 }; /* the other failures are oneDNN's statuses */
@@ -41,6 +42,10 @@ void oq_cpu_blocked_product(const oq_product_op *op);
 /* The same for AVX2 in 16-bit integers. It uses the workspace, and is not for parallel regions. */
 void oq_cpu_int16_product(oq_device *device, const oq_product_op *op);
 size_t oq_cpu_int16_workspace(size_t threads);
+
+/* Likewise for AVX-512 in bf16. */
+void oq_cpu_packed_bf16_product(oq_device *device, const oq_product_op *op);
+size_t oq_cpu_packed_bf16_workspace(size_t threads);
 
 static inline bool oq_cpu_takes_shortcut(const oq_device *device, oq_precision precision) {
     return device->shortcut == OQ_BF16_ALWAYS || (device->shortcut && precision == OQ_FAST);

@@ -6,7 +6,7 @@ cpu_sources = files('cpu.c', 'fit_grid.c', 'host_memory.c', 'products.c')
 cpu_dependencies = [base, openmp]
 instruction_sets = {'portable': ['-DOQ_LANES=4']}
 if host_machine.cpu_family() == 'x86_64'
-  cpu_sources += files('bf16_gemm.c', 'int16_gemm.c', 'onednn_gemm.c')
+  cpu_sources += files('bf16_gemm.c', 'int16_gemm.c', 'onednn_gemm.c', 'packed_bf16_gemm.c')
   cpu_dependencies += cc.find_library('dnnl', has_headers: 'dnnl.h')
   instruction_sets += {
     'avx2': ['-DOQ_LANES=8', '-mavx2'],

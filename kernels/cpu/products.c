@@ -23,6 +23,8 @@ static void multiply(oq_device *device, const oq_product_op *op, bool by_shortcu
         oq_cpu_onednn_product(device, op);
     else if (device->shortcut == OQ_INT16_IN_SEARCHES)
         oq_cpu_int16_product(device, op);
+    else if (((oq_cpu_device *)device)->packs_bf16)
+        oq_cpu_packed_bf16_product(device, op);
     else
         oq_cpu_bf16_product(device, op);
 #else
@@ -39,11 +41,12 @@ void oq_cpu_gemm(oq_device *device, size_t m, size_t n, size_t k, float alpha, o
     multiply(device, &op, false);
 }
 
-/* Only the product in integers skips an upper triangle by itself. */
+/* Only our own products in 16 bits skip an upper triangle by themselves. */
 static void run_one(oq_device *device, oq_product_op op) {
     bool by_shortcut = op.of_operands && oq_cpu_takes_shortcut(device, op.precision);
     count(device, &op, by_shortcut);
-    if (!op.lower || (by_shortcut && device->shortcut == OQ_INT16_IN_SEARCHES)) {
+    bool is_ours = device->shortcut == OQ_INT16_IN_SEARCHES || ((oq_cpu_device *)device)->packs_bf16;
+    if (!op.lower || (by_shortcut && is_ours)) {
         multiply(device, &op, by_shortcut);
         return;
     }

@@ -1,6 +1,7 @@
 /* The CPU's products in bf16, against sums in double of factors that are rounded one by one. */
 #include <stdlib.h>
 
+#include "kernels/cpu/internal.h"
 #include "kernels/device.h"
 #include "kernels/philox.h"
 #include "tests/support/testing.h"
@@ -41,6 +42,8 @@ static void expect_product(const oq_product_op *op, const float *before, oq_floa
         for (size_t column = 0; column < op->y_stride; column++) {
             size_t at = row * op->y_stride + column;
             bool inside = column < op->columns;
+            if (inside && op->lower && column > row)
+                continue;
             double sum = inside && !op->add ? 0 : before[at];
             for (size_t i = 0; inside && i < op->inner; i++)
                 sum += op->scale * element(op->a, row, i, type) * element(op->b, i, column, type);
@@ -60,6 +63,7 @@ static void check_product(oq_device *device, const size_t shape[3], size_t varia
                         .of_operands = of_operands,
                         .scale = -0.75F,
                         .add = variant & 4,
+                        .lower = variant & 8,
                         .y = random_floats(shape[0] * stride, 1),
                         .y_stride = stride,
                         .precision = precision};
@@ -76,11 +80,12 @@ static void check_product(oq_device *device, const size_t shape[3], size_t varia
 static void every_layout_and_tiling_gives_the_rounded_product(void **state) {
     (void)state;
     static const size_t shapes[][3] = {{1, 1, 1},      {3, 5, 0},     {17, 33, 15},  {131, 150, 20}, {1024, 2, 512},
-                                       {2, 1024, 512}, {1025, 3, 40}, {3, 2050, 33}, {5, 7, 1025}};
-    for (int threads = 1; threads <= 7; threads += 3) {
-        oq_device *device = open_cpu("bf16", threads);
+                                       {2, 1024, 512}, {2125, 3, 40}, {3, 2050, 33}, {5, 7, 1025},   {290, 290, 27}};
+    for (int trial = 0; trial < 6; trial++) {
+        oq_device *device = open_cpu("bf16", 1 + trial / 2 * 3);
+        ((oq_cpu_device *)device)->packs_bf16 = trial % 2; /* ours and oneDNN's, whichever this processor takes */
         for (size_t i = 0; i < OQ_COUNT(shapes); i++)
-            for (size_t variant = 0; variant < 8; variant++)
+            for (size_t variant = 0; variant < (shapes[i][0] == shapes[i][1] ? 16 : 8); variant++)
                 check_product(device, shapes[i], variant, true, OQ_EXACT, OQ_BF16);
         oq_device_close(device);
     }
