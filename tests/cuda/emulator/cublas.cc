@@ -27,12 +27,8 @@ struct operand {
         return matrix * batch_step + row * row_step + column * column_step;
     }
 
-    std::vector<float> dense(size_t matrix) const {
-        std::vector<float> values(rows * columns);
-        for (size_t column = 0; column < columns; column++)
-            for (size_t row = 0; row < rows; row++)
-                values[column * rows + row] = oq_load_float(data, type, index(matrix, row, column));
-        return values;
+    operand transposed() const {
+        return {data, type, columns, rows, column_step, row_step, batch_step};
     }
 };
 
@@ -69,21 +65,53 @@ void check_types(const emulated_blas &blas, cudaDataType a, cudaDataType b, cuda
         misuse("cuBLAS was left free to allocate, or to sum in 16 bits");
 }
 
-void multiply(const operand &a, const operand &b, const operand &c, size_t matrix, float alpha, float beta) {
-    std::vector<float> left = a.dense(matrix), right = b.dense(matrix), sums(c.rows);
-    for (size_t column = 0; column < c.columns; column++) {
-        std::fill(sums.begin(), sums.end(), 0.0F);
-        for (size_t inner = 0; inner < a.columns; inner++) {
-            float factor = right[column * b.rows + inner];
-            for (size_t row = 0; row < c.rows; row++)
-                sums[row] += left[inner * a.rows + row] * factor;
-        }
-        for (size_t row = 0; row < c.rows; row++) {
-            size_t at = c.index(matrix, row, column);
-            float kept = beta == 0 ? 0 : beta * oq_load_float(c.data, c.type, at);
-            oq_store_float(const_cast<void *>(c.data), c.type, at, alpha * sums[row] + kept);
+/* The sums of a tile of the result stay in registers. */
+constexpr size_t TILE_ROWS = 16, TILE_COLUMNS = 4;
+using tile = float[TILE_COLUMNS][TILE_ROWS];
+
+/* Widens a matrix into strips of `height` rows, each stored column by column. The last one is padded with zeros. */
+template <size_t height> std::vector<float> strips(operand o, size_t matrix) {
+    std::vector<float> values((o.rows + height - 1) / height * height * o.columns);
+    for (size_t row = 0; row < o.rows; row++) {
+        float *to = &values[row / height * height * o.columns + row % height];
+        for (size_t column = 0; column < o.columns; column++)
+            to[column * height] = oq_load_float(o.data, o.type, o.index(matrix, row, column));
+    }
+    return values;
+}
+
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+void multiply_strips(const float *left, const float *right, size_t depth, tile &result) {
+    using half_column = float __attribute__((vector_size(TILE_ROWS / 2 * sizeof(float))));
+    half_column sums[TILE_COLUMNS][2] = {};
+    for (size_t inner = 0; inner < depth; inner++, left += TILE_ROWS, right += TILE_COLUMNS) {
+        half_column upper, lower;
+        memcpy(&upper, left, sizeof upper);
+        memcpy(&lower, left + TILE_ROWS / 2, sizeof lower);
+#pragma GCC unroll 4
+        for (size_t column = 0; column < TILE_COLUMNS; column++) {
+            sums[column][0] += upper * right[column];
+            sums[column][1] += lower * right[column];
         }
     }
+    memcpy(result, sums, sizeof sums);
+}
+
+void multiply(const operand &a, const operand &b, operand c, size_t matrix, float alpha, float beta) {
+    std::vector<float> left = strips<TILE_ROWS>(a, matrix), right = strips<TILE_COLUMNS>(b.transposed(), matrix);
+    for (size_t column = 0; column < c.columns; column += TILE_COLUMNS)
+        for (size_t row = 0; row < c.rows; row += TILE_ROWS) {
+            tile sums;
+            multiply_strips(&left[row * a.columns], &right[column * a.columns], a.columns, sums);
+            for (size_t j = 0; j < std::min(TILE_COLUMNS, c.columns - column); j++)
+                for (size_t i = 0; i < std::min(TILE_ROWS, c.rows - row); i++) {
+                    size_t at = c.index(matrix, row + i, column + j);
+                    float kept = beta == 0 ? 0 : beta * oq_load_float(c.data, c.type, at);
+                    oq_store_float(const_cast<void *>(c.data), c.type, at, alpha * sums[j][i] + kept);
+                }
+        }
 }
 
 /* It is bound by its operations or by its bytes. */

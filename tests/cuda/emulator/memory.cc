@@ -58,10 +58,10 @@ cudaError_t allocate(kind use, void **address, size_t bytes) {
     char *pages = static_cast<char *>(mapping) + page_size();
     allocation a = {use, pages + page_bytes - round_up(bytes, ALIGNMENT), pages, bytes, page_bytes};
     set_access(a, true);
-    if (use == kind::pinned)
+    if (!timeline::is_on || use == kind::pinned) { /* a timeline leaves nearly all of the card's memory untouched */
         madvise(pages, page_bytes, MADV_HUGEPAGE);
-    if (!timeline::is_on || use == kind::pinned) /* a timeline leaves nearly all of the card's memory untouched */
         memset(pages, timeline::is_on ? 0 : 0xff, page_bytes);
+    }
     set_access(a, timeline::is_on || use == kind::pinned);
     device_bytes += use == kind::device ? bytes : 0;
     allocations[a.start] = a;

@@ -99,6 +99,15 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
 
 namespace emulator {
 
+/* Like fmaxf and fminf, they pass over a NaN. */
+inline float max_of(float a, float b) {
+    return b > a || std::isnan(a) ? b : a;
+}
+
+inline float min_of(float a, float b) {
+    return b < a || std::isnan(a) ? b : a;
+}
+
 cudaError_t find_kernel_image();
 cudaError_t queue_kernel(const cudaLaunchConfig_t &config, std::function<void()> thread);
 void reject_host_pointers(const void *argument, size_t bytes);
