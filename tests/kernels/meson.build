@@ -7,7 +7,8 @@ op_harness = declare_dependency(
     dependencies: [kernels, cmocka]),
   dependencies: [kernels, cmocka])
 
-sixteen_lanes = static_library('oq_cpu_sixteen_lanes', vector_sources,
+# Splitting wide vectors into narrow ones keeps the optimizer busy for longer than the test runs.
+sixteen_lanes = static_library('oq_cpu_sixteen_lanes', vector_sources, override_options: ['optimization=1'],
   c_args: ['-DOQ_ISA=sixteen_lanes', '-DOQ_LANES=16', '-Wno-psabi'], dependencies: [base, openmp])
 
 # Threads that spin while they wait are slow when there are more of them than processors.

@@ -37,11 +37,11 @@ static void expect_product(const oq_product_op *op, const float *before, double 
         for (size_t j = 0; j < op->columns && !(op->lower && j > i); j++) {
             double sum = 0, size = 1, row = 0, column = 0;
             for (size_t k = 0; k < op->inner; k++) {
-                double term = element(op->a, i, k) * element(op->b, k, j);
-                sum += term;
-                size += fabs(term);
-                row += pow(element(op->a, i, k), 2);
-                column += pow(element(op->b, k, j), 2);
+                double a = element(op->a, i, k), b = element(op->b, k, j);
+                sum += a * b;
+                size += fabs(a * b);
+                row += a * a;
+                column += b * b;
             }
             double expected = op->scale * sum + (op->add ? before[i * op->y_stride + j] : 0);
             require(fabs(op->y[i * op->y_stride + j] - expected) <= 2e-6 * size + error * sqrt(row * column));

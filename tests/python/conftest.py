@@ -1,5 +1,7 @@
 """Fixtures shared by the tests that run omniq's programs and compare them with other libraries."""
 
+import atexit
+import gc
 import json
 import os
 import shutil
@@ -7,20 +9,39 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import torch
 from programs import Omniq
 
 ROOT = Path(__file__).resolve().parents[2]
+pytest_plugins = ["mock_hub"]
 
 # The GPTQ kernels would spend minutes compiling themselves for models that run for milliseconds.
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
+# The tests run side by side, where threads would mostly wait for each other. Some ask for more with --threads.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
 
-# The tests run side by side, and PyTorch's threads spin while they wait.
-torch.set_num_threads(1)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing PyTorch and transformers makes many lasting objects, which the garbage collector would visit again
+    and again; GPTQModel calls it for every model. So it is kept off what the imports, and earlier tests, have left."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("this takes half a minute or more; scripts/test --long runs it")
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that are marked as long")
     parser.addoption("--peers", action="store_true", help="also run the tests that need .venv-peers")
     parser.addoption(
         "--engines", action="store_true", help="take every model and scheme through every engine, vLLM too"

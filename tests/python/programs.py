@@ -11,8 +11,7 @@ class Omniq:
     def __init__(self, build: Path, device: str = "cpu", environment: dict[str, str] | None = None):
         self.build = build
         self.device = device
-        # The tests run side by side, where threads would mostly wait for each other. Some ask for more with --threads.
-        self.environment = os.environ | {"OMP_NUM_THREADS": "1"} | (environment or {})
+        self.environment = os.environ | (environment or {})
 
     def command(self, tool: str, *arguments: object) -> list[str]:
         return [str(self.build / "tools" / f"omniq-{tool}"), "--device", self.device, *map(str, arguments)]

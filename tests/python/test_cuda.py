@@ -1,5 +1,6 @@
 """Whole runs on the CUDA back end, whose kernels the emulator executes on the CPU."""
 
+import functools
 import json
 import math
 import struct
@@ -18,29 +19,34 @@ def score(omniq, model, output):
     return omniq.result("eval", output, "--reference", model, "--text", model / "tokens.npy")
 
 
-def mean_results(program, scorer, model, output, seeds, *flags):
-    """Each block's loss, then the KL on all windows. The last digit of a sum can flip a rounding and send training down
-    another path, which in so small a model moves the result as a new seed would; so seeds are averaged."""
-    results = []
-    for seed in range(seeds):
-        schedule = ["--effort", "quick", "--let", "--batch-size", 4, "--epochs", 1, "--seed", seed]
-        schedule += ["--rounding-steps", 8, "--polish-steps", 2]
-        blocks = program.calibrate(model, output, "--overwrite", *schedule, *flags)["blocks"]
-        assert all(block["steps"] == 23 and block["skipped_steps"] == 0 for block in blocks)
-        results.append([*(block["loss"] for block in blocks), score(scorer, model, output)["kl"]])
-    return np.mean(results, axis=0)
+def results(program, scorer, model, output, seed, *flags):
+    """Each block's loss, then the KL on all windows."""
+    schedule = ["--effort", "quick", "--let", "--batch-size", 4, "--epochs", 1, "--seed", seed]
+    schedule += ["--rounding-steps", 8, "--polish-steps", 2]
+    blocks = program.calibrate(model, output, "--overwrite", *schedule, *flags)["blocks"]
+    assert all(block["steps"] == 23 and block["skipped_steps"] == 0 for block in blocks)
+    return [*(block["loss"] for block in blocks), score(scorer, model, output)["kl"]]
 
 
-@pytest.mark.parametrize("family", [(), ("gpt2",)], ids=["llama", "gpt2"])
-@pytest.mark.parametrize(
-    ("compute_type", "seeds", "tolerance"), [("f32", 16, 0.05), ("f16", 6, 0.15), ("bf16", 6, 0.15)]
-)
-def test_a_calibration_agrees_with_the_cpu(omniq, card, tmp_path, family, compute_type, seeds, tolerance):
-    model = omniq.tiny_model(tmp_path / "model", *family)
+@pytest.fixture(scope="module", params=[(), ("gpt2",)], ids=["llama", "gpt2"])
+def model_and_results(request, omniq, tmp_path_factory):
+    root = tmp_path_factory.mktemp("cpu")
+    model = omniq.tiny_model(root / "model", *request.param)
     np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
-    on_cpu = mean_results(omniq, omniq, model, tmp_path / "cpu", seeds)
-    on_gpu = mean_results(card(), omniq, model, tmp_path / "gpu", seeds, "--compute-type", compute_type)
-    assert on_gpu == approx(on_cpu, rel=tolerance)
+    return model, functools.cache(lambda seed: results(omniq, omniq, model, root / "out", seed))
+
+
+@pytest.mark.parametrize(
+    ("compute_type", "seeds", "tolerance"),
+    [pytest.param("f32", 16, 0.05, marks=pytest.mark.long), ("f16", 6, 0.15), ("bf16", 6, 0.15)],
+)
+def test_a_calibration_agrees_with_the_cpu(omniq, card, tmp_path, model_and_results, compute_type, seeds, tolerance):
+    """The last digit of a sum can flip a rounding and send training down another path, which in so small a model moves
+    the result as a new seed would; so seeds are averaged. Shorter windows would spread them beyond the tolerance."""
+    model, cpu_results = model_and_results
+    on_cpu = [cpu_results(seed) for seed in range(seeds)]
+    on_gpu = [results(card(), omniq, model, tmp_path / "out", s, "--compute-type", compute_type) for s in range(seeds)]
+    assert np.mean(on_gpu, axis=0) == approx(np.mean(on_cpu, axis=0), rel=tolerance)
 
 
 @pytest.mark.parametrize(("capability", "compute_type"), [(90, "bf16"), (80, "bf16"), (70, "f16"), (60, "f32")])
@@ -144,21 +150,20 @@ def one_empty_block(directory, width, mlp_width, heads, kv_heads):
 
 
 @pytest.mark.parametrize(
-    ("shape", "gigabytes", "flags", "streams"),
+    ("shape", "gigabytes", "windows", "streams_of_omniquant"),
     [
-        ((4096, 11008, 32, 32), 12, ["--nsamples", 64], "host"),
-        ((8192, 28672, 64, 8), 40, ["--nsamples", 32], "host"),  # all 128 would take 37 GB of the host's memory
-        ((4096, 11008, 32, 32), 12, ["--method", "omniquant"], "host"),
-        ((8192, 28672, 64, 8), 40, ["--method", "omniquant"], "device"),
+        ((4096, 11008, 32, 32), 12, 64, "host"),
+        ((8192, 28672, 64, 8), 40, 32, "device"),  # all 128 windows would take 37 GB of the host's memory
     ],
-    ids=["7b", "70b", "7b-omniquant", "70b-omniquant"],
+    ids=["7b", "70b"],
 )
-def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, flags, streams):
+def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, windows, streams_of_omniquant):
     model = one_empty_block(tmp_path, *shape)
     usable = gigabytes * 10**9 - 10**9  # the driver keeps some
-    arguments = [model, "--calib", model / "tokens.npy", "--dry-run", *flags]
-    plan = card(memory_mib=usable >> 20).result("calibrate", *arguments)
-    assert plan["device_memory_bytes"] < usable and plan["streams"] == streams
+    for flags, streams in (["--nsamples", windows], "host"), (["--method", "omniquant"], streams_of_omniquant):
+        arguments = [model, "--calib", model / "tokens.npy", "--dry-run", *flags]
+        plan = card(memory_mib=usable >> 20).result("calibrate", *arguments)
+        assert plan["device_memory_bytes"] < usable and plan["streams"] == streams
 
     done = card(memory_mib=1024).run("calibrate", model, "--calib", model / "tokens.npy", "--dry-run")
     assert done.returncode == 2

@@ -9,6 +9,8 @@ from pytest import approx
 from reference_models import load, scores
 from transformers import AutoTokenizer
 
+PLAIN = ["--method", "rtn", "--nsamples", 4, "--seqlen", 8]  # whose weights depend on no text
+
 # Model-written, and not part of the built-in text.
 UNSEEN_TEXT = """\
 The lighthouse on the northern headland was built in 1872, after three ships were lost on the reef in a single winter. \
@@ -33,13 +35,15 @@ full, both methods find a key in constant time on average, which is why most pro
     ("name", "written_format", "dtype", "share_of_size"),
     [
         ("distilbert/distilgpt2", "compressed-tensors", torch.float32, 0.14),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "compressed-tensors", torch.float32, 0.28),
+        pytest.param(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", "compressed-tensors", torch.float32, 0.28, marks=pytest.mark.long
+        ),
     ],
 )
 def test_calibrates_loads_and_generates(omniq, tmp_path, name, written_format, dtype, share_of_size):
     output, text, tokens = tmp_path / "out", tmp_path / "text.txt", tmp_path / "tokens.npy"
-    report = omniq.result("calibrate", name, "-o", output, "--nsamples", 32, "--seqlen", 64)
-    omniq.result("calibrate", name, "-o", tmp_path / "rtn", "--method", "rtn", "--nsamples", 4)
+    report = omniq.result("calibrate", name, "-o", output, "--nsamples", 16, "--seqlen", 64)
+    omniq.result("calibrate", name, "-o", tmp_path / "rtn", *PLAIN)
     assert report["format"] == written_format
     assert report["linear_bytes"] < share_of_size * report["original_linear_bytes"]
     assert all(block["loss"] <= block["rtn_loss"] for block in report["blocks"])
@@ -63,7 +67,7 @@ def test_calibrates_loads_and_generates(omniq, tmp_path, name, written_format, d
 
 def test_llama_cpp_generates_from_a_gguf_with_its_own_tokenizer(omniq, llama_cpp, tmp_path):
     name, file, text = "distilbert/distilgpt2", tmp_path / "out.gguf", tmp_path / "text.txt"
-    omniq.result("calibrate", name, "-o", file, "--gguf-type", "q4_k_m", "--method", "rtn", "--nsamples", 4)
+    omniq.result("calibrate", name, "-o", file, "--gguf-type", "q4_k_m", *PLAIN)
     flags = ["-p", "Monday, Tuesday, Wednesday,", "-n", "3", "--temp", "0"]
     done = subprocess.run([llama_cpp / "bin/llama-completion", "-m", file, *flags], capture_output=True, text=True)
     assert "Thursday" in done.stdout

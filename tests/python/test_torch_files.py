@@ -13,9 +13,9 @@ from unittest.mock import patch
 import pytest
 import torch
 from huggingface_hub import save_torch_state_dict
+from mock_hub import REPO
 from programs import Omniq
 from reference_models import load, make_model
-from test_hub import REPO, environment, folder, hub  # noqa: F401
 
 BIN = "pytorch_model.bin"
 LEGACY = {"_use_new_zipfile_serialization": False}
@@ -170,7 +170,7 @@ def test_safetensors_shards_under_the_older_index(originals, same_output, tmp_pa
 
 
 @pytest.mark.parametrize("writer", ["legacy", "sharded"])
-def test_from_the_hub_and_from_its_cache(originals, build_dir, hub, environment, folder, tmp_path, writer):  # noqa: F811
+def test_from_the_hub_and_from_its_cache(originals, build_dir, hub, environment, folder, tmp_path, writer):
     original = originals["gpt2"]
     model = original.without_weights(tmp_path / "model")
     WRITERS[writer](original.model, model / BIN)
