@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 pytest_plugins = ["mock_hub"]
 
 # The GPTQ kernels would spend minutes compiling themselves for models that run for milliseconds.
-os.environ["TORCHDYNAMO_DISABLE"] = "1"
+os.environ |= {"TORCHDYNAMO_DISABLE": "1", "CXX": "false"}
 # The tests run side by side, where threads would mostly wait for each other. Some ask for more with --threads.
 os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 

@@ -77,3 +77,10 @@ def test_the_manual_page_and_the_completions_know_every_flag(prefix, name):
     assert run("bash", "-c", script, bash, "c", "--device").stdout.split() == ["cpu", "cuda"]
     for file in (f"zsh/site-functions/_{name}", f"fish/vendor_completions.d/{name}.fish"):
         assert all(flag[2:] in (prefix / "share" / file).read_text() for flag in flags)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_libraries_get_the_c_librarys_regcomp(prefix, name):
+    """Oniguruma's has other flags and another layout, and the first library that has a symbol provides it."""
+    needed = run("readelf", "--dynamic", prefix / "bin" / name).stdout
+    assert needed.index("[libc.so") < needed.index("[libonig.so")

@@ -1,9 +1,10 @@
 #include "lib/formats/gguf/choice.h"
 
 #include <limits.h>
-#include <regex.h>
 #include <stdio.h>
 #include <strings.h>
+
+#include "lib/tokenizer/pattern.h"
 
 /* ---- What an output's name says ---- */
 
@@ -11,10 +12,10 @@
  * model-f16-Q8_0.gguf is a Q8_0 that was made from an F16. A float type before the end is the source's, too. */
 enum { BLOCK_TYPE, WIDTH_ALONE, FLOAT_TYPE };
 static const char *const patterns[] = {
-    [BLOCK_TYPE] = ("_(q[1-8]_?k(_?(xxs|xs|s|m|l|xl|xxl))?|q[458]_?[01](_[48]_[48])?|[it]?q[12]_0|"
-                    "iq[1-6](_?(xxs|xs|s|m|nl|k|ks))?|(mx|nv)fp4)_"),
-    [WIDTH_ALONE] = "_(q[2-8]|[2-8]_?bits?|int[2-8])_",
-    [FLOAT_TYPE] = "_(b?fp?16|fp?32|fp8)_gguf_$",
+    [BLOCK_TYPE] = ("(?<=_)(q[1-8]_?k(_?(xxs|xs|s|m|l|xl|xxl))?|q[458]_?[01](_[48]_[48])?|[it]?q[12]_0|"
+                    "iq[1-6](_?(xxs|xs|s|m|nl|k|ks))?|(mx|nv)fp4)(?=_)"),
+    [WIDTH_ALONE] = "(?<=_)(q[2-8]|[2-8]_?bits?|int[2-8])(?=_)",
+    [FLOAT_TYPE] = "(?<=_)(b?fp?16|fp?32|fp8)(?=_gguf_$)",
 };
 
 static char simplified(char c) {
@@ -24,15 +25,16 @@ static char simplified(char c) {
 }
 
 /* Leaves `found` as it is if there is none. */
-static oq_status find_last(const char *pattern, const char *text, regmatch_t *found, oq_error *err) {
-    regex_t regex;
-    regmatch_t match[2];
-    if (regcomp(&regex, pattern, REG_EXTENDED) != 0)
-        return OQ_NO_MEMORY(err);
-    for (regoff_t at = 0; regexec(&regex, text + at, OQ_COUNT(match), match, 0) == 0; at = found->rm_eo)
-        *found = (regmatch_t){at + match[1].rm_so, at + match[1].rm_eo};
-    regfree(&regex);
-    return OQ_OK;
+static oq_status find_last(const char *source, const char *text, oq_match *last, oq_error *err) {
+    oq_pattern *pattern;
+    oq_status status = oq_pattern_compile(oq_span_of(source), OQ_PATTERN_REGEX, &pattern, err);
+    for (oq_match match = {0}; status == OQ_OK; *last = match) {
+        status = oq_pattern_next(pattern, oq_span_of(text), NULL, &match, err);
+        if (!match.found)
+            break;
+    }
+    oq_pattern_free(pattern);
+    return status;
 }
 
 /* Whether they differ only in case and in separators. */
@@ -66,18 +68,18 @@ oq_status oq_gguf_read_name(const char *output, oq_gguf_claim *claim, oq_error *
         simple[i + 1] = simplified(name[i]);
     simple[length + 1] = '_';
     *claim = (oq_gguf_claim){0};
-    regmatch_t found = {0}, quarter = {0};
-    OQ_TRY(find_last("_(20[0-9][0-9]_q[1-4])_", simple, &quarter, err));
-    memset(simple + quarter.rm_so, '_', (size_t)(quarter.rm_eo - quarter.rm_so));
+    oq_match found = {0}, quarter = {0};
+    OQ_TRY(find_last("(?<=_)20[0-9][0-9]_q[1-4](?=_)", simple, &quarter, err));
+    memset(simple + quarter.start, '_', quarter.end - quarter.start);
     bool is_file = length > strlen(".gguf") && name[length - strlen(".gguf")] == '.';
     for (; kind < (is_file ? OQ_COUNT(patterns) : FLOAT_TYPE); kind++) {
         OQ_TRY(find_last(patterns[kind], simple, &found, err));
-        if (found.rm_eo)
+        if (found.found)
             break;
     }
-    if (!found.rm_eo)
+    if (!found.found)
         return OQ_OK;
-    snprintf(claim->text, sizeof claim->text, "%.*s", (int)(found.rm_eo - found.rm_so), name + found.rm_so - 1);
+    snprintf(claim->text, sizeof claim->text, "%.*s", (int)(found.end - found.start), name + found.start - 1);
     claim->bits = claim->text[strcspn(claim->text, "0123456789")] - '0';
     find_recipes(claim);
     if (claim->recipe || (kind == WIDTH_ALONE && claim->bits != 7))
