@@ -1,7 +1,3 @@
-cuda_source_names = ['attention.cu', 'device.cu', 'elementwise.cu', 'expert_products.cu', 'experts.cu',
-  'fake_quant.cu', 'fit_grid.cu', 'fold_vector.cu', 'gemm.cu', 'given_codes.cu', 'head_norm.cu', 'linear.cu', 'link.cu',
-  'memory.cu', 'norm.cu', 'open.cu', 'profile.cu', 'quantize_tokens.cu', 'score.cu', 'second_order.cu', 'training.cu']
-
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()
 cuda_flags = ['-std=c++17', '-O3', '-I' + meson.project_source_root(), '-Wno-deprecated-gpu-targets',
@@ -58,9 +54,8 @@ foreach line : run_command(nvcc, '--dryrun', 'any.o', check: true).stderr().spli
 endforeach
 
 # Meson's own CUDA support does not track headers.
-cuda_objects = generator(nvcc, output: '@BASENAME@.o', depfile: '@BASENAME@.d',
-  arguments: cuda_flags + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']).process(
-  files(cuda_source_names))
-cuda_module = custom_target('omniq-cuda', input: cuda_objects, output: 'omniq-cuda.so',
+cuda_object = custom_target('omniq-cuda-object', input: 'back_end.cu', output: 'back_end.o', depfile: 'back_end.d',
+  command: [nvcc, cuda_flags, '--threads=0', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+cuda_module = custom_target('omniq-cuda', input: cuda_object, output: 'omniq-cuda.so',
   command: [nvcc, cuda_flags, cuda_link_flags, '-shared', '@INPUT@', '-o', '@OUTPUT@', '-lcublas', '-lcurand', '-ldl'],
   install: true, install_dir: module_dir)

@@ -12,16 +12,9 @@ test('curand', executable('test-curand', 'test_curand.c', dependencies: [base, c
 
 add_languages('cpp', native: false)
 
-emulated_sources = files('emulator/card.cc', 'emulator/cublas.cc', 'emulator/curand.cc', 'emulator/fibre.cc',
-  'emulator/memory.cc', 'emulator/nccl.cc', 'emulator/op_costs.cc', 'emulator/streams.cc', 'emulator/threads.cc',
-  'emulator/timeline.cc')
-# As one unit the back end compiles, and is linted, in far less time. nvcc still shows that each file stands alone.
-back_end_includes = []
-foreach source : cuda_source_names
-  back_end_includes += '#include "kernels/cuda/@0@"'.format(source)
-endforeach
-emulated_sources += configure_file(input: 'back_end.cc.in', output: 'back_end.cc',
-  configuration: {'INCLUDES': '\n'.join(back_end_includes)})
+emulated_sources = files('back_end.cc', 'emulator/card.cc', 'emulator/cublas.cc', 'emulator/curand.cc',
+  'emulator/fibre.cc', 'emulator/memory.cc', 'emulator/nccl.cc', 'emulator/op_costs.cc', 'emulator/streams.cc',
+  'emulator/threads.cc', 'emulator/timeline.cc')
 
 emulation_flags = ['-Wshadow', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing', '-Wno-unknown-pragmas',
   # The module holds its own stand-in for NCCL.

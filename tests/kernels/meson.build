@@ -15,9 +15,9 @@ sixteen_lanes = static_library('oq_cpu_sixteen_lanes', vector_sources, override_
 test('cpu-ops', executable('test-cpu-ops', 'test_cpu_ops.c', link_with: sixteen_lanes, dependencies: op_harness),
   env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels', timeout: 300)
 test('bf16-products', executable('test-bf16-products', 'test_bf16_products.c', dependencies: [kernels, test_support]),
-  env: {'OMP_WAIT_POLICY': 'passive'})
+  env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels')
 test('blocked-gemm', executable('test-blocked-gemm', 'test_blocked_gemm.c', dependencies: [kernels, cmocka]),
-  env: {'OMP_WAIT_POLICY': 'passive'})
+  env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels')
 test('gradients', executable('test-gradients', 'test_gradients.c', dependencies: op_harness),
   env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'kernels', timeout: 120)
 # It visits all 2^32 floats, which takes too long without optimization.

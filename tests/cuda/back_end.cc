@@ -6,4 +6,4 @@
 /* The C library's are calls, in the innermost loops. */
 #define fmaxf(a, b) emulator::max_of(a, b)
 #define fminf(a, b) emulator::min_of(a, b)
-@INCLUDES@
+#include "kernels/cuda/back_end.cu"
