@@ -9,6 +9,7 @@ import argparse
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,8 +21,9 @@ import numpy as np
 import torch
 from huggingface_hub import snapshot_download
 from rows import LABELS, OURS, PEERS, Row, Setting, digest, keep, kept_rows, name_text, row_path
-from scoring import cut_windows, score
+from scoring import score
 from summary import plot, table
+from texts import cut_windows, within_limit
 from transformers import AutoConfig, logging
 
 
@@ -72,6 +74,14 @@ def run_measured(command: list[str], setting: Setting, log: Path) -> dict[str, A
     }
 
 
+def processor(setting: Setting) -> str:
+    """A virtual machine often hides the generation from the name, but not from the numbers."""
+    if setting.device == "cuda":
+        return torch.cuda.get_device_name()
+    about = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return " ".join(about[key] for key in ("model name", "cpu family", "model", "CPU part") if key in about)
+
+
 def version_of(tool: str, build: Path) -> str:
     return digest(Path(__file__).with_name("requirements.txt") if tool in PEERS else build / "tools/omniq-calibrate")
 
@@ -88,14 +98,15 @@ def measure(args: argparse.Namespace, setting: Setting, tool: str) -> Row:
     scratch.mkdir(parents=True)
     windows, output, log = scratch / "windows.npy", scratch / "model", scratch / "run.log"
     np.save(windows, cut_windows(directory, args.calib, setting.nsamples, setting.seqlen, setting.seed).numpy())
-    held_out = cut_windows(directory, args.text, setting.score_windows, setting.score_seqlen, None)
+    sizes = setting.score_windows, setting.score_seqlen
+    held_out = [cut_windows(directory, text, *sizes, None).to(setting.device) for text in args.text]
     command = command_of(tool, setting, directory, windows, output, args.build.resolve())
     figures = run_measured(command, setting, log)
     if tool in PEERS:
         figures |= json.loads(log.with_suffix(".out").read_text().splitlines()[-1])
-    figures |= score(output, directory, held_out.to(setting.device), setting.bits, setting.group_size)
+    scores = tuple(score(output, directory, held_out, setting.bits, setting.group_size))
     shutil.rmtree(output)
-    return Row(setting, tool, **figures, version=version_of(tool, args.build))
+    return Row(setting, tool, scores, **figures, version=version_of(tool, args.build), processor=processor(setting))
 
 
 def supports(tool: str, model: str) -> bool:
@@ -107,7 +118,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     parser.add_argument("models", nargs="+", help="model directories or hub names")
     parser.add_argument("--calib", type=Path, required=True, help="the text to calibrate on")
-    parser.add_argument("--text", type=Path, required=True, help="another text, to score on")
+    parser.add_argument(
+        "--text",
+        type=Path,
+        action="append",
+        required=True,
+        help="another text, to score on; give one for each kind. Chats in a .jsonl go through the model's template",
+    )
     parser.add_argument("--tools", nargs="+", choices=list(LABELS), default=[*PEERS, "rtn", "quick", "standard"])
     parser.add_argument("--bits", nargs="+", type=int, default=[4, 3, 2])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="each draws other windows")
@@ -115,18 +132,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--symmetric", action="store_true")
     parser.add_argument("--nsamples", type=int, default=128)
     parser.add_argument("--seqlen", type=int, default=128)
-    parser.add_argument("--score-windows", type=int, default=64)
-    parser.add_argument("--score-seqlen", type=int, default=256)
+    parser.add_argument("--score-windows", type=int, default=4, help="of each text")
+    parser.add_argument("--score-seqlen", type=int, default=2048, help="or the model's limit")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for every tool, and the scoring")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--again", action="store_true", help="measure these rows even if they are kept")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--work", type=Path, default=Path("out/compare"))
     args = parser.parse_args()
-    for path in (args.calib, args.text):
+    for path in (args.calib, *args.text):
         if not path.is_file():
             parser.error(f"there is no file {path}")
-    if args.calib.read_bytes() == args.text.read_bytes():
+    if args.calib.read_bytes() in [text.read_bytes() for text in args.text]:
         parser.error("--text must differ from --calib")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: PyTorch finds no GPU")
@@ -140,8 +157,10 @@ def main() -> None:
     logging.disable_progress_bar()
     failures = 0
     for model, seed, bits, tool in itertools.product(args.models, args.seeds, args.bits, args.tools):
-        sizes = (args.nsamples, args.seqlen, args.score_windows, args.score_seqlen, args.group_size)
-        texts = (name_text(args.calib), name_text(args.text))
+        score_seqlen = within_limit(locate(model), args.score_seqlen)
+        score_windows = args.score_windows * args.score_seqlen // score_seqlen  # as many tokens
+        sizes = (args.nsamples, args.seqlen, score_windows, score_seqlen, args.group_size)
+        texts = (name_text(args.calib), tuple(map(name_text, args.text)))
         setting = Setting(model, *texts, *sizes, args.symmetric, args.threads, seed, bits, args.device)
         title = f"{model}, {bits} bits, seed {seed}, {LABELS[tool]}"
         if not supports(tool, model):

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean, geometric_mean
 
 PEERS = {"autoround": "AutoRound", "gptq": "GPTQ", "awq": "AWQ"}
 OURS = {
@@ -27,7 +28,7 @@ class Setting:
 
     model: str
     calib: str
-    text: str
+    texts: tuple[str, ...]
     nsamples: int
     seqlen: int
     score_windows: int
@@ -41,17 +42,35 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Row:
-    setting: Setting
-    tool: str
+class Score:
     kl: float
     perplexity: float
     reference_perplexity: float
+
+
+@dataclass(frozen=True)
+class Row:
+    setting: Setting
+    tool: str
+    scores: tuple[Score, ...]  # on each of the setting's texts
     seconds: float
     cpu_seconds: float
     peak_bytes: int
     stolen_seconds: float  # for which a virtual machine's host kept the processors waiting
     version: str  # a hash of omniq-calibrate, or of the peers' requirements
+    processor: str  # times compare only on the same one
+
+    @property
+    def kl(self) -> float:
+        return fmean(score.kl for score in self.scores)
+
+    @property
+    def perplexity(self) -> float:
+        return geometric_mean(score.perplexity for score in self.scores)
+
+    @property
+    def reference_perplexity(self) -> float:
+        return geometric_mean(score.reference_perplexity for score in self.scores)
 
 
 def digest(path: Path) -> str:
@@ -73,7 +92,12 @@ def keep(work: Path, row: Row) -> None:
     path.with_suffix(".part").replace(path)
 
 
+def read_row(path: Path) -> Row:
+    record = json.loads(path.read_text())
+    setting = Setting(**record["setting"] | {"texts": tuple(record["setting"]["texts"])})
+    return Row(**record | {"setting": setting, "scores": tuple(Score(**score) for score in record["scores"])})
+
+
 def kept_rows(work: Path) -> list[Row]:
-    records = [json.loads(path.read_text()) for path in (work / "rows").glob("*.json")]
-    rows = [Row(**record | {"setting": Setting(**record["setting"])}) for record in records]
+    rows = [read_row(path) for path in (work / "rows").glob("*.json")]
     return sorted(rows, key=lambda row: (row.setting, list(LABELS).index(row.tool)))

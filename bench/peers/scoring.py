@@ -3,24 +3,15 @@
 import argparse
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig
+from rows import Score
+from texts import cut_windows
+from transformers import AutoConfig, AutoModelForCausalLM, CompressedTensorsConfig
 from transformers.pytorch_utils import Conv1D
-
-
-def cut_windows(model: str, text: Path, count: int, length: int, seed: int | None) -> torch.Tensor:
-    """Windows that share no token: the first ones, or with a seed a random choice."""
-    tokenizer = AutoTokenizer.from_pretrained(model)
-    ids = tokenizer(text.read_text(encoding="utf-8-sig"), add_special_tokens=False, verbose=False).input_ids
-    available = len(ids) // length
-    if available < count:
-        raise SystemExit(f"{text} fills only {available} windows of {length} tokens, and {count} are needed")
-    chosen = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(available)[:count]
-    return torch.tensor(ids[: available * length]).view(available, length)[torch.from_numpy(chosen)]
 
 
 def check_quantized(model: Any, bits: int, group_size: int) -> None:
@@ -42,10 +33,10 @@ def load(directory: Path | str, device: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1)
-def run_original(original: str, windows: tuple[tuple[int, ...], ...], device: Any) -> tuple[Any, list[torch.Tensor]]:
+def run_original(original: str, windows: tuple[tuple[int, ...], ...], device: Any) -> tuple[Any, torch.Tensor]:
     """The head and its inputs, which serve every row of a setting. The logits themselves would fill gigabytes."""
     model, ids = load(original, device), torch.tensor(windows, device=device)
-    hidden = [model.base_model(window[None], use_cache=False).last_hidden_state[0] for window in ids]
+    hidden = torch.cat([model.base_model(window[None], use_cache=False).last_hidden_state for window in ids])
     head = model.get_output_embeddings()
     if not torch.allclose(head(hidden[0]), model(ids[:1]).logits[0], rtol=1e-4, atol=1e-4):
         raise SystemExit(f"{original} changes its logits after the head, which this scorer does not")
@@ -53,10 +44,17 @@ def run_original(original: str, windows: tuple[tuple[int, ...], ...], device: An
 
 
 @torch.inference_mode()
-def score(directory: Path, original: str, windows: torch.Tensor, bits: int, group_size: int) -> dict[str, float]:
+def score(directory: Path, original: str, texts: Sequence[torch.Tensor], bits: int, group_size: int) -> list[Score]:
+    """Each text is [windows, length], and all have one length."""
+    windows = torch.cat(list(texts))
     head, hidden = run_original(original, tuple(map(tuple, windows.tolist())), windows.device)
     model = load(directory, windows.device)
     check_quantized(model, bits, group_size)
+    of_texts = torch.split(hidden, [len(text) for text in texts])
+    return [score_text(model, head, *pair) for pair in zip(texts, of_texts, strict=True)]
+
+
+def score_text(model: Any, head: Any, windows: torch.Tensor, hidden: torch.Tensor) -> Score:
     kl = surprise = reference_surprise = 0.0
     for window, original_hidden in zip(windows, hidden, strict=True):
         ours = model(window[None], use_cache=False).logits[0].log_softmax(-1)
@@ -65,8 +63,8 @@ def score(directory: Path, original: str, windows: torch.Tensor, bits: int, grou
         surprise -= float(ours[:-1].gather(1, window[1:, None]).mean()) / len(windows)
         reference_surprise -= float(theirs[:-1].gather(1, window[1:, None]).mean()) / len(windows)
     if not math.isfinite(kl + surprise):
-        raise ValueError(f"the predictions of {directory} are not finite")
-    return {"kl": kl, "perplexity": math.exp(surprise), "reference_perplexity": math.exp(reference_surprise)}
+        raise ValueError("the predictions are not finite")
+    return Score(kl, math.exp(surprise), math.exp(reference_surprise))
 
 
 def main() -> None:
@@ -79,7 +77,7 @@ def main() -> None:
     args = parser.parse_args()
     windows = cut_windows(args.original, args.text, args.score_windows, args.score_seqlen, None)
     for output in args.outputs:
-        print(output, score(output, args.original, windows, args.bits, args.group_size), flush=True)
+        print(output, score(output, args.original, [windows], args.bits, args.group_size)[0], flush=True)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,7 @@ from pathlib import Path
 
 from rows import LABELS, PEERS, Row, Setting
 
-HEADER = (
-    "| Bits | Seed | Tool | KL | Of the best peer's | Perplexity | Seconds | Of AutoRound's | CPU seconds | Peak MB |\n"
-    "|---:|---:|---|---:|---:|---:|---:|---:|---:|---:|\n"
-)
+COLUMNS = ["KL", "Of the best peer's", "Perplexity", "Seconds", "Of AutoRound's", "CPU seconds", "Peak MB"]
 
 
 def by_experiment(rows: list[Row]) -> list[tuple[Setting, list[Row]]]:
@@ -18,11 +15,25 @@ def by_experiment(rows: list[Row]) -> list[tuple[Setting, list[Row]]]:
     return [(setting, list(members)) for setting, members in groups]
 
 
+def kind_of(text: str) -> str:
+    return Path(text.rpartition("@")[0]).stem
+
+
 def describe(s: Setting) -> str:
     return (
-        f"{s.nsamples} × {s.seqlen} tokens of {s.calib.rpartition('@')[0]}, "
-        f"scored on {s.score_windows} × {s.score_seqlen} of {s.text.rpartition('@')[0]}"
+        f"{s.nsamples} × {s.seqlen} tokens of {kind_of(s.calib)}, "
+        f"scored on {s.score_windows} × {s.score_seqlen} of {', '.join(map(kind_of, s.texts))}"
     )
+
+
+def cells(values: list[str]) -> str:
+    return f"| {' | '.join(values)} |\n"
+
+
+def header(s: Setting) -> str:
+    """KL and perplexity are means over the texts. With several, each also has its own KL."""
+    figures = [*map(kind_of, s.texts)] * (len(s.texts) > 1) + COLUMNS
+    return cells(["Bits", "Seed", "Tool", *figures]) + "|---:|---:|---|" + "---:|" * len(figures) + "\n"
 
 
 def share(value: float, others: list[float]) -> str:
@@ -37,22 +48,23 @@ def table_line(row: Row, rows: list[Row]) -> str:
     peers = [other for other in rows if other.setting == row.setting and other.tool in PEERS]
     strongest_ran = {"autoround", "gptq"} <= {peer.tool for peer in peers}
     kl_share = share(row.kl, [peer.kl for peer in peers]) if strongest_ran else ""
-    time_share = share(row.seconds, [peer.seconds for peer in peers if peer.tool == "autoround"])
-    return (
-        f"| {row.setting.bits} | {row.setting.seed} | {LABELS[row.tool]} | {row.kl:.4f} | {kl_share} "
-        f"| {row.perplexity:.2f} | {row.seconds:.0f}{'*' if is_disturbed(row) else ''} | {time_share} "
-        f"| {row.cpu_seconds:.0f} | {row.peak_bytes / 1e6:.0f} |\n"
-    )
+    timed = [peer.seconds for peer in peers if (peer.tool, peer.processor) == ("autoround", row.processor)]
+    of_texts = [f"{score.kl:.4f}" for score in row.scores] * (len(row.scores) > 1)
+    quality = [*of_texts, f"{row.kl:.4f}", kl_share, f"{row.perplexity:.2f}"]
+    seconds = f"{row.seconds:.0f}{'*' if is_disturbed(row) else ''}"
+    cost = [seconds, share(row.seconds, timed), f"{row.cpu_seconds:.0f}", f"{row.peak_bytes / 1e6:.0f}"]
+    return cells([str(row.setting.bits), str(row.setting.seed), LABELS[row.tool], *quality, *cost])
 
 
 def table(rows: list[Row]) -> str:
     parts = []
     for s, members in by_experiment(rows):
         grid = f"groups of {s.group_size}, {'symmetric' if s.symmetric else 'asymmetric'}"
-        title = f"`{s.model}`: {describe(s)}; {grid}; {s.threads} threads on {s.device}. "
+        processors = " and ".join(sorted({row.processor for row in members}))
+        title = f"`{s.model}`: {describe(s)}; {grid}; {s.threads} threads on {processors}. "
         title += f"Float perplexity {members[0].reference_perplexity:.2f}."
         ordered = sorted(members, key=lambda row: (-row.setting.bits, row.setting.seed))
-        parts.append(f"{title}\n\n{HEADER}" + "".join(table_line(row, members) for row in ordered))
+        parts.append(f"{title}\n\n{header(s)}" + "".join(table_line(row, members) for row in ordered))
     if any(map(is_disturbed, rows)):
         parts.append("\\* The virtual machine's host withheld more than a tenth of the processor time.\n")
     return "\n".join(parts)
