@@ -24,7 +24,8 @@ OQ_SHARED oq_group_grid oq_plain_candidate(const oq_grid *grid, oq_bounds extrem
 OQ_SHARED oq_group_grid oq_engine_candidate(const oq_grid *grid, oq_super_scales super_scales, oq_bounds extremes,
                                             int index) {
     float spacing = grid->bits <= 4 ? 0.06F - 0.01F * (float)grid->bits : grid->bits == 5 ? 0.012F : 0.008F;
-    float place = grid->symmetric ? (float)(index - index % 2) / 2 - 5 : 1.25F * (float)(index - index % 4) / 4;
+    float nth = (float)(index - index % 4) / 4, with_offset = grid->bits < 4 ? 1.25F * nth : 0.9F * nth - 2;
+    float place = grid->symmetric ? (float)(index - index % 2) / 2 - 5 : with_offset;
     float scale = oq_exact_scale(grid, extremes) * (1 - place * spacing);
     scale = oq_engine_scale(grid, super_scales, grid->symmetric && index % 2 ? -scale : scale);
     return oq_engine_grid(grid, super_scales, scale,

@@ -400,7 +400,7 @@ typedef struct {
     const int32_t *next;                    /* -1 for none */
     oq_token_score *scores;
 
-    /* With d_logits, which needs a reference, also the gradient of weight * sum(kl). */
+    /* With d_logits, also the gradient of weight * sum(kl), or without a reference of weight * sum(surprise). */
     float weight;
     oq_operand *d_logits;
 } oq_score_op;

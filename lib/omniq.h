@@ -98,6 +98,8 @@ typedef struct {
     size_t n_layer_bits;
     int64_t max_memory; /* in bytes */
     oq_team *team;      /* NULL to work alone */
+
+    int64_t fisher_tokens;
 } oq_calibrate_options;
 
 typedef struct {

@@ -79,6 +79,18 @@ template <class T> DEVICE void write_gradient(const oq_score_op &op, const distr
     }
 }
 
+template <class T> DEVICE void write_surprise_gradient(const oq_score_op &op, const distribution &q, int32_t next) {
+    size_t count = op.vocabulary;
+    float q_weight = next < 0 ? 0 : static_cast<float>(op.weight / q.sum);
+    for (size_t j = first_chunk(); j < count; j += chunk_stride()) {
+        chunk logits = q.logits_at(j, count - j);
+        chunk truth = make_chunk([&](unsigned i) { return j + i == static_cast<size_t>(next) ? op.weight : 0; });
+        chunk gradient = exponential(logits - q.peak) * q_weight - truth;
+        store(as<T>(op.d_logits) + block_index() * count + j, count - j,
+              q.cap != 0 ? gradient * soft_cap_slope(logits, q.cap) : gradient);
+    }
+}
+
 template <class T> KERNEL score_kernel(oq_score_op op) {
     int32_t next = op.next[block_index()];
     distribution model(op.logits, op.vocabulary, op.cap);
@@ -90,6 +102,8 @@ template <class T> KERNEL score_kernel(oq_score_op op) {
         result.agrees = reference.top == model.top ? 1 : 0;
         if (op.d_logits)
             write_gradient<T>(op, reference, model);
+    } else if (op.d_logits) {
+        write_surprise_gradient<T>(op, model, next);
     }
     if (threadIdx.x == 0)
         op.scores[block_index()] = result;

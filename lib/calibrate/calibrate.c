@@ -131,6 +131,7 @@ static oq_status commit(oq_job *job, oq_error *err) {
 
 static oq_status run(oq_job *job, oq_error *err) {
     OQ_TRY(begin(job, err));
+    OQ_TRY(oq_survey_model(&job->state, &job->timing, err));
     job->blocks = json_array();
     for (size_t index = 0; index < job->source.model.architecture.n_blocks; index++)
         OQ_TRY(finish_block(job, index, err));

@@ -28,6 +28,8 @@ json_t *oq_job_identity(const oq_job *job) {
         failed |= json_object_set(identity, causes[i], json_null());
     oq_calibrate_options settled = oq_settled_options(s);
     settled.device.compute_type = compute_type(job);
+    settled.fisher_tokens =
+        job->options->fisher_tokens; /* blocks that were saved without it are as good to go on from */
     failed |= oq_add_options_to_identity(&settled, identity);
 
     /* Of these two, the settings know more than an option can hold. */

@@ -12,6 +12,12 @@
 /* Runs a stage if it applies, and charges its time to it. */
 #define STAGE(name, applies, call) OQ_TRY((applies) ? (oq_enter_stage(timing, OQ_STAGE_##name), (call)) : OQ_OK)
 
+oq_status oq_survey_model(oq_state *state, oq_timing *timing, oq_error *err) {
+    STAGE(FISHER, state->settings->fisher_tokens,
+          oq_measure_fisher(&state->fisher, &state->streams, &state->divergence, state->directory, err));
+    return OQ_OK;
+}
+
 oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is_saved, oq_timing *timing,
                              oq_error *err) {
     const oq_settings *settings = state->settings;
@@ -43,6 +49,7 @@ oq_status oq_calibrate_whole(oq_state *state, oq_verdict *verdict, oq_timing *ti
     const oq_polish *polish = &state->polish;
     *verdict = (oq_verdict){.kl = {NAN, NAN, NAN}, .kept = OQ_BLOCKWISE_MODEL};
 
+    oq_store_close(&state->fisher.store);
     STAGE(COMPARING, settings->learns, oq_compare_with_rtn(&state->streams, kl, verdict, err));
     STAGE(POLISHING, settings->polish_steps,
           oq_polish_model(polish, &state->tuner, kl, settings, &verdict->polish_steps, err));

@@ -9,6 +9,9 @@
 #include "lib/calibrate/storage/block_writer.h"
 #include "lib/calibrate/storage/shared_targets.h"
 
+/* Before the first block. */
+oq_status oq_survey_model(oq_state *state, oq_timing *timing, oq_error *err);
+
 /* Leaves the selected block's best weights in its record, how they came about in the tuner's `result`, and the streams
  * holding the block's output. One that `is_saved` by an earlier run is only read. `shared` and `timing` may be NULL. */
 oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is_saved, oq_timing *timing,

@@ -119,6 +119,11 @@ uint64_t oq_job_scratch_bytes(const oq_job *job) {
     size_t blocks = job->source.model.architecture.n_blocks;
     uint64_t on_each_rank = (state->polish.tier == OQ_ON_DISK ? state->polish.bytes : 0) +
                             (state->streams.tier == OQ_ON_DISK ? oq_streams_bytes(&state->streams) : 0);
+    if (job->settings.fisher_tokens) {
+        const oq_fisher *fisher = &state->fisher;
+        on_each_rank += fisher->tier == OQ_ON_DISK ? oq_fisher_bytes(fisher, &state->runner) : 0;
+        on_each_rank += fisher->inputs_tier == OQ_ON_DISK ? oq_fisher_input_bytes(fisher, &state->runner) : 0;
+    }
     if (job->options->target_bits != OQ_AUTO)
         on_each_rank += blocks * oq_probed_windows(&state->streams, job->settings.ranks) * state->runner.window_bytes;
     return SMALL_FILES_BYTES + state->runner.record_bytes * blocks + on_each_rank * job->settings.ranks;

@@ -14,6 +14,8 @@ static oq_footprint lay_out(oq_state *state) {
     oq_tuner_lay_out(&state->tuner, &state->streams, (uint64_t)settings->options.seed, &arenas);
     oq_let_start_lay_out(&state->let_start, &state->statistics, &arenas.host);
     oq_polish_lay_out(&state->polish, runner, &arenas);
+    if (settings->fisher_tokens)
+        oq_fisher_lay_out(&state->fisher, &state->streams, &arenas);
     oq_arena afterwards = arenas.device;
     if (settings->second_order)
         oq_gptq_lay_out(&state->gptq, runner, &arenas);
@@ -54,11 +56,22 @@ static oq_status place_cache(oq_state *state, size_t host_room, oq_error *err) {
 }
 
 /* A CPU's own memory must not grow with the model's depth, and its disk is cached anyway. */
+static oq_tier take_room_for_all_blocks(oq_state *state, size_t bytes, oq_tier slowest, size_t host_room) {
+    return state->runner.device->is_host ? OQ_ON_DISK : take_room(state, bytes, slowest, host_room);
+}
+
 static void place_polish(oq_state *state, oq_tier slowest, size_t host_room) {
     oq_polish_plan(&state->polish, &state->streams, OQ_ON_DEVICE);
-    oq_tier tier =
-        state->runner.device->is_host ? OQ_ON_DISK : take_room(state, state->polish.bytes, slowest, host_room);
+    oq_tier tier = take_room_for_all_blocks(state, state->polish.bytes, slowest, host_room);
     oq_polish_plan(&state->polish, &state->streams, tier);
+}
+
+/* Each byte of these travels once, which does not pay for pinning it. */
+static void place_fisher(oq_state *state) {
+    oq_fisher *fisher = &state->fisher;
+    fisher->inputs_tier =
+        take_room_for_all_blocks(state, oq_fisher_input_bytes(fisher, &state->runner), OQ_ON_DEVICE, 0);
+    fisher->tier = take_room_for_all_blocks(state, oq_fisher_bytes(fisher, &state->runner), OQ_ON_DEVICE, 0);
 }
 
 /* What travels most often gets the first choice of each tier. */
@@ -71,6 +84,8 @@ static oq_status place_stores(oq_state *state, size_t host_room, oq_error *err) 
         OQ_TRY(place_cache(state, host_room, err));
     if (state->polish.tier == OQ_ON_DISK)
         place_polish(state, OQ_ON_HOST, host_room / 2); /* the system cannot take pinned memory back */
+    if (settings->fisher_tokens)
+        place_fisher(state);
     return OQ_OK;
 }
 
@@ -107,7 +122,10 @@ oq_status oq_state_plan(oq_state *state, oq_device *device, const oq_checkpoint 
                     .has_inner = settings->second_order,
                     .has_blended = settings->options.aug_loss},
     };
-    OQ_TRY(oq_gptq_plan(&state->gptq, &checkpoint->model, device, settings->lwc, err));
+    oq_fisher *fisher = settings->fisher_tokens ? &state->fisher : NULL;
+    if (fisher)
+        OQ_TRY(oq_fisher_plan(fisher, &checkpoint->model, settings, err));
+    OQ_TRY(oq_gptq_plan(&state->gptq, &checkpoint->model, device, settings->lwc, fisher, err));
     size_t passing = settings->learns ? training : held_out;
     size_t windows =
         larger(smaller(oq_forward_windows(device, checkpoint, settings->length), passing), settings->batch);
@@ -144,6 +162,7 @@ void oq_state_close(oq_state *state) {
     oq_runner_close(&state->runner);
     oq_streams_close(&state->streams);
     oq_store_close(&state->polish.store);
+    oq_store_close(&state->fisher.store);
     if (device)
         device->ops->release(device, OQ_DEVICE_MEMORY, state->memory);
     free(state->host_memory);

@@ -17,8 +17,9 @@ typedef struct {
     oq_tuner tuner;
     oq_let_start let_start;
     oq_polish polish;
+    oq_fisher fisher;
     oq_gptq gptq;
-    oq_divergence divergence; /* follows the block loop, in GPTQ's memory */
+    oq_divergence divergence; /* serves before and after the block loop, in GPTQ's memory */
     float *final_gain;        /* on the host */
 
     oq_footprint need;

@@ -162,4 +162,7 @@ void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precisi
  * to `d_adjustments`. With `to_input` it goes on to the input's gradient. */
 void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, bool to_input);
 
+/* Instead, where nothing learns: from one node's gradient to those of its inputs. For each node, the last first. */
+void oq_block_pass_gradient(oq_block *block, size_t windows, oq_precision precision, oq_value node);
+
 #endif

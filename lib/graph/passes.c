@@ -11,6 +11,7 @@ typedef struct {
     size_t windows, tokens;
     oq_precision precision;
     bool backward;
+    bool weights_learn;
     const void *x;
     void *d_x; /* NULL if nothing before this node learns */
 } node_call;
@@ -69,13 +70,13 @@ static void run_linear(const node_call *call) {
         .d_y = call->own->gradient,
         .d_x = call->d_x,
         .add_to_d_x = call->own->add_to_input_gradient,
-        .d_weight = oq_weight_gradient(block, call->own),
+        .d_weight = call->weights_learn ? oq_weight_gradient(block, call->own) : NULL,
         .d_bias = oq_vectors_learn(block) ? call->own->d_bias : NULL,
         .precision = call->precision,
     };
     RUN(call, linear, &op);
     size_t weights = op.inputs * op.outputs;
-    for (size_t expert = 0; call->backward && block->starved && expert < op.experts.count; expert++)
+    for (size_t expert = 0; op.d_weight && block->starved && expert < op.experts.count; expert++)
         if (block->starved[expert])
             call->device->ops->clear(call->device, op.d_weight + expert * weights, weights * sizeof(float));
 }
@@ -216,8 +217,10 @@ static bool needs_gradient(const oq_block *block, oq_value index, bool to_input)
     return to_input || block->nodes[index].follows_linear || (oq_vectors_learn(block) && index != OQ_BLOCK_INPUT);
 }
 
-static void run_node(oq_block *block, oq_value index, size_t windows, oq_precision precision, bool backward,
-                     bool to_input) {
+typedef enum { FORWARD, BACKWARD, BACKWARD_TO_INPUT, TO_INPUT_ALONE } direction;
+
+static void run_node(oq_block *block, oq_value index, size_t windows, oq_precision precision, direction way) {
+    bool backward = way != FORWARD, to_input = way >= BACKWARD_TO_INPUT;
     assert(windows <= (backward ? block->shape.backward_windows : block->shape.windows));
     static void (*const run[])(const node_call *) = {
         [OQ_NODE_NORM] = run_norm,           [OQ_NODE_LINEAR] = run_linear,         [OQ_NODE_ROPE] = run_rope,
@@ -237,6 +240,7 @@ static void run_node(oq_block *block, oq_value index, size_t windows, oq_precisi
         .tokens = windows * block->shape.length,
         .precision = precision,
         .backward = backward,
+        .weights_learn = backward && way != TO_INPUT_ALONE,
         .x = input->value,
         .d_x = needs_gradient(block, node->inputs[0], to_input) ? input->gradient : NULL,
     });
@@ -244,11 +248,16 @@ static void run_node(oq_block *block, oq_value index, size_t windows, oq_precisi
 
 void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precision, oq_value first, oq_value last) {
     for (oq_value i = first; i <= last; i++)
-        run_node(block, i, windows, precision, false, false);
+        run_node(block, i, windows, precision, FORWARD);
 }
 
 void oq_block_forward(oq_block *block, size_t windows, oq_precision precision) {
     oq_block_forward_part(block, windows, precision, OQ_BLOCK_INPUT + 1, block->graph.count - 1);
+}
+
+void oq_block_pass_gradient(oq_block *block, size_t windows, oq_precision precision, oq_value node) {
+    assert(!oq_vectors_learn(block));
+    run_node(block, node, windows, precision, TO_INPUT_ALONE);
 }
 
 void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, bool to_input) {
@@ -261,7 +270,7 @@ void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, 
     for (oq_value i = block->graph.count - 1; i > OQ_BLOCK_INPUT; i--) {
         if (!needs_gradient(block, i, to_input))
             continue;
-        run_node(block, i, windows, precision, true, to_input);
+        run_node(block, i, windows, precision, to_input ? BACKWARD_TO_INPUT : BACKWARD);
         oq_temp_weights_backward(block, i);
     }
     if (!oq_is_recorded(block->mode))

@@ -24,6 +24,11 @@ static const char *unless_best(const void *options) {
     return oq_has_method(options, "omniquant") ? WITH("--method omniquant") : if_rtn(options);
 }
 
+static const char *without_second_order(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(unless_best(o), o->second_order == OQ_OFF ? WITH("--no-second-order") : NULL);
+}
+
 static const char *without_lwc_and_let(const void *options) {
     const oq_calibrate_options *o = options;
     return either(if_rtn(o), o->lwc == OQ_OFF && o->let == OQ_OFF ? WITH("--no-lwc and --no-let") : NULL);
@@ -197,6 +202,9 @@ const oq_option_row oq_option_table[] = {
         "Passes for LWC and LET, in steps of --batch-size N windows (default: by effort).",
         CALIBRATE(epochs), RANGE(0, MANY), .why_idle = without_lwc_and_let,
         .identity = OQ_ALWAYS, .report = {"training", "epochs"}},
+    {"--fisher-tokens", OQ_TAKES_INTEGER, "N", "Tokens that show which errors cost the most (default: by effort).",
+        CALIBRATE(fisher_tokens), RANGE(0, MANY), .why_idle = without_second_order,
+        .report = {"training", "fisher_tokens"}},
     {"--rounding-steps", OQ_TAKES_INTEGER, "N", "Steps of learned rounding for each block (default: by effort).",
         CALIBRATE(rounding_steps), RANGE(0, MANY), .why_idle = unless_best,
         .identity = OQ_ALWAYS, .report = {"training", "rounding_steps"}, .peer_names = WORDS("--iters")},

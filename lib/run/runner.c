@@ -125,6 +125,10 @@ oq_status oq_runner_read_ahead(oq_runner *runner, oq_error *err) {
     return can_work_ahead(runner) ? stage(runner, runner->index + 1, true, err) : OQ_OK;
 }
 
+oq_status oq_runner_read_behind(oq_runner *runner, oq_error *err) {
+    return !runner->device->is_host && runner->index ? stage(runner, runner->index - 1, true, err) : OQ_OK;
+}
+
 oq_status oq_runner_prefetch(oq_runner *runner, oq_error *err) {
     return can_work_ahead(runner) ? send(runner, runner->index + 1, err) : OQ_OK;
 }

@@ -55,6 +55,9 @@ oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err)
 oq_status oq_runner_read_ahead(oq_runner *runner, oq_error *err);
 oq_status oq_runner_prefetch(oq_runner *runner, oq_error *err);
 
+/* The first of those, on the way back through the model. */
+oq_status oq_runner_read_behind(oq_runner *runner, oq_error *err);
+
 /* The batch that suits a pass that only goes forward. */
 size_t oq_forward_windows(const oq_device *device, const oq_checkpoint *checkpoint, size_t length);
 

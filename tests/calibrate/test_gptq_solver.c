@@ -7,30 +7,33 @@
 
 #define ROWS ((size_t)5)
 #define MAX_COLUMNS ((size_t)300)
+#define MAX_WEIGHTS ((size_t)9000)
 
 typedef struct {
-    size_t n;
+    size_t rows, n;
     oq_grid grid;
     float hessian[MAX_COLUMNS * MAX_COLUMNS];
-    float weight[ROWS * MAX_COLUMNS], drift[ROWS * MAX_COLUMNS];
-    double best[ROWS * MAX_COLUMNS]; /* the unrounded optimum */
-    uint8_t codes[ROWS * MAX_COLUMNS];
-    oq_group_grid grids[ROWS * MAX_COLUMNS];
+    float weight[MAX_WEIGHTS], drift[MAX_WEIGHTS];
+    double best[MAX_WEIGHTS]; /* the unrounded optimum */
+    uint8_t codes[MAX_WEIGHTS];
+    oq_group_grid grids[MAX_WEIGHTS];
     uint32_t order[MAX_COLUMNS];
     size_t tokens; /* 0 for plenty */
     bool drift_of_target;
+    float *fisher; /* optional */
 } problem;
 
 /* Inputs of uneven sizes that go up and down with their neighbours. The optimum lies `drift` away from the weights. */
-static problem *make_problem(size_t n, oq_grid grid, float drift) {
+static problem *make_rows(size_t rows, size_t n, oq_grid grid, float drift) {
     problem *p = calloc(1, sizeof *p);
     require(p);
+    p->rows = rows;
     p->n = n;
     p->grid = grid;
     for (size_t i = 0; i < n * n; i++)
         p->hessian[i] = expf(0.3F * (tiny_noise(1, i / n) + tiny_noise(1, i % n))) *
                         powf(0.7F, fabsf((float)(i % n) - floorf((float)i / (float)n)));
-    for (size_t i = 0; i < ROWS * n; i++) {
+    for (size_t i = 0; i < rows * n; i++) {
         p->weight[i] = tiny_noise(2, i);
         p->best[i] = p->weight[i] + drift * tiny_noise(3, i);
         for (size_t k = 0; k < n; k++)
@@ -40,13 +43,17 @@ static problem *make_problem(size_t n, oq_grid grid, float drift) {
     return p;
 }
 
+static problem *make_problem(size_t n, oq_grid grid, float drift) {
+    return make_rows(ROWS, n, grid, drift);
+}
+
 /* Makes room for `at_once` layers, as a GPU gets it. */
-static oq_gptq_solver open_solver(size_t n, size_t at_once) {
+static oq_gptq_solver open_solver(size_t rows, size_t n, size_t at_once, bool two_sided) {
     oq_error err;
     oq_gptq_solver solver = {0};
     assert_ok(oq_cpu_open(NULL, &solver.device, &err));
     solver.device->is_host = at_once == 1;
-    oq_solver_widen(&solver, solver.device, ROWS, n, at_once);
+    oq_solver_widen(&solver, rows, n, at_once, two_sided);
     solver.memory = malloc(solver.bytes);
     solver.host = malloc(oq_solver_host_bytes(&solver));
     require(solver.memory && solver.host);
@@ -63,11 +70,11 @@ static void close_solver(oq_gptq_solver solver) {
 /* With tokens to spare there is next to no damping, and the drift is trusted in full. */
 static void solve(problem *p, bool search) {
     oq_error err;
-    oq_gptq_solver solver = open_solver(p->n, 1);
-    oq_solver_buffers buffers = oq_solver_lay_out(&solver, ROWS, p->n);
+    oq_gptq_solver solver = open_solver(p->rows, p->n, 1, p->fisher);
+    oq_solver_buffers buffers = oq_solver_lay_out(&solver, p->rows, p->n, p->fisher);
     for (size_t i = 0; i < p->n; i++)
         memcpy(buffers.errors + i * p->n, p->hessian + i * p->n, (i + 1) * sizeof(float));
-    oq_gptq_layer layer = {.rows = ROWS,
+    oq_gptq_layer layer = {.rows = p->rows,
                            .columns = p->n,
                            .tokens = &(double){p->tokens ? (double)p->tokens : 1e9},
                            .grid = p->grid,
@@ -76,10 +83,11 @@ static void solve(problem *p, bool search) {
                            .weight = (const oq_operand *)p->weight,
                            .drift = p->drift,
                            .drift_of_target = p->drift_of_target,
+                           .fisher = p->fisher,
                            .codes = p->codes,
                            .group_grid = p->grids};
     assert_ok(oq_gptq_solve(&solver, &layer, &err));
-    memcpy(p->order, buffers.order, p->n * sizeof *p->order);
+    memcpy(p->order, buffers.inputs.order, p->n * sizeof *p->order);
     close_solver(solver);
 }
 
@@ -100,7 +108,7 @@ static void assert_each_code_was_nearest_in_its_turn(const problem *p) {
     for (size_t i = 0; i < n * n; i++)
         a[i] = p->hessian[p->order[i / n] * n + p->order[i % n]];
     for (size_t j = 0; j < n; j++) {
-        for (size_t row = 0; row < ROWS; row++) {
+        for (size_t row = 0; row < p->rows; row++) {
             double miss = 0, code = p->codes[row * n + p->order[j]];
             for (size_t k = j; k < n; k++)
                 miss += a[j * n + k] / a[j * n + j] * miss_at(p, row, p->order[k]);
@@ -117,7 +125,7 @@ static void assert_each_code_was_nearest_in_its_turn(const problem *p) {
 
 static double output_error(const problem *p) {
     double sum = 0;
-    for (size_t row = 0; row < ROWS; row++)
+    for (size_t row = 0; row < p->rows; row++)
         for (size_t i = 0; i < p->n * p->n; i++)
             sum += miss_at(p, row, i / p->n) * p->hessian[i] * miss_at(p, row, i % p->n);
     return sum;
@@ -178,6 +186,94 @@ static void the_target_alone_gives_the_codes_that_the_miss_does(void **state) {
     free(by_target);
 }
 
+/* Outputs that matter mostly in three directions. */
+static float *make_fisher(size_t rows) {
+    float *fisher = calloc(rows * rows, sizeof *fisher);
+    require(fisher);
+    for (size_t i = 0; i < rows * rows; i++) {
+        fisher[i] = i / rows == i % rows ? 0.2F : 0;
+        for (uint64_t k = 0; k < 3; k++)
+            fisher[i] += tiny_noise(20 + k, i / rows) * tiny_noise(20 + k, i % rows);
+    }
+    return fisher;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Row `order[i]` is in place i. With the least damping, and after Gaussian elimination. */
+static double *eliminate_fisher(const problem *p, const size_t *order) {
+    size_t m = p->rows;
+    double *a = calloc(m * m, sizeof *a);
+    require(a);
+    for (size_t i = 0; i < m; i++)
+        a[i] = p->fisher[i * (m + 1)];
+    qsort(a, m, sizeof *a, ascending);
+    double median = a[m / 2];
+    for (size_t i = 0; i < m * m; i++)
+        a[i] = p->fisher[order[i / m] * m + order[i % m]];
+    for (size_t i = 0; i < m; i++)
+        a[i * (m + 1)] += 0.01 * (a[i * (m + 1)] + median);
+    for (size_t j = 0; j < m; j++)
+        for (size_t i = j + 1; i < m; i++)
+            for (size_t k = m; k-- > j;)
+                a[i * m + k] -= a[i * m + j] / a[j * m + j] * a[j * m + k];
+    return a;
+}
+
+/* Moves each row's optimum to where it was once the turns before its own had been rounded. */
+static void follow_earlier_turns(problem *p) {
+    size_t m = p->rows, count = 0, *order = calloc(m, sizeof *order);
+    double *errors = calloc(2 * m, sizeof *errors), *aims = errors + m;
+    require(order && errors);
+    for (size_t turn = 0; turn < OQ_TURNS; turn++)
+        for (size_t row = turn; row < m; row += OQ_TURNS)
+            order[count++] = row;
+    double *a = eliminate_fisher(p, order);
+    for (size_t column = 0; column < p->n; column++)
+        for (size_t i = m; i--;) {
+            errors[i] = miss_at(p, order[i], column);
+            aims[i] = 0;
+            for (size_t k = i + 1; k < m; k++)
+                aims[i] -=
+                    a[i * m + k] / a[i * m + i] * (order[k] % OQ_TURNS == order[i] % OQ_TURNS ? aims : errors)[k];
+            p->best[order[i] * p->n + column] -= aims[i];
+        }
+    free(a);
+    free(errors);
+    free(order);
+}
+
+static void two_sided_codes_are_the_nearest_given_the_turns_before(void **state) {
+    (void)state;
+    static const size_t shapes[][3] = {{1, 8, 4}, {5, 32, 16}, {21, 192, 64}, {30, 280, 140}, {1043, 8, 4}};
+    for (size_t i = 0; i < OQ_COUNT(shapes); i++) {
+        oq_grid grid = {4, shapes[i][2], false, OQ_F16, OQ_PLAIN_GRID, 0};
+        problem *p = make_rows(shapes[i][0], shapes[i][1], grid, 0.3F);
+        p->fisher = make_fisher(p->rows);
+        solve(p, i % 2);
+        follow_earlier_turns(p);
+        assert_each_code_was_nearest_in_its_turn(p);
+        free(p->fisher);
+        free(p);
+    }
+}
+
+static void a_fisher_matrix_that_overflowed_is_left_out(void **state) {
+    (void)state;
+    oq_grid grid = {4, 16, false, OQ_F16, OQ_PLAIN_GRID, 0};
+    problem *with = make_rows(20, 32, grid, 0.3F), *without = make_rows(20, 32, grid, 0.3F);
+    with->fisher = make_fisher(20);
+    with->fisher[(size_t)7 * 21] = NAN;
+    solve(with, true);
+    solve(without, true);
+    assert_memory_equal(with->codes, without->codes, sizeof with->codes);
+    free(with->fisher);
+    free(with);
+    free(without);
+}
+
 enum { COPIES = 5 };
 
 typedef struct {
@@ -200,7 +296,7 @@ static void round_copies(size_t n, oq_grid grid, size_t at_once, rounded_copies 
         super_scales[i / n] = (oq_super_scales){0.01F * (2 + tiny_noise(7, i / n) / 2), 0.05F};
     }
     oq_error err;
-    oq_gptq_solver solver = open_solver(n, at_once);
+    oq_gptq_solver solver = open_solver(ROWS, n, at_once, false);
     oq_gptq_layer layer = {ROWS,
                            n,
                            tokens,
@@ -238,6 +334,8 @@ int main(void) {
         cmocka_unit_test(each_code_is_the_nearest_given_those_before_it),
         cmocka_unit_test(feedback_beats_plain_rounding_and_the_search_beats_a_fixed_grid),
         cmocka_unit_test(the_target_alone_gives_the_codes_that_the_miss_does),
+        cmocka_unit_test(two_sided_codes_are_the_nearest_given_the_turns_before),
+        cmocka_unit_test(a_fisher_matrix_that_overflowed_is_left_out),
         cmocka_unit_test(a_batch_of_layers_gets_the_codes_of_one_at_a_time),
         cmocka_unit_test(columns_that_no_token_reached_are_rounded_plainly),
     };

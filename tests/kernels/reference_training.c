@@ -104,6 +104,10 @@ static void score(oq_device *device, const oq_score_op *op) {
         double q_total = log_sum_exp(q, count, op->cap), kl = 0;
         op->scores[t] =
             (oq_token_score){.surprise = next < 0 ? 0 : (float)(q_total - reference_capped(q[next], op->cap))};
+        for (size_t j = 0; op->d_logits && j < count; j++) {
+            double miss = next < 0 ? 0 : exp(reference_capped(q[j], op->cap) - q_total) - (j == (size_t)next);
+            ((float *)op->d_logits)[t * count + j] = (float)(op->weight * miss * reference_cap_slope(q[j], op->cap));
+        }
         if (!op->reference_logits)
             continue;
         const float *p = op->reference_logits + t * count;

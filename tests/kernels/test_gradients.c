@@ -256,6 +256,19 @@ static void score_gradients(trial *t) {
     check(&(objective){t, score, &op, op.scores, weights, 4 * tokens}, "d_logits", logits, d_logits, count);
 }
 
+static void surprise_gradients(trial *t) {
+    const size_t tokens = 3, vocabulary = 11, count = tokens * vocabulary;
+    const oq_token_score weights[] = {{.surprise = 3}, {.surprise = 3}, {.surprise = 3}};
+    const int32_t next[] = {10, -1, 2};
+    float *logits = noise(t, count, 2), *d_logits = floats(t, count);
+    oq_score_op op = {tokens, vocabulary, logits, .cap = t->variant & 1 ? 2.5F : 0, .next = next, .weight = 3};
+    op.scores = host_zeros(t, sizeof weights);
+    op.d_logits = (oq_operand *)d_logits;
+    t->ops->score(t->device, &op);
+    op.d_logits = NULL;
+    check(&(objective){t, score, &op, op.scores, weights, 4 * tokens}, "d_logits", logits, d_logits, count);
+}
+
 /* The logits lie too far apart for a nudge to change the picks. */
 static void expert_gradients(trial *t) {
     const size_t tokens = 3, experts = 5, top_k = 1 + t->variant / 2, rows = tokens * top_k, width = 11;
@@ -481,6 +494,7 @@ GRADIENT_TEST(gradients_through_rounded_tokens_are_correct, quantize_tokens_grad
 GRADIENT_TEST(head_norm_gradients_are_correct, head_norm_gradients)
 GRADIENT_TEST(expert_gradients_are_correct, expert_gradients)
 GRADIENT_TEST(score_gradients_are_correct, score_gradients)
+GRADIENT_TEST(surprise_gradients_are_correct, surprise_gradients)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -499,6 +513,7 @@ int main(void) {
         cmocka_unit_test(head_norm_gradients_are_correct),
         cmocka_unit_test(expert_gradients_are_correct),
         cmocka_unit_test(score_gradients_are_correct),
+        cmocka_unit_test(surprise_gradients_are_correct),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

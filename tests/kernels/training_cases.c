@@ -125,7 +125,7 @@ static void score_with_caps(trial *t, float cap, float reference_cap) {
         op.reference_logits = input(t, "reference_logits", AS_F32, reference, count);
     op.next = input(t, "next", AS_BYTES, next, op.tokens * sizeof *next);
     op.scores = output(t, "scores", AS_F32, NULL, 4 * op.tokens, (tolerance){allowed, 1e-6});
-    if (t->variant % 3 == 2) {
+    if (t->variant % 3 == 2 || t->variant % 6 == 0) {
         op.weight = 48;
         op.d_logits = output(t, "d_logits", AS_OPERAND, NULL, count, (tolerance){allowed * op.weight, 0});
     }

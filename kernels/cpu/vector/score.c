@@ -66,6 +66,16 @@ static void divergence_gradient(const distribution *p, const distribution *q, si
     }
 }
 
+static void surprise_gradient(const distribution *q, int32_t next, size_t count, float weight, float *d) {
+    float q_weight = next < 0 ? 0 : (float)(weight / q->sum);
+    for (size_t j = 0; j < count; j += LANES) {
+        vec logits = logits_at(q, j, count - j, 0), gradient = q_weight * exponential(logits - q->peak);
+        if (next >= 0 && (size_t)next - j < LANES)
+            gradient[(size_t)next - j] -= weight;
+        store(d + j, count - j, q->cap != 0 ? gradient * soft_cap_slope(logits, q->cap) : gradient);
+    }
+}
+
 static void score(oq_device *device, const oq_score_op *op) {
     (void)device;
     size_t count = op->vocabulary;
@@ -80,6 +90,8 @@ static void score(oq_device *device, const oq_score_op *op) {
             result.agrees = reference.top == model.top ? 1 : 0;
             if (op->d_logits)
                 divergence_gradient(&reference, &model, count, op->weight, (float *)op->d_logits + token * count);
+        } else if (op->d_logits) {
+            surprise_gradient(&model, op->next[token], count, op->weight, (float *)op->d_logits + token * count);
         }
         op->scores[token] = result;
     }

@@ -6,6 +6,7 @@
 #include "lib/formats/context.h"
 #include "lib/formats/gguf/choice.h"
 #include "lib/models/patterns.h"
+#include "lib/models/task.h"
 #include "lib/models/widths.h"
 
 typedef struct {
@@ -15,16 +16,16 @@ typedef struct {
         size_t batch_tokens, epochs;
     } paper;
     struct {
-        size_t batch_tokens, first_steps, rounding_steps, polish_steps;
+        size_t batch_tokens, first_steps, fisher_tokens, rounding_steps, polish_steps;
     } best;
 } preset;
 
 enum { QUICK, STANDARD, THOROUGH };
 
 static const preset presets[] = {
-    [QUICK] = {"quick", 128, 128, {128, 1}, {256, 4, 0, 16}},
-    [STANDARD] = {"standard", 128, 256, {512, 2}, {256, 16, 48, 48}},
-    [THOROUGH] = {"thorough", 128, 512, {1024, 8}, {512, 32, 256, 192}},
+    [QUICK] = {"quick", 128, 128, {128, 1}, {256, 4, 0, 0, 16}},
+    [STANDARD] = {"standard", 128, 256, {512, 2}, {256, 16, 0, 48, 48}},
+    [THOROUGH] = {"thorough", 128, 512, {1024, 8}, {512, 32, 0, 256, 192}},
 };
 
 /* Of a stage of the best method. More passes over a short text would only learn it by heart. */
@@ -232,6 +233,13 @@ static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest
     return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
 }
 
+static size_t choose_fisher_tokens(const oq_settings *settings, size_t usual, size_t training_windows) {
+    bool applies = settings->second_order && oq_model_has_lm_head(settings->scheme.model);
+    size_t wanted = applies ? count_or(settings->options.fisher_tokens, usual) : 0;
+    size_t unit = settings->length * settings->ranks;
+    return smaller((wanted + unit - 1) / unit, training_windows / settings->ranks) * unit;
+}
+
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {
     const preset *chosen = find_preset(settings->effort);
     bool best = oq_has_method(options, "best"), activations = settings->scheme.activations.bits;
@@ -246,6 +254,7 @@ void oq_choose_schedule(const oq_calibrate_options *options, size_t training_win
                             activations ? 16 : 2, batches)
                 : count_or(options->epochs, chosen->paper.epochs) * batches;
     settings->epochs = (settings->first_steps + batches - 1) / batches;
+    settings->fisher_tokens = choose_fisher_tokens(settings, chosen->best.fisher_tokens, training_windows);
     settings->rounding_steps =
         best ? count_or(options->rounding_steps, steps_for(settings, chosen->best.rounding_steps, 16, batches)) : 0;
     settings->polish_steps =
@@ -276,6 +285,7 @@ oq_calibrate_options oq_settled_options(const oq_settings *settings) {
     o.seqlen = (int64_t)settings->length;
     o.batch_size = (int64_t)settings->batch;
     o.epochs = (int64_t)settings->epochs;
+    o.fisher_tokens = (int64_t)settings->fisher_tokens;
     o.rounding_steps = (int64_t)settings->rounding_steps;
     o.polish_steps = (int64_t)settings->polish_steps;
     return o;

@@ -25,11 +25,16 @@ typedef struct {
     size_t ranks;
     size_t batch;               /* on each rank */
     size_t first_steps, epochs; /* of LWC and LET; the last epoch may be cut short */
+    size_t fisher_tokens;       /* on all ranks, which each have the same number of whole windows */
     size_t rounding_steps, polish_steps;
     double lwc_rate, let_rate;
     double rounding_rate, scaling_rate; /* of the offsets, and of the continuous adjustments that learn with them */
     double polish_rate;
 } oq_settings;
+
+static inline size_t oq_fisher_windows(const oq_settings *settings) {
+    return settings->fisher_tokens ? settings->fisher_tokens / settings->length / settings->ranks : 0;
+}
 
 /* For GGUF. `width` is the model's, or 0 to check the options alone. */
 oq_status oq_choose_recipe(const oq_calibrate_options *options, size_t width, const oq_gguf_recipe **recipe,

@@ -22,6 +22,7 @@ oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model,
     work.head = 2 * length * (double)(model->vocabulary * model->embedding_width) / work.flops;
     work.scoring = held_out * (blocks + 2 * work.head);
     work.calibration = blocks * work.block + (settings->learns ? 4 * held_out * work.head : 0);
+    work.calibration += (double)oq_fisher_windows(settings) * (OQ_FISHER_PASSES * blocks + 2 * work.head);
     if (settings->polish_steps)
         work.calibration +=
             polished * (OQ_POLISH_PASSES * blocks + 3 * work.head) + held_out * (blocks + 2 * work.head);

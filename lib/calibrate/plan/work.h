@@ -9,6 +9,8 @@
 #define OQ_TRAINING_PASSES 3.5
 /* For all of a block's linears together, beyond the pass that advances the quantized stream. */
 #define OQ_SECOND_ORDER_PASSES 1.3
+/* Forward twice, and backward without the weights' gradients. */
+#define OQ_FISHER_PASSES 3.3
 /* Polishing runs each block forward twice. */
 #define OQ_POLISH_PASSES (OQ_TRAINING_PASSES + 1)
 

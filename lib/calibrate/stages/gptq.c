@@ -3,21 +3,37 @@
 #include "kernels/sizes.h"
 #include "lib/calibrate/stages/gptq_experts.h"
 
-static oq_status measure_linear(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
-    (void)err;
-    oq_gptq *gptq = context;
-    if (node->kind != OQ_NODE_LINEAR)
-        return OQ_OK;
-    oq_solver_widen(&gptq->solver, gptq->solver.device, node->width, layer->columns, node->copies);
-    if (node->n_layers > 1 && !layer->is_expert)
-        gptq->stacked_columns = larger(gptq->stacked_columns, layer->columns);
-    return OQ_OK;
+/* How many of a linear's rows, from the first on, get two-sided feedback. */
+static oq_fisher_part two_sided_part(const oq_gptq *gptq, const oq_graph *graph, oq_value linear) {
+    return gptq->fisher ? oq_fisher_part_of(graph, linear) : (oq_fisher_part){0};
 }
 
-oq_status oq_gptq_plan(oq_gptq *gptq, const oq_model *model, oq_device *device, bool search, oq_error *err) {
+static bool has_several_parts(const oq_node *node, oq_fisher_part two_sided) {
+    return node->n_layers > 1 || (two_sided.rows && two_sided.rows < node->width);
+}
+
+static void make_room(oq_gptq *gptq, const oq_node *linear, oq_fisher_part two_sided) {
+    size_t columns = linear->layers[0].columns;
+    oq_solver_widen(&gptq->solver, linear->width, columns, linear->copies, false);
+    if (two_sided.rows)
+        oq_solver_widen(&gptq->solver, two_sided.rows, columns, 1, true);
+    if (has_several_parts(linear, two_sided) && !linear->layers[0].is_expert)
+        gptq->stacked_columns = larger(gptq->stacked_columns, columns);
+}
+
+oq_status oq_gptq_plan(oq_gptq *gptq, const oq_model *model, oq_device *device, bool search, const oq_fisher *fisher,
+                       oq_error *err) {
     gptq->solver.device = device;
     gptq->search = search;
-    return oq_model_each_layer(model, measure_linear, gptq, err);
+    gptq->fisher = fisher;
+    for (size_t index = 0; index < model->architecture.n_blocks; index++) {
+        oq_graph graph;
+        OQ_TRY(oq_model_block(model, index, &graph, err));
+        for (oq_value i = 0; i < graph.count; i++)
+            if (graph.nodes[i].kind == OQ_NODE_LINEAR)
+                make_room(gptq, &graph.nodes[i], two_sided_part(gptq, &graph, i));
+    }
+    return OQ_OK;
 }
 
 void oq_gptq_lay_out(oq_gptq *gptq, const oq_runner *runner, oq_arenas *arenas) {
@@ -41,6 +57,7 @@ typedef struct {
     oq_value linear, input, unrounded_input; /* the last two differ where activations are quantized */
     size_t rows, columns;
     float *hessian;
+    oq_fisher_part two_sided;
 
     const oq_stream *original;  /* after a writer, or before a reader's norm; NULL if the linear is neither */
     bool writes, skips_product; /* the second for a writer without a bias, whose target alone then serves */
@@ -62,10 +79,13 @@ static gathering describe(const oq_gptq *gptq, oq_streams *s, oq_value linear, d
         .unrounded_input = (oq_value)(before - block->graph.nodes),
         .rows = node->width,
         .columns = node->layers[0].columns,
+        .two_sided = two_sided_part(gptq, &block->graph, linear),
         .unit = (float)fmax(target_rms, 1e-6),
     };
-    /* Solving one slice overwrites the solver's own buffer, and a stack may have several. */
-    g.hessian = node->n_layers > 1 ? gptq->stacked_hessian : oq_solver_lay_out(&gptq->solver, g.rows, g.columns).errors;
+    /* Solving one part overwrites the solver's own buffer. */
+    g.hessian = has_several_parts(node, g.two_sided)
+                    ? gptq->stacked_hessian
+                    : oq_solver_lay_out(&gptq->solver, g.rows, g.columns, false).errors;
     g.writes = node[1].kind == OQ_NODE_RESIDUAL && node[1].inputs[1] == linear && oq_original_stream(s, linear + 1);
     g.skips_product = g.writes && !node->has_bias;
     if (g.writes)
@@ -166,7 +186,7 @@ static oq_status gather(const gathering *g, double passes, oq_error *err) {
 /* The solver's system is free until it starts, and holds the weights in float meanwhile. */
 static void carry_drift_through_weights(const gathering *g, const oq_gptq_layer *layer) {
     size_t n = g->columns;
-    float *weights = oq_solver_lay_out(&g->own->solver, layer->rows, n).system;
+    float *weights = oq_solver_lay_out(&g->own->solver, layer->rows, n, false).inputs.system;
     g->device->ops->reorder(g->device, &(oq_reorder_op){.rows = layer->rows,
                                                         .columns = n,
                                                         .x = layer->weight,
@@ -194,15 +214,26 @@ static oq_status round_rows(const gathering *g, oq_row_slice slice, oq_share row
         layer.drift = (float *)g->block->matrix_scratch + (g->writes ? rows.first * g->columns : 0);
     if (g->original && !g->writes)
         carry_drift_through_weights(g, &layer);
+    if (slice.first_row + rows.first < g->two_sided.rows) {
+        float *fisher = oq_solver_lay_out(&g->own->solver, layer.rows, layer.columns, true).fisher;
+        oq_fisher_matrix(g->own->fisher, g->device, g->two_sided, (oq_share){slice.first_row + rows.first, rows.count},
+                         fisher);
+        layer.fisher = fisher;
+        layer.fisher_scarcity = (double)g->two_sided.span / g->own->fisher->tokens;
+    }
     return oq_gptq_solve(&g->own->solver, &layer, err);
 }
 
-/* Rows are rounded each on its own, so the ranks share them. */
+/* The ranks share the rows, so a row makes up only for those of its own rank. */
 static oq_status round_slice(const gathering *g, oq_row_slice slice, oq_error *err) {
     size_t ranks = oq_ranks(g->streams->team), groups = oq_grid_groups(&slice.grid, g->columns);
     oq_share own = oq_share_of(slice.rows, oq_rank(g->streams->team), ranks);
-    if (own.count)
-        OQ_TRY(round_rows(g, slice, own, err));
+    size_t start = slice.first_row + own.first;
+    size_t two_sided = start < g->two_sided.rows ? smaller(g->two_sided.rows - start, own.count) : 0;
+    if (two_sided)
+        OQ_TRY(round_rows(g, slice, (oq_share){own.first, two_sided}, err));
+    if (two_sided < own.count)
+        OQ_TRY(round_rows(g, slice, (oq_share){own.first + two_sided, own.count - two_sided}, err));
     for (size_t rank = 0; rank < ranks; rank++) {
         oq_gptq_layer theirs =
             oq_rows_to_round(g->block, g->linear, slice, oq_share_of(slice.rows, rank, ranks), false);
@@ -256,6 +287,8 @@ static oq_status round_linears(const oq_gptq *gptq, oq_streams *s, double target
 
 oq_status oq_round_with_gptq(const oq_gptq *gptq, oq_tuner *t, oq_error *err) {
     oq_block_build_weights(t->streams->block, OQ_UNROUNDED, t->best.transforms);
+    if (gptq->fisher)
+        oq_fisher_select(gptq->fisher, t->streams->runner);
     OQ_TRY(round_linears(gptq, t->streams, t->target_rms, err));
     OQ_TRY(oq_judge(t, OQ_RECORDED, OQ_PLAIN, err));
     t->result.second_order = t->best.mode == OQ_RECORDED;

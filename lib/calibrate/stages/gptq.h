@@ -7,19 +7,22 @@
 #ifndef OQ_CALIBRATE_STAGES_GPTQ_H
 #define OQ_CALIBRATE_STAGES_GPTQ_H
 
+#include "lib/calibrate/stages/fisher.h"
 #include "lib/calibrate/stages/gptq_solver.h"
 #include "lib/calibrate/train/tuner.h"
 
 typedef struct {
     oq_gptq_solver solver;
+    const oq_fisher *fisher;     /* optional */
     bool search;                 /* for each group's grid */
     oq_operand *inputs, *misses; /* of a batch */
     float *input_drift, *stacked_hessian;
-    size_t stacked_columns; /* the most that a stack of layers has */
+    size_t stacked_columns; /* the most that a linear has which is rounded in several parts */
 } oq_gptq;
 
 /* Start from {0}. Works out the sizes. */
-oq_status oq_gptq_plan(oq_gptq *gptq, const oq_model *model, oq_device *device, bool search, oq_error *err);
+oq_status oq_gptq_plan(oq_gptq *gptq, const oq_model *model, oq_device *device, bool search, const oq_fisher *fisher,
+                       oq_error *err);
 void oq_gptq_lay_out(oq_gptq *gptq, const oq_runner *runner, oq_arenas *arenas);
 
 /* Starts from the best parameters, which are in the block, and leaves the best state in its record. */

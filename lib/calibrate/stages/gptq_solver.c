@@ -1,43 +1,28 @@
 #include "lib/calibrate/stages/gptq_solver.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 #include "kernels/batch.h"
 #include "kernels/sizes.h"
-
-#define TILE (OQ_PANEL_COLUMNS * OQ_PANEL_COLUMNS)
 
 /* Enough layers at once to hide the latency of factoring their tiles, if they fit in so many bytes. */
 #define MOST_AT_ONCE ((size_t)32)
 #define BATCH_BYTES ((size_t)1 << 30)
 
-typedef struct {
-    float group_energy, energy;
-    uint32_t group, column;
-} ranked_column;
+static size_t rows_in_turn(size_t rows, size_t turn) {
+    return (rows + OQ_TURNS - 1 - turn) / OQ_TURNS;
+}
 
-/* A batch of layers, which all have the same panels. */
-typedef struct {
-    const oq_gptq_layer *layer;
-    oq_device *device;
-    oq_solver_buffers own;
-    oq_batch batch;
-    ranked_column *columns; /* on the host, and then a word for each, and each layer's energies */
-    size_t n;
-} rounding;
-
-oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns) {
+oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns, bool two_sided) {
     oq_arena arena = {solver->memory, 0};
-    oq_solver_buffers own;
-    own.errors = oq_take(&arena, larger(rows, columns) * columns, sizeof(float));
-    own.system = oq_take(&arena, (rows + columns) * columns, sizeof(float));
-    own.panel = oq_take(&arena, (rows + columns) * OQ_PANEL_COLUMNS, sizeof(float));
-    own.inverses = oq_take(&arena, columns * OQ_PANEL_COLUMNS, sizeof(float));
-    own.triangles = oq_take(&arena, columns * OQ_PANEL_COLUMNS, sizeof(float));
-    own.dampings = oq_take(&arena, columns, sizeof(float));
-    own.tile_scratch = oq_take(&arena, 2 * TILE, sizeof(double));
-    own.order = oq_take(&arena, columns, sizeof(uint32_t));
+    oq_solver_buffers own = {.errors = oq_take(&arena, larger(rows, columns) * columns, sizeof(float))};
+    own.inputs = oq_cholesky_lay_out(solver->device, columns, rows, &arena);
+    own.inputs.columns = solver->host;
+    if (two_sided) {
+        own.fisher = oq_take(&arena, larger(rows * rows, rows_in_turn(rows, 0) * columns), sizeof(float));
+        own.outputs = oq_cholesky_lay_out(solver->device, rows, 0, &arena);
+        own.outputs.columns = oq_offset(solver->host, oq_cholesky_host_bytes(solver->columns, MOST_AT_ONCE));
+    }
     own.bytes = arena.used;
     return own;
 }
@@ -46,206 +31,56 @@ static size_t most_at_once(const oq_device *device, size_t bytes, size_t copies)
     return device->is_host ? 1 : larger(smaller(smaller(copies, MOST_AT_ONCE), BATCH_BYTES / bytes), 1);
 }
 
-void oq_solver_widen(oq_gptq_solver *solver, const oq_device *device, size_t rows, size_t columns, size_t copies) {
-    size_t each = oq_solver_lay_out(solver, rows, columns).bytes;
+void oq_solver_widen(oq_gptq_solver *solver, size_t rows, size_t columns, size_t copies, bool two_sided) {
+    size_t each = oq_solver_lay_out(solver, rows, columns, two_sided).bytes;
     solver->columns = larger(solver->columns, columns);
-    solver->bytes = larger(solver->bytes, each * most_at_once(device, each, copies));
+    solver->two_sided_rows = larger(solver->two_sided_rows, two_sided ? rows : 0);
+    solver->bytes = larger(solver->bytes, each * most_at_once(solver->device, each, copies));
 }
 
 size_t oq_solver_host_bytes(const oq_gptq_solver *solver) {
-    return solver->columns * (sizeof(ranked_column) + (1 + MOST_AT_ONCE) * sizeof(float));
+    return oq_cholesky_host_bytes(solver->columns, MOST_AT_ONCE) + oq_cholesky_host_bytes(solver->two_sided_rows, 1);
 }
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
-static int weakest_first(const void *first, const void *second) {
-    const ranked_column *a = first, *b = second;
-    return a->group_energy != b->group_energy ? COMPARE(a->group_energy, b->group_energy)
-           : a->group != b->group             ? COMPARE(a->group, b->group)
-           : a->energy != b->energy           ? COMPARE(a->energy, b->energy)
-                                              : COMPARE(a->column, b->column);
-}
-
+/* A batch of layers, which all have the same panels. */
 typedef struct {
-    double own, common;
-} damping;
+    const oq_gptq_layer *layer;
+    oq_device *device;
+    oq_solver_buffers own;
+    const oq_cholesky *inputs;
+    size_t n;
+    float *z; /* [rows, columns], beneath L */
+} rounding;
 
 /* The Hessian is only an estimate, and the poorer the fewer tokens there are for each column. Damping draws it toward
  * its diagonal, and keeps a column that no token reached in play. The median is deaf to a few huge columns. */
-static damping choose_damping(const rounding *r, double tokens) {
-    ranked_column *columns = r->columns;
-    qsort(columns, r->n, sizeof *columns, weakest_first);
-    double scarcity = (double)r->n / fmax(tokens, 1);
-    return (damping){1e-3 + 1.5 * scarcity, (1e-3 + 0.15 * sqrt(scarcity) + 1.5 * scarcity) * columns[r->n / 2].energy +
-                                                1e-10 * columns[r->n - 1].energy + 1e-20};
+static oq_damping choose_damping(const oq_cholesky *c, double tokens) {
+    double scarcity = (double)c->n / fmax(tokens, 1), median = c->columns[c->n / 2].energy;
+    double own = 1e-3 + 1.5 * (1 + fmin(2 * scarcity, 1)) * scarcity;
+    return (oq_damping){own, (own + 0.15 * sqrt(scarcity)) * median + 1e-10 * c->columns[c->n - 1].energy + 1e-20};
 }
 
 /* Activation order: the strongest columns go last, so that they are rounded first, while the others can still make up
  * for them. A group stays together, so that its grid can be chosen when its turn comes. */
-static void choose_order(const rounding *r, size_t copy, const float *energies) {
-    ranked_column *columns = r->columns;
-    void *words = columns + r->n;
-    size_t size = r->layer->grid.group_size, bytes = r->n * sizeof(float), place = copy * r->batch.bytes;
-    for (size_t i = 0; i < r->n; i++)
-        columns[i] = (ranked_column){.energy = isnan(energies[i]) ? 0 : energies[i], .column = (uint32_t)i};
-    damping chosen = choose_damping(r, r->layer->tokens[copy]);
-    for (size_t i = 0; i < r->n; i++)
-        columns[i].group = (uint32_t)(columns[i].column / size);
-    float *group_energies = memset(words, 0, bytes);
-    for (size_t i = 0; i < r->n; i++)
+static void order_columns(const rounding *r, size_t copy, const float *energies) {
+    oq_ranked_column *columns = r->inputs->columns;
+    oq_rank_columns(r->inputs, energies);
+    oq_damping damping = choose_damping(r->inputs, r->layer->tokens[copy]);
+    float *group_energies = memset(columns + r->n, 0, r->n * sizeof(float));
+    for (size_t i = 0; i < r->n; i++) {
+        columns[i].group = (uint32_t)(columns[i].column / r->layer->grid.group_size);
         group_energies[columns[i].group] += columns[i].energy;
+    }
     for (size_t i = 0; i < r->n; i++)
         columns[i].group_energy = group_energies[columns[i].group];
-    qsort(columns, r->n, sizeof *columns, weakest_first);
-    for (size_t i = 0; i < r->n; i++)
-        memcpy((uint32_t *)words + i, &columns[i].column, sizeof(uint32_t));
-    r->device->ops->upload(r->device, oq_offset(r->own.order, place), words, bytes);
-    for (size_t i = 0; i < r->n; i++)
-        memcpy((float *)words + i, &(float){(float)(chosen.common + chosen.own * columns[i].energy)}, sizeof(float));
-    r->device->ops->upload(r->device, oq_offset(r->own.dampings, place), words, bytes);
-}
-
-/* From the diagonals of the Hessians. This is the solver's one wait. */
-static oq_status choose_orders(const rounding *r, oq_error *err) {
-    size_t n = r->n;
-    float *energies = (float *)(r->columns + n) + n;
-    r->device->ops->reorder(r->device, &(oq_reorder_op){.rows = n,
-                                                        .columns = 1,
-                                                        .x = r->layer->hessian,
-                                                        .x_stride = n + 1,
-                                                        .y = r->own.panel,
-                                                        .y_stride = 1,
-                                                        .batch = r->batch,
-                                                        .x_bytes = n * n * sizeof(float),
-                                                        .y_bytes = n * sizeof(float)});
-    OQ_TRY(r->device->ops->download(r->device, energies, r->own.panel, r->batch.count * n * sizeof(float), err));
-    for (size_t copy = 0; copy < r->batch.count; copy++)
-        choose_order(r, copy, energies + copy * n);
-    return OQ_OK;
-}
-
-/* The panel that ends at `end` starts here. */
-static size_t panel_start(const rounding *r, size_t end) {
-    const ranked_column *columns = r->columns;
-    size_t first = end - 1;
-    while (first && end - first < OQ_PANEL_COLUMNS && columns[first - 1].group == columns[first].group)
-        first--;
-    return first;
-}
-
-/* The same panels from the other side: a wide group's short panel is its first. */
-static size_t panel_end(const rounding *r, size_t first) {
-    size_t end = first + 1;
-    while (end < r->n && r->columns[end].group == r->columns[first].group)
-        end++;
-    return first + 1 + (end - first - 1) % OQ_PANEL_COLUMNS;
-}
-
-static void take_panel(const rounding *r, const float *from, size_t rows, size_t width) {
-    r->device->ops->reorder(r->device, &(oq_reorder_op){.rows = rows,
-                                                        .columns = width,
-                                                        .x = from,
-                                                        .x_stride = r->n,
-                                                        .y = r->own.panel,
-                                                        .y_stride = width,
-                                                        .batch = r->batch,
-                                                        .x_bytes = r->batch.bytes,
-                                                        .y_bytes = r->batch.bytes});
-}
-
-static void add_product(const rounding *r, oq_product_op op) {
-    op.add = true;
-    op.batch = r->batch;
-    if (op.rows && op.columns && op.inner)
-        r->device->ops->product(r->device, &op);
-}
-
-/* Gives a panel of the Cholesky factor L. The same steps turn the rows beneath it from R^T X into Z. */
-static void factor_panel(const rounding *r, size_t first, size_t width) {
-    size_t n = r->n, rows = n + (r->layer->drift ? r->layer->rows : 0) - first;
-    float *top = r->own.system + first * n, *panel = r->own.panel;
-    take_panel(r, top + first, rows, width);
-    add_product(r, (oq_product_op){.rows = rows,
-                                   .columns = width,
-                                   .inner = first,
-                                   .a = {top, n, false},
-                                   .b = {top, n, true},
-                                   .scale = -1,
-                                   .y = panel,
-                                   .y_stride = width});
-    oq_factor_tile_op tile = {.width = width,
-                              .tile = panel,
-                              .dampings = r->own.dampings + first,
-                              .inverse = r->own.inverses + first * OQ_PANEL_COLUMNS,
-                              .feedback = r->own.triangles + first * OQ_PANEL_COLUMNS,
-                              .scratch = r->own.tile_scratch,
-                              .batch = r->batch};
-    r->device->ops->factor_tile(r->device, &tile);
-    oq_matrix inverse = {tile.inverse, width, true};
-    r->device->ops->product(r->device, &(oq_product_op){.rows = rows,
-                                                        .columns = width,
-                                                        .inner = width,
-                                                        .a = {panel, width, false},
-                                                        .b = inverse,
-                                                        .scale = 1,
-                                                        .y = top + first,
-                                                        .y_stride = n,
-                                                        .batch = r->batch});
-}
-
-/* Z gathers the errors of the panels that are done. */
-static void round_panel(const rounding *r, size_t first, size_t width) {
-    const oq_solver_buffers *own = &r->own;
-    const oq_gptq_layer *layer = r->layer;
-    size_t n = r->n, rows = layer->rows;
-    float *errors = own->errors + first, *z = own->system + n * n;
-    take_panel(r, errors, rows, width);
-    add_product(r, (oq_product_op){.rows = rows,
-                                   .columns = width,
-                                   .inner = width,
-                                   .a = {z + first, n, false},
-                                   .b = {own->inverses + first * OQ_PANEL_COLUMNS, width, false},
-                                   .scale = 1,
-                                   .y = own->panel,
-                                   .y_stride = width});
-    oq_round_panel_op op = {
-        .rows = rows,
-        .columns = width,
-        .grid = layer->grid,
-        .search = layer->search && layer->grid.group_size <= OQ_PANEL_COLUMNS,
-        .wanted = own->panel,
-        .feedback = own->triangles + first * OQ_PANEL_COLUMNS,
-        .layer_columns = n,
-        .order = own->order + first,
-        .group_grid = layer->group_grid,
-        .super_scales = layer->super_scales,
-        .codes = layer->codes,
-        .error = errors,
-        .batch = r->batch,
-        .batch_rows = layer->copy_rows,
-    };
-    r->device->ops->round_panel(r->device, &op);
-    add_product(r, (oq_product_op){.rows = rows,
-                                   .columns = first,
-                                   .inner = width,
-                                   .a = {errors, n, false},
-                                   .b = {own->system + first * n, n, false},
-                                   .scale = 1,
-                                   .y = z,
-                                   .y_stride = n});
-}
-
-static void put_in_order(const rounding *r, oq_reorder_op op) {
-    op.columns = op.x_stride = op.y_stride = r->n;
-    op.order = r->own.order;
-    op.batch = r->batch;
-    op.y_bytes = r->batch.bytes;
-    r->device->ops->reorder(r->device, &op);
+    oq_sort_columns(r->inputs);
+    oq_set_order(r->inputs, copy, damping);
 }
 
 /* A fit to few tokens also fits their noise, which then adds to the error on any other text. */
 static float trust_in_drift(const oq_gptq_layer *layer) {
-    return (float)(1 / (1 + 1.5 * sqrt((double)layer->columns / layer->tokens[0])));
+    double scarcity = (double)layer->columns / layer->tokens[0];
+    return (float)(1 / (1 + (1.5 + fmin(2 * scarcity, 1)) * sqrt(scarcity)));
 }
 
 static size_t copy_bytes(const oq_device *device, const oq_gptq_layer *layer) {
@@ -255,40 +90,185 @@ static size_t copy_bytes(const oq_device *device, const oq_gptq_layer *layer) {
 static void set_up(const rounding *r) {
     const oq_gptq_layer *layer = r->layer;
     const oq_backend *ops = r->device->ops;
-    size_t n = r->n, rows = layer->rows, weights = rows * n;
-    float *errors = r->own.errors, *z = r->own.system + n * n;
+    size_t rows = layer->rows, weights = rows * r->n;
+    float *errors = r->own.errors;
     oq_reorder_op take_weights = {
         .rows = rows, .x = layer->weight, .of_operands = true, .y = errors, .x_bytes = copy_bytes(r->device, layer)};
     oq_reorder_op add_damped_weights = take_weights;
-    add_damped_weights.factors = r->own.dampings;
-    put_in_order(
-        r,
-        (oq_reorder_op){
-            .rows = n, .x = layer->hessian, .symmetric = true, .y = r->own.system, .x_bytes = n * n * sizeof(float)});
-    for (size_t copy = 0; copy < r->batch.count; copy++)
-        ops->clear(r->device, oq_offset(z, copy * r->batch.bytes), weights * sizeof(float));
+    add_damped_weights.factors = r->inputs->dampings;
+    oq_take_hessians(r->inputs, layer->hessian);
+    for (size_t copy = 0; copy < r->inputs->batch.count; copy++)
+        ops->clear(r->device, oq_offset(r->z, copy * r->inputs->batch.bytes), weights * sizeof(float));
     if (layer->drift) {
-        put_in_order(r, (oq_reorder_op){.rows = rows, .x = layer->drift, .y = errors});
+        oq_put_in_order(r->inputs, (oq_reorder_op){.rows = rows, .x = layer->drift, .y = errors});
         if (layer->drift_of_target)
-            put_in_order(r, add_damped_weights);
-        ops->blend(r->device, &(oq_blend_op){weights, trust_in_drift(layer), 0, errors, z});
+            oq_put_in_order(r->inputs, add_damped_weights);
+        ops->blend(r->device, &(oq_blend_op){weights, trust_in_drift(layer), 0, errors, r->z});
     }
-    put_in_order(r, take_weights);
+    oq_put_in_order(r->inputs, take_weights);
     if (layer->drift_of_target)
-        ops->blend(r->device, &(oq_blend_op){weights, 0, 1 - trust_in_drift(layer), z, errors});
+        ops->blend(r->device, &(oq_blend_op){weights, 0, 1 - trust_in_drift(layer), r->z, errors});
+}
+
+/* Every `step`th row, from `first` on, and their Z [count, columns]. */
+typedef struct {
+    size_t first, step, count;
+    float *z;
+} row_set;
+
+/* y += Z L^-1, for one panel whose later ones have left their errors in Z. */
+static void add_solution(const rounding *r, row_set rows, size_t first, size_t width, float *y, size_t stride) {
+    oq_add_product(r->inputs, (oq_product_op){.rows = rows.count,
+                                              .columns = width,
+                                              .inner = width,
+                                              .a = {rows.z + first, r->n, false},
+                                              .b = oq_tile_inverse(r->inputs, first, width, false),
+                                              .scale = 1,
+                                              .y = y,
+                                              .y_stride = stride});
+}
+
+/* Z += scale * errors L, for the columns before their panel. */
+static void feed_back(const rounding *r, row_set rows, size_t first, size_t width, oq_matrix errors, float scale) {
+    oq_add_product(r->inputs, (oq_product_op){.rows = rows.count,
+                                              .columns = first,
+                                              .inner = width,
+                                              .a = errors,
+                                              .b = {r->inputs->system + first * r->n, r->n, false},
+                                              .scale = scale,
+                                              .y = rows.z,
+                                              .y_stride = r->n});
+}
+
+/* To the op, the rows that are skipped are more columns of those that are not. */
+static void round_rows(const rounding *r, row_set rows) {
+    const oq_gptq_layer *layer = r->layer;
+    const oq_cholesky *inputs = r->inputs;
+    size_t skipped = rows.first * r->n, stride = rows.step * r->n;
+    for (size_t end = r->n, first; end; end = first) {
+        first = oq_panel_start(inputs, end);
+        oq_round_panel_op op = {
+            .rows = rows.count,
+            .columns = end - first,
+            .grid = layer->grid,
+            .search = layer->search && layer->grid.group_size <= OQ_PANEL_COLUMNS,
+            .wanted = inputs->panel,
+            .feedback = inputs->feedback + first * OQ_PANEL_COLUMNS,
+            .layer_columns = stride,
+            .order = inputs->order + first,
+            .group_grid = layer->group_grid + skipped / layer->grid.group_size,
+            .super_scales = layer->super_scales ? layer->super_scales + skipped / OQ_SUPER_BLOCK : NULL,
+            .codes = layer->codes + skipped,
+            .error = r->own.errors + skipped + first,
+            .batch = inputs->batch,
+            .batch_rows = layer->copy_rows,
+        };
+        oq_take_panel(inputs, op.error, stride, rows.count, op.columns);
+        add_solution(r, rows, first, op.columns, inputs->panel, op.columns);
+        r->device->ops->round_panel(r->device, &op);
+        feed_back(r, rows, first, op.columns, (oq_matrix){op.error, stride, false}, 1);
+    }
+}
+
+/* Factors the Fisher matrix with the rows sorted by turn. One that overflowed is no use. */
+static oq_status factor_outputs(const rounding *r, bool *is_finite, oq_error *err) {
+    const oq_cholesky *outputs = &r->own.outputs;
+    const float *energies;
+    OQ_TRY(oq_read_energies(outputs, r->layer->fisher, &energies, err));
+    oq_rank_columns(outputs, energies);
+    double own = 0.8 * sqrt(r->layer->fisher_scarcity) + 0.01;
+    oq_damping damping = {own, own * outputs->columns[outputs->n / 2].energy +
+                                   1e-10 * outputs->columns[outputs->n - 1].energy + 1e-20};
+    *is_finite = true;
+    for (size_t row = 0, place = 0, turn = 0; place < outputs->n; place++) {
+        outputs->columns[place] = (oq_ranked_column){0, energies[row], (uint32_t)turn, (uint32_t)row};
+        *is_finite &= isfinite(energies[row]) != 0;
+        row = row + OQ_TURNS < outputs->n ? row + OQ_TURNS : ++turn;
+    }
+    oq_set_order(outputs, 0, damping);
+    oq_take_hessians(outputs, r->layer->fisher);
+    oq_factorize(outputs, 0);
+    return OQ_OK;
+}
+
+/* Adds Z L^-1 to the weights, so that a row's error is measured from its optimum. */
+static void move_to_optimum(const rounding *r) {
+    row_set all = {0, 1, r->layer->rows, r->z};
+    float *shift = r->inputs->panel;
+    for (size_t end = r->n, first; end; end = first) {
+        first = oq_panel_start(r->inputs, end);
+        size_t width = end - first;
+        r->device->ops->clear(r->device, shift, all.count * width * sizeof(float));
+        add_solution(r, all, first, width, shift, width);
+        add_solution(r, all, first, width, r->own.errors + first, r->n);
+        feed_back(r, all, first, width, (oq_matrix){shift, width, false}, -1);
+    }
+}
+
+/* The errors that these rows had best have, given those of the later places: the solution of M^T E = 0 for theirs. Each
+ * goes into `by_place`, and is taken from the row's weights. */
+static void aim_rows(const rounding *r, row_set rows, size_t first_place, float *by_place) {
+    const oq_cholesky *outputs = &r->own.outputs;
+    size_t n = r->n, places = outputs->n;
+    for (size_t end = first_place + rows.count, first; end > first_place; end = first) {
+        first = oq_panel_start(outputs, end);
+        oq_product_op op = {.rows = end - first, .columns = n, .scale = 1, .y = rows.z, .y_stride = n};
+        op.inner = places - end;
+        op.a = (oq_matrix){outputs->system + end * places + first, places, true};
+        op.b = (oq_matrix){by_place + end * n, n, false};
+        r->device->ops->product(r->device, &op);
+        op.inner = op.rows;
+        op.a = oq_tile_inverse(outputs, first, op.rows, true);
+        op.b = (oq_matrix){rows.z, n, false};
+        op.scale = -1;
+        op.y = by_place + first * n;
+        r->device->ops->product(r->device, &op);
+        op.scale = 1;
+        op.y = r->own.errors + (rows.first + (first - first_place) * OQ_TURNS) * n;
+        op.y_stride = OQ_TURNS * n;
+        oq_add_product(outputs, op);
+    }
+}
+
+/* Z now holds the rows' errors by their places, and the Fisher matrix's room serves as a turn's own Z. */
+static void round_in_turns(const rounding *r) {
+    const oq_backend *ops = r->device->ops;
+    size_t n = r->n, all = r->layer->rows;
+    if (r->layer->drift)
+        move_to_optimum(r);
+    ops->clear(r->device, r->z, all * n * sizeof(float));
+    for (size_t turn = smaller(OQ_TURNS, all), place = all; turn--;) {
+        row_set rows = {turn, OQ_TURNS, rows_in_turn(all, turn), r->own.fisher};
+        place -= rows.count;
+        if (place + rows.count < all)
+            aim_rows(r, rows, place, r->z);
+        ops->clear(r->device, rows.z, rows.count * n * sizeof(float));
+        round_rows(r, rows);
+        ops->reorder(r->device, &(oq_reorder_op){.rows = rows.count,
+                                                 .columns = n,
+                                                 .x = r->own.errors + turn * n,
+                                                 .x_stride = OQ_TURNS * n,
+                                                 .y = rows.z,
+                                                 .y_stride = n});
+        ops->blend(r->device, &(oq_blend_op){rows.count * n, 1, 1, rows.z, r->z + place * n});
+    }
 }
 
 static oq_status round_batch(const rounding *r, oq_error *err) {
-    OQ_TRY(choose_orders(r, err));
+    const oq_gptq_layer *layer = r->layer;
+    const float *energies;
+    OQ_TRY(oq_read_energies(r->inputs, layer->hessian, &energies, err));
+    for (size_t copy = 0; copy < r->inputs->batch.count; copy++)
+        order_columns(r, copy, energies + copy * r->n);
+    bool in_turns = false;
+    if (layer->fisher && r->n % layer->grid.group_size == 0)
+        OQ_TRY(factor_outputs(r, &in_turns, err));
     set_up(r);
-    for (size_t first = 0, end; first < r->n; first = end) {
-        end = panel_end(r, first);
-        factor_panel(r, first, end - first);
-    }
-    for (size_t end = r->n, first; end; end = first) {
-        first = panel_start(r, end);
-        round_panel(r, first, end - first);
-    }
+    oq_factorize(r->inputs, layer->drift ? layer->rows : 0);
+    if (in_turns)
+        round_in_turns(r);
+    else
+        round_rows(r, (row_set){0, 1, layer->rows, r->z});
     return OQ_OK;
 }
 
@@ -305,15 +285,16 @@ static oq_gptq_layer from_copy(const oq_device *device, oq_gptq_layer layer, siz
 
 /* A short last group takes another place in each layer's order, so such layers do not share their panels. */
 oq_status oq_gptq_solve(const oq_gptq_solver *solver, const oq_gptq_layer *layer, oq_error *err) {
-    oq_solver_buffers own = oq_solver_lay_out(solver, layer->rows, layer->columns);
-    assert(own.bytes <= solver->bytes && layer->columns <= solver->columns);
-    assert(!layer->drift || layer->copies <= 1);
+    size_t n = layer->columns;
+    oq_solver_buffers own = oq_solver_lay_out(solver, layer->rows, n, layer->fisher);
+    assert(own.bytes <= solver->bytes && n <= solver->columns);
+    assert((!layer->drift && !layer->fisher) || layer->copies <= 1);
     size_t copies = larger(layer->copies, 1), at_once = most_at_once(solver->device, own.bytes, copies);
-    at_once = layer->columns % layer->grid.group_size ? 1 : smaller(at_once, solver->bytes / own.bytes);
+    at_once = n % layer->grid.group_size ? 1 : smaller(at_once, solver->bytes / own.bytes);
     for (size_t copy = 0; copy < copies; copy += at_once) {
         oq_gptq_layer part = from_copy(solver->device, *layer, copy);
-        oq_batch batch = {smaller(at_once, copies - copy), own.bytes};
-        OQ_TRY(round_batch(&(rounding){&part, solver->device, own, batch, solver->host, layer->columns}, err));
+        own.inputs.batch = (oq_batch){smaller(at_once, copies - copy), own.bytes};
+        OQ_TRY(round_batch(&(rounding){&part, solver->device, own, &own.inputs, n, own.inputs.system + n * n}, err));
     }
     return OQ_OK;
 }

@@ -9,36 +9,43 @@
  * The caller may know only the wanted output T = R + X W^T, which spares it a product. Then R^T X = T^T X + W D - W H,
  * and the last term just takes W out of the optimum W + R^T X H^-1.
  *
- * The columns are taken in panels, each within one group. The host only chooses their order and the damping. */
+ * With a Fisher matrix G = M M^T [rows, rows], which says what errors of the outputs cost the whole model, the feedback
+ * is two-sided, as in YAQA (Tseng et al., 2025; arXiv 2505.22988): the aim is |M^T E L|^2, where E is the optimum less
+ * Q. The rows are then rounded in turns, and each turn's make up for the errors of the turns before it.
+ *
+ * The host only chooses the orders and the dampings. */
 #ifndef OQ_CALIBRATE_STAGES_GPTQ_SOLVER_H
 #define OQ_CALIBRATE_STAGES_GPTQ_SOLVER_H
 
+#include "lib/calibrate/stages/cholesky.h"
 #include "lib/graph/block.h"
 #include "lib/ranks/ranks.h"
 
-/* Fill in the sizes with oq_solver_widen, from {0}, and then the rest. */
+/* With a Fisher matrix, a row's turn is its index modulo this, so that each turn has some rows of every head. */
+#define OQ_TURNS ((size_t)8)
+
+/* Start from the device alone, fill in the sizes with oq_solver_widen, and then the rest. */
 typedef struct {
-    size_t columns, bytes; /* the most that any call needs */
+    size_t columns, two_sided_rows, bytes; /* the most that any call needs */
     oq_device *device;
     void *memory, *host;
 } oq_gptq_solver;
 
 /* Makes room for such layers, of which a GPU solves several `copies` at once. */
-void oq_solver_widen(oq_gptq_solver *solver, const oq_device *device, size_t rows, size_t columns, size_t copies);
+void oq_solver_widen(oq_gptq_solver *solver, size_t rows, size_t columns, size_t copies, bool two_sided);
 
 /* How much `host` must point to. */
 size_t oq_solver_host_bytes(const oq_gptq_solver *solver);
 
-/* Of the first layer in a batch. The caller may use `errors` and `system` between calls. */
+/* Of the first layer in a batch. The caller may use `errors`, `fisher` and the inputs' `system` between calls. */
 typedef struct {
     float *errors; /* [rows, columns], and at least [columns, columns]: the weights in order, less the rounded ones */
-    float *system; /* [columns + rows, columns]: L above Z */
-    float *panel, *inverses, *triangles, *dampings;
-    double *tile_scratch;
-    uint32_t *order;
+    oq_cholesky inputs;  /* L above Z */
+    float *fisher;       /* if two-sided: at least [rows, rows] */
+    oq_cholesky outputs; /* and M */
     size_t bytes;
 } oq_solver_buffers;
-oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns);
+oq_solver_buffers oq_solver_lay_out(const oq_gptq_solver *solver, size_t rows, size_t columns, bool two_sided);
 
 typedef struct {
     size_t rows, columns;
@@ -47,8 +54,10 @@ typedef struct {
     bool search;          /* for each group's grid, where groups are narrow enough; otherwise `group_grid` stays */
     const float *hessian; /* the lower triangle of each copy's X^T X; a single one may lie in `errors` */
     const oq_operand *weight;
-    const float *drift;   /* R^T X, [rows, columns]; optional, and for one copy alone */
-    bool drift_of_target; /* it is T^T X instead */
+    const float *drift;     /* R^T X, [rows, columns]; optional, and for one copy alone */
+    bool drift_of_target;   /* it is T^T X instead */
+    const float *fisher;    /* G's lower triangle; optional, and for one copy alone; it may lie in the buffers' */
+    double fisher_scarcity; /* how many outputs were measured together, for each token */
 
     uint8_t *codes;
     oq_group_grid *group_grid;

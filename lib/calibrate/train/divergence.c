@@ -97,3 +97,24 @@ void oq_divergence_backward(const oq_divergence *d, const float *hidden, const f
     oq_fold_vector_op op = gain_op(d);
     device->ops->fold_vector_backward(device, &op);
 }
+
+void oq_surprise_backward(const oq_divergence *d, const float *original, const int32_t *next, size_t tokens,
+                          float weight, float *d_original) {
+    const oq_head *head = &d->original;
+    oq_device *device = head->device;
+    for (size_t first = 0; first < tokens; first += d->tokens) {
+        oq_score_op op = {.tokens = smaller(tokens - first, d->tokens),
+                          .vocabulary = head->vocabulary,
+                          .logits = head->logits,
+                          .cap = head->cap,
+                          .next = d->next,
+                          .scores = d->scores,
+                          .weight = weight,
+                          .d_logits = d->d_logits};
+        device->ops->upload(device, d->next, next + first, op.tokens * sizeof *next);
+        oq_head_forward(head, original + first * head->width, op.tokens, OQ_FAST);
+        device->ops->score(device, &op);
+        oq_head_backward(head, original + first * head->width, op.tokens, OQ_FAST, d->d_logits,
+                         d_original + first * head->width, NULL);
+    }
+}

@@ -31,4 +31,8 @@ oq_status oq_divergence_add(const oq_divergence *d, const float *hidden, const f
 void oq_divergence_backward(const oq_divergence *d, const float *hidden, const float *original, size_t tokens,
                             oq_precision precision, float weight, float *d_hidden);
 
+/* Likewise for the original's surprise at the `next` tokens, which are on the host. -1 stands for none. */
+void oq_surprise_backward(const oq_divergence *d, const float *original, const int32_t *next, size_t tokens,
+                          float weight, float *d_original);
+
 #endif
