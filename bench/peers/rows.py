@@ -16,6 +16,7 @@ OURS = {
     "no-let": ("standard without LET", ["--effort", "standard", "--no-let"]),
     "no-search": ("standard without LWC or the grid search", ["--effort", "standard", "--no-lwc"]),
     "no-second-order": ("standard without error feedback", ["--effort", "standard", "--no-second-order"]),
+    "no-fisher": ("standard with one-sided feedback", ["--effort", "standard", "--fisher-tokens", "0"]),
     "no-rounding": ("standard without learned rounding", ["--effort", "standard", "--rounding-steps", "0"]),
     "no-polish": ("standard without polishing", ["--effort", "standard", "--polish-steps", "0"]),
 }

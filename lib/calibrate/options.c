@@ -1,6 +1,7 @@
 #include "lib/calibrate/options.h"
 
 #include "lib/formats/context.h"
+#include "lib/models/task.h"
 
 oq_status oq_check_model_named(const char *model, oq_error *err) {
     if (!model || !*model)
@@ -42,6 +43,9 @@ oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settin
             err, OQ_ERR_INPUT,
             "%s would have no effect, since --effort %s takes no rounding steps; add --rounding-steps, or leave it out",
             needs_rounding->flag, settings->effort);
+    if (options->fisher_tokens > 0)
+        OQ_TRY(oq_model_require_lm_head(settings->scheme.model,
+                                        "so --fisher-tokens has nothing to measure; leave it out", err));
     oq_context context = oq_declared_context(settings->format->kind, settings->scheme.model);
     if (context.cause && settings->length > context.tokens)
         return OQ_FAIL(err, OQ_ERR_INPUT,

@@ -72,6 +72,8 @@ static void place_fisher(oq_state *state) {
     fisher->inputs_tier =
         take_room_for_all_blocks(state, oq_fisher_input_bytes(fisher, &state->runner), OQ_ON_DEVICE, 0);
     fisher->tier = take_room_for_all_blocks(state, oq_fisher_bytes(fisher, &state->runner), OQ_ON_DEVICE, 0);
+    fisher->keeps_originals =
+        take_room_for_all_blocks(state, oq_all_originals_bytes(&state->runner), OQ_ON_DEVICE, 0) == OQ_ON_DEVICE;
 }
 
 /* What travels most often gets the first choice of each tier. */

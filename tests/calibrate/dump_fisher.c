@@ -28,7 +28,8 @@ int main(int argc, char **argv) {
     assert_ok(oq_survey_model(state, NULL, &err));
 
     json_t *ids = json_array(), *skips = json_array(), *matrices = json_object();
-    oq_windows windows = oq_windows_slice(r.job.samples.windows, 0, r.job.samples.n_training);
+    oq_windows windows = r.job.samples.windows;
+    windows.count = r.job.samples.n_training;
     for (size_t i = 0; i < windows.count * windows.length; i++)
         json_array_append_new(ids, json_integer(windows.ids[i]));
     for (size_t i = 0; i < windows.count; i++)

@@ -89,6 +89,7 @@ static void originals_are_byte_identical_after_calibration(void **state) {
     oq_error err;
     rig_open(&r, options);
     const oq_runner *runner = &r.job.state.runner;
+    assert_ok(oq_survey_model(&r.job.state, NULL, &err));
     unsigned long on_device = crc32_z(0, runner->slab, runner->slab_bytes);
     assert_ok(oq_calibrate_block(&r.job.state, NULL, false, NULL, &err));
     require(r.job.state.tuner.result.let && r.job.state.tuner.result.steps > 0);
@@ -231,6 +232,7 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
         options.rounding_steps = i ? 30 : 2;
         options.batch_size = i ? 1 : 15;
         rig_open(&r, options);
+        assert_ok(oq_survey_model(&r.job.state, NULL, &err));
         real_ops = r.job.device->ops;
         oq_backend counting = *real_ops;
         counting.upload = counted_upload;

@@ -211,8 +211,9 @@ static double *eliminate_fisher(const problem *p, const size_t *order) {
         a[i] = p->fisher[i * (m + 1)];
     qsort(a, m, sizeof *a, ascending);
     double median = a[m / 2];
-    for (size_t i = 0; i < m * m; i++)
-        a[i] = p->fisher[order[i / m] * m + order[i % m]];
+    for (size_t i = 0; i < m; i++)
+        for (size_t k = 0; k < m; k++)
+            a[i * m + k] = p->fisher[order[i] * m + order[k]];
     for (size_t i = 0; i < m; i++)
         a[i * (m + 1)] += 0.01 * (a[i * (m + 1)] + median);
     for (size_t j = 0; j < m; j++)

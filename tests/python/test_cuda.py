@@ -91,7 +91,7 @@ def test_gguf_grids_are_learned_as_on_the_cpu(omniq, card, tmp_path, name):
 
 def test_streams_move_to_the_host_when_they_do_not_fit_and_change_no_byte(card, tiny, tmp_path):
     np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (160, 24)))  # streams of a megabyte each
-    flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32", *BRIEF]
+    flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32", "--fisher-tokens", 0, *BRIEF]
     roomy = card(capability=80)
     plan = roomy.calibrate(tiny, tmp_path / "a", *flags, "--dry-run")
     assert plan["streams"] == "device"

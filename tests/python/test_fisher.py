@@ -99,10 +99,11 @@ def test_a_card_without_room_for_the_matrices_gives_the_same_bytes(card, tmp_pat
     np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 120, (16, 32)))
     flags = ["--compute-type", "f32", "--no-lwc", "--fisher-tokens", 480, *FEEDBACK_ALONE[:1], *FEEDBACK_ALONE[3:]]
     roomy = card(capability=80).calibrate(model, tmp_path / "roomy", *flags)
-    cramped = card(capability=80, memory_mib=4 + (roomy["device_memory_bytes"] >> 20) - 1)
-    moved = [
-        next(stage["bytes_from_device"] for stage in report["stages"] if stage["name"] == "Fisher information")
+    cramped = card(capability=80, memory_mib=4 + (roomy["device_memory_bytes"] >> 20) - 2)
+    with_room, without = (
+        next(stage for stage in report["stages"] if stage["name"] == "Fisher information")
         for report in (roomy, cramped.calibrate(model, tmp_path / "cramped", *flags))
-    ]
-    assert moved[0] == 0 < moved[1]
+    )
+    assert with_room["bytes_from_device"] == 0 < without["bytes_from_device"]
+    assert with_room["bytes_to_device"] < without["bytes_to_device"]
     assert weights(tmp_path / "roomy") == weights(tmp_path / "cramped")

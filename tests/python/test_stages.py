@@ -13,6 +13,7 @@ from reference_models import make_model
 from safetensors.torch import load_file, save_file
 
 NO_STEPS = {"--epochs": 0, "--rounding-steps": 0, "--polish-steps": 0}
+ONE_SIDED = ["--fisher-tokens", 0]
 
 
 def words(flags):
@@ -33,7 +34,7 @@ def test_the_stages_add_up_to_the_run(omniq, tiny, tmp_path):
     report = omniq.calibrate(tiny, tmp_path / "out", "--rounding-steps", 2, "--polish-steps", 2)
     names = [stage["name"] for stage in report["stages"]]
     assert names[0] == "preparing" and names[-1] == "scoring" and len(set(names)) == len(names)
-    assert {"error feedback", "learned rounding", "polishing"} < set(names)
+    assert {"Fisher information", "error feedback", "learned rounding", "polishing"} < set(names)
     assert sum(stage["seconds"] for stage in report["stages"]) == approx(report["seconds"], abs=1e-3)
     assert not any(stage[key] for stage in report["stages"] for key in stage if "device" in key)
 
@@ -41,12 +42,9 @@ def test_the_stages_add_up_to_the_run(omniq, tiny, tmp_path):
 def test_error_feedback_runs_no_layer_twice(omniq, build_dir, tmp_path):
     """Each window goes once through the original and once through the quantized block, and feeds four layers' sums."""
     model, width, mlp, length = shaped(build_dir, tmp_path / "model", "tiny", 2, 8), 64, 128, 8
+    flags = [*words(NO_STEPS), *ONE_SIDED, "--no-let"]
     fewer, more = (
-        sum(
-            omniq.calibrate(model, tmp_path / str(windows), "--nsamples", windows, *words(NO_STEPS), "--no-let")[
-                "product_flops"
-            ].values()
-        )
+        sum(omniq.calibrate(model, tmp_path / str(windows), "--nsamples", windows, *flags)["product_flops"].values())
         for windows in (64, 79)  # which both hold four out
     )
     forward = 2 * (4 * width**2 + 3 * width * mlp) + 4 * length * width
@@ -111,7 +109,7 @@ def test_a_run_that_a_gpu_fault_ends_resumes_to_the_same_bytes(card, build_dir, 
     model = shaped(build_dir, tmp_path / "model", "tiny", 4, 4)
     flags = ["--nsamples", 8, *words(NO_STEPS)]
     arguments = [model, "-o", tmp_path / "out", "--calib", model / "tokens.npy", *flags]
-    failed = card(fault_at_launch=600).run("calibrate", *arguments)
+    failed = card(fault_at_launch=2000).run("calibrate", *arguments)
     assert failed.returncode == 1 and "the same command resumes" in failed.stderr
     assert 0 < card().result("calibrate", *arguments)["resumed_blocks"] < 4
     card().calibrate(model, tmp_path / "unbroken", *flags)
@@ -181,7 +179,7 @@ def test_a_nan_that_is_found_while_a_gpu_works_leaves_nothing(card, build_dir, t
 
 
 def test_blocks_that_are_saved_during_the_check_resume(card, build_dir, tmp_path):
-    flags = [*with_a_long_check(build_dir, tmp_path / "model", 1), "-o", tmp_path / "out"]
+    flags = [*with_a_long_check(build_dir, tmp_path / "model", 1), *ONE_SIDED, "-o", tmp_path / "out"]
     assert card(fault_at_launch=600).run("calibrate", *flags).returncode == 1
     saved = len(list(tmp_path.glob(".out.omniq-staging/progress/block-*")))
     assert card(timeline="/dev/null").result("calibrate", *flags)["resumed_blocks"] == saved > 0

@@ -16,22 +16,26 @@ typedef struct {
         size_t batch_tokens, epochs;
     } paper;
     struct {
-        size_t batch_tokens, first_steps, fisher_tokens, rounding_steps, polish_steps;
+        size_t batch_tokens, first_steps, rounding_steps, polish_steps;
+        size_t fisher_tokens; /* for each channel of the residual stream */
     } best;
 } preset;
 
 enum { QUICK, STANDARD, THOROUGH };
 
 static const preset presets[] = {
-    [QUICK] = {"quick", 128, 128, {128, 1}, {256, 4, 0, 0, 16}},
-    [STANDARD] = {"standard", 128, 256, {512, 2}, {256, 16, 0, 48, 48}},
-    [THOROUGH] = {"thorough", 128, 512, {1024, 8}, {512, 32, 0, 256, 192}},
+    [QUICK] = {"quick", 128, 128, {128, 1}, {256, 4, 0, 16, 4}},
+    [STANDARD] = {"standard", 128, 256, {512, 2}, {256, 16, 48, 48, 12}},
+    [THOROUGH] = {"thorough", 128, 512, {1024, 8}, {512, 32, 256, 192, 24}},
 };
 
 /* Of a stage of the best method. More passes over a short text would only learn it by heart. */
 #define MOST_EPOCHS 4
 /* Only LET can make activations easier to round, so it then takes this many times the steps. */
 #define STEPS_FOR_ACTIVATIONS 8
+
+/* More earn little, and each needs room for its input to every block. */
+#define MOST_FISHER_TOKENS ((size_t)16384)
 
 static bool is_auto(const char *choice) {
     return !choice || strcmp(choice, "auto") == 0;
@@ -233,6 +237,13 @@ static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest
     return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
 }
 
+/* It adds a sixth to the time of `quick`, which a small model on a fine grid is spared. */
+static size_t usual_fisher_tokens(const oq_settings *settings, const preset *chosen) {
+    if (chosen == &presets[QUICK] && settings->scheme.grid.bits >= 4 && settings->linear_weights <= 500000000)
+        return 0;
+    return smaller(chosen->best.fisher_tokens * settings->scheme.model->architecture.width, MOST_FISHER_TOKENS);
+}
+
 static size_t choose_fisher_tokens(const oq_settings *settings, size_t usual, size_t training_windows) {
     bool applies = settings->second_order && oq_model_has_lm_head(settings->scheme.model);
     size_t wanted = applies ? count_or(settings->options.fisher_tokens, usual) : 0;
@@ -254,7 +265,7 @@ void oq_choose_schedule(const oq_calibrate_options *options, size_t training_win
                             activations ? 16 : 2, batches)
                 : count_or(options->epochs, chosen->paper.epochs) * batches;
     settings->epochs = (settings->first_steps + batches - 1) / batches;
-    settings->fisher_tokens = choose_fisher_tokens(settings, chosen->best.fisher_tokens, training_windows);
+    settings->fisher_tokens = choose_fisher_tokens(settings, usual_fisher_tokens(settings, chosen), training_windows);
     settings->rounding_steps =
         best ? count_or(options->rounding_steps, steps_for(settings, chosen->best.rounding_steps, 16, batches)) : 0;
     settings->polish_steps =

@@ -1,5 +1,7 @@
 #include "lib/calibrate/stages/fisher.h"
 
+#include <assert.h>
+
 #include "kernels/sizes.h"
 #include "lib/calibrate/stages/gptq_solver.h"
 
@@ -71,6 +73,10 @@ size_t oq_fisher_input_bytes(const oq_fisher *fisher, const oq_runner *runner) {
     return (count_blocks(runner) + 1) * fisher->windows * runner->window_bytes;
 }
 
+size_t oq_all_originals_bytes(const oq_runner *runner) {
+    return count_blocks(runner) * oq_aligned(runner->slab_bytes);
+}
+
 typedef struct {
     const oq_fisher *own;
     oq_streams *streams;
@@ -78,7 +84,8 @@ typedef struct {
     oq_block *block;
     oq_device *device;
     size_t windows, last;
-    oq_stream inputs; /* of each block and of the head, whose place the gradients then take */
+    oq_stream inputs;   /* of each block and of the head, whose place the gradients then take */
+    oq_store originals; /* if they are kept */
 } measuring;
 
 /* Spread over all training windows, and so over all positions. */
@@ -87,7 +94,9 @@ static size_t chosen_window(const measuring *m, size_t i) {
 }
 
 static oq_status run_forward(const measuring *m, oq_error *err) {
-    size_t place = m->runner->index * m->windows;
+    size_t place = m->runner->index * m->windows, slab = m->runner->slab_bytes;
+    if (m->own->keeps_originals)
+        oq_store_put(&m->originals, m->runner->index * oq_aligned(slab), m->runner->slab, slab);
     oq_block_build_weights(m->block, OQ_FLOAT, OQ_PLAIN);
     for (size_t first = 0, count; first < m->windows; first += count) {
         count = oq_runner_batch(m->runner, first, m->windows);
@@ -104,11 +113,11 @@ static oq_status run_head(const measuring *m, const oq_divergence *divergence, o
     oq_divergence_load(divergence);
     for (size_t first = 0, count; first < m->windows; first += count) {
         count = smaller(s->batch, m->windows - first);
-        for (size_t i = 0; i < count * length; i++)
-            m->own->next[i] =
-                (i + 1) % length
-                    ? s->samples->windows.ids[chosen_window(m, first + i / length) * length + i % length + 1]
-                    : -1;
+        for (size_t i = 0; i < count; i++) {
+            const int32_t *ids = s->samples->windows.ids + chosen_window(m, first + i) * length;
+            int32_t *next = memcpy(m->own->next + i * length, ids + 1, (length - 1) * sizeof *ids);
+            next[length - 1] = -1;
+        }
         oq_stream_read(&m->inputs, m->last + first, count, s->target);
         oq_surprise_backward(divergence, s->target, m->own->next, count * length, LOSS_SCALE,
                              oq_block_output_gradient(m->block));
@@ -168,6 +177,18 @@ static oq_status run_backward(const measuring *m, oq_error *err) {
     return OQ_OK;
 }
 
+/* Block 0 is always read, which readies it for the block loop. */
+static oq_status go_back_to(const measuring *m, size_t index, oq_error *err) {
+    oq_runner *runner = m->runner;
+    if (m->own->keeps_originals && index) {
+        OQ_TRY(oq_runner_select_shape(runner, index, err));
+        oq_store_get(&m->originals, index * oq_aligned(runner->slab_bytes), runner->slab, runner->slab_bytes);
+    } else if (index != runner->index) {
+        OQ_TRY(oq_runner_select(runner, index, err));
+    }
+    return m->own->keeps_originals && index != 1 ? OQ_OK : oq_runner_read_behind(runner, err);
+}
+
 static oq_status measure(const measuring *m, const oq_divergence *divergence, oq_error *err) {
     size_t blocks = count_blocks(m->runner);
     for (size_t i = 0; i < m->windows; i++)
@@ -180,9 +201,7 @@ static oq_status measure(const measuring *m, const oq_divergence *divergence, oq
     }
     OQ_TRY(run_head(m, divergence, err));
     for (size_t index = blocks; index--;) {
-        if (index + 1 < blocks)
-            OQ_TRY(oq_runner_select(m->runner, index, err));
-        OQ_TRY(oq_runner_read_behind(m->runner, err));
+        OQ_TRY(go_back_to(m, index, err));
         OQ_TRY(run_backward(m, err));
     }
     return OQ_OK;
@@ -195,15 +214,21 @@ oq_status oq_measure_fisher(oq_fisher *fisher, oq_streams *s, const oq_divergenc
     OQ_TRY(oq_store_open(&fisher->store, s->device, fisher->tier, directory, oq_fisher_bytes(fisher, s->runner), err));
     OQ_TRY(oq_stream_open(&m.inputs, s->device, fisher->inputs_tier, directory, last + fisher->windows,
                           s->runner->window_bytes, err));
-    oq_status status = measure(&m, divergence, err);
+    oq_status status = OQ_OK;
+    if (fisher->keeps_originals)
+        status = oq_store_open(&m.originals, s->device, OQ_ON_DEVICE, NULL, oq_all_originals_bytes(s->runner), err);
+    if (status == OQ_OK)
+        status = measure(&m, divergence, err);
     oq_error later;
-    s->device->ops->sync(s->device, &later); /* it may still be using the inputs */
+    s->device->ops->sync(s->device, &later); /* it may still be using the stores */
+    oq_store_close(&m.originals);
     oq_store_close(&m.inputs.store);
     return status;
 }
 
 void oq_fisher_select(const oq_fisher *fisher, const oq_runner *runner) {
     const oq_graph *graph = &runner->block.graph;
+    assert(fisher->store.device);
     oq_store_get(&fisher->store, place_of_block(fisher, runner), fisher->sums,
                  oq_fisher_part_of(graph, graph->count).first * sizeof(float));
 }

@@ -25,11 +25,12 @@ typedef struct {
     size_t block_floats, widest;
 
     oq_tier tier, inputs_tier;
-    oq_store store;     /* [blocks, block_floats] */
-    float *sums;        /* one block's, on the device */
-    float *sizes;       /* a batch's gradient in float, */
-    oq_operand *scaled; /* and as it is summed */
-    int32_t *next;      /* on the host */
+    bool keeps_originals; /* on a GPU with room for them, which would otherwise wait for each on the way back */
+    oq_store store;       /* [blocks, block_floats] */
+    float *sums;          /* one block's, on the device */
+    float *sizes;         /* a batch's gradient in float, */
+    oq_operand *scaled;   /* and as it is summed */
+    int32_t *next;        /* on the host */
 } oq_fisher;
 
 /* Start from {0}. Works out the sizes. */
@@ -39,6 +40,8 @@ void oq_fisher_lay_out(oq_fisher *fisher, const oq_streams *s, oq_arenas *arenas
 /* Of the store, and of the blocks' inputs, which wait in another while the stage runs. */
 size_t oq_fisher_bytes(const oq_fisher *fisher, const oq_runner *runner);
 size_t oq_fisher_input_bytes(const oq_fisher *fisher, const oq_runner *runner);
+
+size_t oq_all_originals_bytes(const oq_runner *runner);
 
 /* Before the block loop, while the original stream holds the embeddings. Opens the store, and leaves block 0 selected.
  */

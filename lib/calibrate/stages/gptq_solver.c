@@ -174,6 +174,7 @@ static void round_rows(const rounding *r, row_set rows) {
 static oq_status factor_outputs(const rounding *r, bool *is_finite, oq_error *err) {
     const oq_cholesky *outputs = &r->own.outputs;
     const float *energies;
+    assert(outputs->columns);
     OQ_TRY(oq_read_energies(outputs, r->layer->fisher, &energies, err));
     oq_rank_columns(outputs, energies);
     double own = 0.8 * sqrt(r->layer->fisher_scarcity) + 0.01;
