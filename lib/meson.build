@@ -23,7 +23,7 @@ omniq_archive = static_library('oq_omniq', sources, dependencies: omniq_dependen
 omniq = declare_dependency(link_with: omniq_archive, dependencies: omniq_dependencies)
 
 # Options are passed by value, so the version must rise whenever one of their structs grows.
-omniq_library = shared_library('omniq', link_whole: omniq_archive, dependencies: omniq_dependencies, soversion: '0',
+omniq_library = shared_library('omniq', link_whole: omniq_archive, dependencies: omniq_dependencies, soversion: '1',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'omniq.map', link_depends: 'omniq.map',
   install: true)
 install_headers('omniq.h')

@@ -99,7 +99,7 @@ typedef struct {
     int64_t max_memory; /* in bytes */
     oq_team *team;      /* NULL to work alone */
 
-    int64_t fisher_tokens;
+    int64_t fisher_tokens; /* for two-sided error feedback; 0 leaves it out */
 } oq_calibrate_options;
 
 typedef struct {

@@ -20,6 +20,7 @@ OURS = {
     "no-rounding": ("standard without learned rounding", ["--effort", "standard", "--rounding-steps", "0"]),
     "no-polish": ("standard without polishing", ["--effort", "standard", "--polish-steps", "0"]),
 }
+ROWS = "rows-2"  # the number rises when a row's fields change
 LABELS = PEERS | {tool: label for tool, (label, _) in OURS.items()}
 
 
@@ -83,7 +84,7 @@ def name_text(path: Path) -> str:
 
 
 def row_path(work: Path, setting: Setting, tool: str) -> Path:
-    return work / "rows" / f"{tool}-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}.json"
+    return work / ROWS / f"{tool}-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}.json"
 
 
 def keep(work: Path, row: Row) -> None:
@@ -100,5 +101,5 @@ def read_row(path: Path) -> Row:
 
 
 def kept_rows(work: Path) -> list[Row]:
-    rows = [read_row(path) for path in (work / "rows").glob("*.json")]
+    rows = [read_row(path) for path in (work / ROWS).glob("*.json")]
     return sorted(rows, key=lambda row: (row.setting, list(LABELS).index(row.tool)))
