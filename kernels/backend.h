@@ -72,6 +72,7 @@ typedef struct {
     void (*norm_backward)(oq_device *, const oq_norm_op *);
     void (*attention_forward)(oq_device *, const oq_attention_op *);
     void (*attention_backward)(oq_device *, const oq_attention_op *);
+    void (*decode)(oq_device *, const oq_decode_op *);
     void (*activation_forward)(oq_device *, const oq_activation_op *);
     void (*activation_backward)(oq_device *, const oq_activation_op *);
     void (*residual_forward)(oq_device *, const oq_residual_op *);
@@ -90,11 +91,13 @@ typedef struct {
     void (*rope)(oq_device *, const oq_rope_op *);
     void (*loss)(oq_device *, const oq_loss_op *);
     void (*adam)(oq_device *, const oq_adam_op *);
+    void (*sign_step)(oq_device *, const oq_sign_step_op *);
     void (*map)(oq_device *, const oq_map_op *);
     void (*blend)(oq_device *, const oq_blend_op *);
     void (*gather)(oq_device *, const oq_gather_op *);
     void (*column_statistics)(oq_device *, const oq_column_statistics_op *);
     void (*score)(oq_device *, const oq_score_op *);
+    void (*sample)(oq_device *, const oq_sample_op *);
     void (*random)(oq_device *, const oq_random_op *);
     void (*product)(oq_device *, const oq_product_op *);
     void (*reorder)(oq_device *, const oq_reorder_op *);

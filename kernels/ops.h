@@ -187,6 +187,23 @@ typedef struct {
     oq_operand *d_qkv;
 } oq_attention_op;
 
+OQ_SHARED size_t oq_first_key(const oq_attention_op *op, size_t query) {
+    return op->sliding_window && query >= op->sliding_window ? query + 1 - op->sliding_window : 0;
+}
+
+/* The same attention for one token of each window, at `position`: qkv [windows, qkv width] -> y [windows, heads *
+ * head_size]. The token's key and value join those before it in a cache, which has room for `length` positions. */
+typedef struct {
+    oq_attention_op attention;
+    size_t position;
+    uint16_t *cache; /* [windows, kv_heads, length, 2, head_size] in bf16 */
+} oq_decode_op;
+
+/* In the cache of one window. */
+OQ_SHARED size_t oq_cached_values(oq_heads shape, size_t length) {
+    return shape.kv_heads * length * 2 * shape.head_size;
+}
+
 typedef enum { OQ_SILU, OQ_GELU, OQ_GELU_TANH, OQ_RELU } oq_activation;
 
 /* An MLP's activation: x [tokens, width] -> y [tokens, width].
@@ -340,6 +357,25 @@ typedef struct {
     oq_optimizer_state *state;
 } oq_adam_op;
 
+#define OQ_OFFSET_UNIT 0x1p-12F
+
+/* Signed gradient descent (Bernstein et al. 2018, arXiv:1802.04434) on offsets [count], whose whole state is 16 bits.
+ *   units = clamp(units - stride * sign(gradient), -32767, 32767)
+ * The sign of a NaN is 0. Without a gradient it instead reads the state out: offsets = units * OQ_OFFSET_UNIT. */
+typedef struct {
+    size_t count;
+    int stride;
+    const float *gradient;
+    int16_t *units;
+    float *offsets;
+} oq_sign_step_op;
+
+OQ_SHARED int16_t oq_step_units(int units, int stride, float gradient) {
+    units += gradient < 0 ? stride : 0;
+    units -= gradient > 0 ? stride : 0;
+    return (int16_t)(units > INT16_MAX ? INT16_MAX : units < -INT16_MAX ? -INT16_MAX : units);
+}
+
 typedef enum { OQ_EXP, OQ_SIGMOID } oq_map_function;
 
 /* x [count] -> y [count], which may be the same array.
@@ -404,6 +440,17 @@ typedef struct {
     float weight;
     oq_operand *d_logits;
 } oq_score_op;
+
+/* Draws tokens: logits [tokens, vocabulary] -> ids [tokens].
+ *   id = the first for which the sum of softmax(logits) up to it exceeds the token's uniform number
+ * Whatever the logits, it is within the vocabulary. */
+typedef struct {
+    size_t tokens, vocabulary;
+    const float *logits;
+    float cap;             /* as for the scores */
+    const float *uniforms; /* [tokens], from 0 up to 1 */
+    int32_t *ids;
+} oq_sample_op;
 
 /* Repeats an op on arrays that each lie `bytes` further on. A count of 0 is one op too. See batch.h. */
 typedef struct {

@@ -99,7 +99,8 @@ typedef struct {
     int64_t max_memory; /* in bytes */
     oq_team *team;      /* NULL to work alone */
 
-    int64_t fisher_tokens; /* for two-sided error feedback; 0 leaves it out */
+    int64_t fisher_tokens;  /* for two-sided error feedback; 0 leaves it out */
+    int64_t sampled_tokens; /* that the original model writes, beside the calibration text; 0 leaves them out */
 } oq_calibrate_options;
 
 typedef struct {

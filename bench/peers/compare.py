@@ -2,6 +2,7 @@
 
 Finished rows are kept in the work directory, so the comparison can be stopped, and repeated with more rows. One from
 another build or other peers is measured again when asked for. The table and the plot show every kept row.
+The peers' rows that come with omniq count as kept.
 Times mean something only on an otherwise idle machine.
 """
 
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
-from rows import LABELS, OURS, PEERS, Row, Setting, digest, keep, kept_rows, name_text, row_path
+from rows import LABELS, MEASURED, OURS, PEERS, Row, Setting, digest, keep, kept_rows, name_text, row_path
 from scoring import score
 from summary import plot, table
 from texts import cut_windows, within_limit
@@ -88,7 +89,11 @@ def version_of(tool: str, build: Path) -> str:
 
 def is_kept(args: argparse.Namespace, setting: Setting, tool: str) -> bool:
     wanted = (setting, tool, version_of(tool, args.build))
-    return any((row.setting, row.tool, row.version) == wanted for row in kept_rows(args.work))
+    for row in kept_rows(args.work) + kept_rows(MEASURED):
+        if (row.setting, row.tool, row.version) == wanted:
+            keep(args.work, row)
+            return True
+    return False
 
 
 def measure(args: argparse.Namespace, setting: Setting, tool: str) -> Row:

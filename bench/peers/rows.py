@@ -17,10 +17,12 @@ OURS = {
     "no-search": ("standard without LWC or the grid search", ["--effort", "standard", "--no-lwc"]),
     "no-second-order": ("standard without error feedback", ["--effort", "standard", "--no-second-order"]),
     "no-fisher": ("standard with one-sided feedback", ["--effort", "standard", "--fisher-tokens", "0"]),
+    "no-sampling": ("standard without sampled text", ["--effort", "standard", "--sampled-tokens", "0"]),
     "no-rounding": ("standard without learned rounding", ["--effort", "standard", "--rounding-steps", "0"]),
     "no-polish": ("standard without polishing", ["--effort", "standard", "--polish-steps", "0"]),
 }
 ROWS = "rows-2"  # the number rises when a row's fields change
+MEASURED = Path(__file__).with_name("measured")  # a work directory with the peers' rows of docs/results.md
 LABELS = PEERS | {tool: label for tool, (label, _) in OURS.items()}
 
 

@@ -1,6 +1,6 @@
-vector_sources = files('vector/attention.c', 'vector/elementwise.c', 'vector/experts.c', 'vector/fake_quant.c',
-  'vector/given_codes.c', 'vector/install.c', 'vector/linear.c', 'vector/norm.c', 'vector/quantize_tokens.c',
-  'vector/score.c', 'vector/second_order.c', 'vector/training.c')
+vector_sources = files('vector/attention.c', 'vector/decode.c', 'vector/elementwise.c', 'vector/experts.c',
+  'vector/fake_quant.c', 'vector/given_codes.c', 'vector/install.c', 'vector/linear.c', 'vector/norm.c',
+  'vector/quantize_tokens.c', 'vector/score.c', 'vector/second_order.c', 'vector/training.c')
 
 cpu_sources = files('cpu.c', 'fit_grid.c', 'host_memory.c', 'products.c')
 cpu_dependencies = [base, openmp]

@@ -162,6 +162,7 @@ void install_fold_vector(oq_backend *ops);
 void install_linear(oq_backend *ops);
 void install_norm(oq_backend *ops);
 void install_attention(oq_backend *ops);
+void install_decode(oq_backend *ops);
 void install_elementwise(oq_backend *ops);
 void install_training(oq_backend *ops);
 void install_score(oq_backend *ops);

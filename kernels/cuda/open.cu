@@ -108,6 +108,7 @@ void fill_table(oq_backend *ops) {
     install_linear(ops);
     install_norm(ops);
     install_attention(ops);
+    install_decode(ops);
     install_elementwise(ops);
     install_training(ops);
     install_score(ops);

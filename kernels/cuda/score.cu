@@ -1,5 +1,5 @@
-/* From logits to surprise, KL divergence and top-1 agreement. A block takes one token. A vocabulary is too long to
- * sum in float, so the sums of chunks are added in double. */
+/* From logits to surprise, KL divergence and top-1 agreement, or to a token. A block takes one token. A vocabulary is
+ * too long to sum in float, so the sums of chunks are added in double. */
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -115,10 +115,37 @@ void score(oq_device *base, const oq_score_op *op) {
     });
 }
 
+/* Each thread sums a run of the vocabulary. The first then skips whole runs, and then single tokens. */
+KERNEL sample_kernel(oq_sample_op op) {
+    distribution d(op.logits, op.vocabulary, op.cap);
+    size_t run = divide_up(op.vocabulary, blockDim.x), id = 0;
+    float *sums = as<float>(shared_block());
+    double own = 0, left = op.uniforms[block_index()] * d.sum;
+    for (size_t j = threadIdx.x * run; j < smaller((threadIdx.x + 1) * run, op.vocabulary); j++)
+        own += expf(d.capped(d.logits[j]) - d.peak);
+    sums[threadIdx.x] = static_cast<float>(own);
+    __syncthreads(); /* every run is summed */
+    if (threadIdx.x != 0)
+        return;
+    for (; id + run < op.vocabulary && sums[id / run] <= left; id += run)
+        left -= sums[id / run];
+    for (size_t last = smaller(id + run, op.vocabulary) - 1; id < last; id++) {
+        left -= expf(d.capped(d.logits[id]) - d.peak);
+        if (left < 0)
+            break;
+    }
+    op.ids[block_index()] = static_cast<int32_t>(id);
+}
+
+void sample(oq_device *base, const oq_sample_op *op) {
+    launch(cuda(base), "sample", sample_kernel, per_row(op->tokens, op->vocabulary), *op);
+}
+
 } // namespace
 
 void install_score(oq_backend *ops) {
     ops->score = score;
+    ops->sample = sample;
 }
 
 } // namespace oq

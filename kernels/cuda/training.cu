@@ -1,4 +1,4 @@
-/* The block loss, the optimizer and random numbers. */
+/* The block loss, the optimizers and random numbers. */
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -91,6 +91,20 @@ void adam(oq_device *base, const oq_adam_op *op) {
     launch(device, "adam_end", adam_end_kernel, per_element(1), op->state, step);
 }
 
+KERNEL sign_step_kernel(oq_sign_step_op op) {
+    size_t i = thread_index();
+    if (i >= op.count)
+        return;
+    if (op.gradient)
+        op.units[i] = oq_step_units(op.units[i], op.stride, op.gradient[i]);
+    else
+        op.offsets[i] = static_cast<float>(op.units[i]) * OQ_OFFSET_UNIT;
+}
+
+void sign_step(oq_device *base, const oq_sign_step_op *op) {
+    launch(cuda(base), "sign_step", sign_step_kernel, per_element(op->count), *op);
+}
+
 /* A generator carries on from its last call unless the offset is set back. */
 void random_words(oq_device *base, const oq_random_op *op) {
     cuda_device &device = cuda(base);
@@ -107,6 +121,7 @@ void random_words(oq_device *base, const oq_random_op *op) {
 void install_training(oq_backend *ops) {
     ops->loss = loss;
     ops->adam = adam;
+    ops->sign_step = sign_step;
     ops->random = random_words;
 }
 

@@ -4,6 +4,7 @@
 #include "lib/calibrate/estimate.h"
 #include "lib/calibrate/report.h"
 #include "lib/calibrate/report/outcome.h"
+#include "lib/calibrate/stages/sampling.h"
 #include "lib/calibrate/widths.h"
 #include "lib/entries.h"
 #include "lib/formats/card.h"
@@ -91,6 +92,22 @@ static oq_status score_written(oq_job *job, oq_error *err) {
     return status;
 }
 
+/* The points of a sweep mostly want the same. */
+static oq_status add_sampled_text(oq_job *job, oq_error *err) {
+    oq_shared_work *shared = job->shared;
+    uint32_t key = oq_samples_key(&job->samples, &job->settings);
+    if (key && key == shared->sampled_key)
+        return oq_copy_samples(&shared->sampled, &job->samples, err);
+    oq_note(&job->progress, "the model writes %zu more tokens to calibrate on", oq_sampled_tokens(&job->settings));
+    oq_enter_stage(&job->timing, OQ_STAGE_SAMPLING);
+    OQ_TRY(oq_sample_windows(job->device, &job->source, &job->settings, &job->samples, &job->progress, err));
+    oq_enter_stage(&job->timing, OQ_STAGE_PREPARING);
+    shared->sampled_key = 0;
+    OQ_TRY(oq_copy_samples(&job->samples, &shared->sampled, err));
+    shared->sampled_key = key;
+    return OQ_OK;
+}
+
 static oq_status begin(oq_job *job, oq_error *err) {
     const oq_calibrate_options *options = job->options;
     const oq_settings *settings = &job->settings;
@@ -119,6 +136,8 @@ static oq_status begin(oq_job *job, oq_error *err) {
                 "note: %s has room for only %zu windows at a time, so the weights may round differently from a larger "
                 "card's",
                 job->device->name, job->state.runner.shape.windows);
+    if (oq_sampled_tokens(settings))
+        OQ_TRY(add_sampled_text(job, err));
     return oq_state_open(&job->state, options->team, job->resume.directory.text, &job->progress, err);
 }
 
@@ -136,11 +155,10 @@ static oq_status run(oq_job *job, oq_error *err) {
     for (size_t index = 0; index < job->source.model.architecture.n_blocks; index++)
         OQ_TRY(finish_block(job, index, err));
     OQ_TRY(oq_finish_checking(job, err));
-    /* Polishing may read the saved blocks, on any rank. */
-    if (job->settings.polish_steps && (job->options->team || !oq_holds_records(&job->state.polish)))
+    if (job->settings.polish_steps) /* it may read the saved blocks, on any rank */
         OQ_TRY(oq_ranks_agree(job->options->team, oq_block_writer_wait(&job->writer, err), err));
     oq_note_trouble(&job->progress, job->blocks);
-    OQ_TRY(oq_calibrate_whole(&job->state, &job->verdict, &job->timing, err));
+    OQ_TRY(oq_calibrate_whole(&job->state, &job->resume, &job->verdict, &job->timing, err));
     oq_note_verdict(&job->progress, &job->verdict);
     oq_enter_stage(&job->timing, OQ_STAGE_WRITING);
     if (job->output)

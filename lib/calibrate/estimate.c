@@ -49,7 +49,7 @@ oq_status oq_estimate_seconds(const oq_job *job, double *seconds, oq_error *err)
     if (job->options->target_bits != OQ_AUTO)
         work.calibration += oq_sensitivity_work(&job->state.streams, job->settings.ranks);
     /* Checking and scoring the weights keeps the host busy, whatever the device. */
-    *seconds =
-        OVERHEAD * (work.calibration + work.scoring) * work.flops / rate + 2e-9 * (double)job->settings.linear_weights;
+    *seconds = OVERHEAD * (work.sampling + work.calibration + work.scoring) * work.flops / rate +
+               2e-9 * (double)job->settings.linear_weights;
     return status;
 }

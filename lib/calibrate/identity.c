@@ -28,8 +28,10 @@ json_t *oq_job_identity(const oq_job *job) {
         failed |= json_object_set(identity, causes[i], json_null());
     oq_calibrate_options settled = oq_settled_options(s);
     settled.device.compute_type = compute_type(job);
-    settled.fisher_tokens =
-        job->options->fisher_tokens; /* blocks that were saved without it are as good to go on from */
+    /* Blocks that were saved without these stages are as good to go on from, so only what was asked for counts. */
+    settled.fisher_tokens = job->options->fisher_tokens;
+    settled.sampled_tokens = job->options->sampled_tokens;
+    settled.polish_steps = (int64_t)s->unsampled_polish_steps;
     failed |= oq_add_options_to_identity(&settled, identity);
 
     /* Of these two, the settings know more than an option can hold. */

@@ -27,6 +27,7 @@ void oq_job_free(oq_job *job) {
 
 void oq_shared_work_free(oq_shared_work *shared) {
     oq_store_close(&shared->targets.store);
+    oq_samples_free(&shared->sampled);
     oq_corpus_free(&shared->corpus);
     oq_device_close(shared->device);
     json_decref(shared->notes);

@@ -16,6 +16,8 @@ typedef struct {
     uint32_t weights_crc32;
     json_t *notes;             /* on all of these */
     oq_shared_targets targets; /* if the caller opens them */
+    oq_samples sampled;        /* of the last job that sampled any, */
+    uint32_t sampled_key;      /* or 0 */
 } oq_shared_work;
 
 /* Start from {0} and the first three. Do not move it once prepared, and free it after a failure too. */

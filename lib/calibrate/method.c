@@ -43,7 +43,8 @@ oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is
     return OQ_OK;
 }
 
-oq_status oq_calibrate_whole(oq_state *state, oq_verdict *verdict, oq_timing *timing, oq_error *err) {
+oq_status oq_calibrate_whole(oq_state *state, const oq_resume *resume, oq_verdict *verdict, oq_timing *timing,
+                             oq_error *err) {
     const oq_settings *settings = state->settings;
     const oq_divergence *kl = &state->divergence;
     const oq_polish *polish = &state->polish;
@@ -51,8 +52,9 @@ oq_status oq_calibrate_whole(oq_state *state, oq_verdict *verdict, oq_timing *ti
 
     oq_store_close(&state->fisher.store);
     STAGE(COMPARING, settings->learns, oq_compare_with_rtn(&state->streams, kl, verdict, err));
+    STAGE(TARGETS, settings->fresh_windows, oq_compute_fresh_targets(&state->streams, state->directory, err));
     STAGE(POLISHING, settings->polish_steps,
-          oq_polish_model(polish, &state->tuner, kl, settings, &verdict->polish_steps, err));
+          oq_polish_model(polish, &state->tuner, kl, settings, resume, &verdict->polish_steps, err));
     STAGE(COMPARING, settings->polish_steps, oq_compare_polished(&state->streams, kl, polish, verdict, err));
     return OQ_OK;
 }

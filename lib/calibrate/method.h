@@ -1,5 +1,5 @@
-/* The method, as lists of stages. docs/method.md describes it. For --target-bits, one more stage comes before all
- * these: see widths.c. */
+/* The method, as lists of stages. docs/method.md describes it. Two stages with memory of their own come before all
+ * these: for --target-bits that of widths.c, and then sampling. */
 #ifndef OQ_CALIBRATE_METHOD_H
 #define OQ_CALIBRATE_METHOD_H
 
@@ -17,8 +17,9 @@ oq_status oq_survey_model(oq_state *state, oq_timing *timing, oq_error *err);
 oq_status oq_calibrate_block(oq_state *state, oq_shared_targets *shared, bool is_saved, oq_timing *timing,
                              oq_error *err);
 
-/* Once all blocks are finished. */
-oq_status oq_calibrate_whole(oq_state *state, oq_verdict *verdict, oq_timing *timing, oq_error *err);
+/* Once all blocks are finished, and for polishing saved. */
+oq_status oq_calibrate_whole(oq_state *state, const oq_resume *resume, oq_verdict *verdict, oq_timing *timing,
+                             oq_error *err);
 
 /* The writer has packed the blocks as they were finished. This revises them if another model is kept, and finishes the
  * export. For rank 0 alone. */

@@ -46,6 +46,9 @@ oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settin
     if (options->fisher_tokens > 0)
         OQ_TRY(oq_model_require_lm_head(settings->scheme.model,
                                         "so --fisher-tokens has nothing to measure; leave it out", err));
+    if (options->sampled_tokens > 0)
+        OQ_TRY(
+            oq_model_require_lm_head(settings->scheme.model, "so it cannot write --sampled-tokens; leave it out", err));
     oq_context context = oq_declared_context(settings->format->kind, settings->scheme.model);
     if (context.cause && settings->length > context.tokens)
         return OQ_FAIL(err, OQ_ERR_INPUT,

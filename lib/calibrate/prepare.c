@@ -4,6 +4,8 @@
 #include "lib/calibrate/checking.h"
 #include "lib/calibrate/options.h"
 #include "lib/calibrate/plan/budget.h"
+#include "lib/calibrate/plan/schedule.h"
+#include "lib/calibrate/stages/sampling.h"
 #include "lib/calibrate/stages/sensitivity.h"
 #include "lib/formats/card.h"
 #include "lib/hub/locate.h"
@@ -79,7 +81,13 @@ static oq_status open_source(oq_job *job, oq_error *err) {
     return check_output(job, base, err);
 }
 
-/* The peak is that of the block loop or of the scoring that follows it. The source stands in for the output, whose
+static oq_footprint higher_peak(const oq_device *device, oq_footprint one, oq_footprint other) {
+    if (device->is_host)
+        return one.host + one.device > other.host + other.device ? one : other;
+    return (oq_footprint){larger(one.device, other.device), larger(one.host, other.host)};
+}
+
+/* The peak is that of sampling, of the block loop or of the scoring. The source stands in for the output, whose
  * blocks may be in float and so take twice the room. */
 static oq_status plan_memory(oq_job *job, oq_error *err) {
     oq_score_job scoring = oq_job_scoring(job, &job->source);
@@ -89,11 +97,12 @@ static oq_status plan_memory(oq_job *job, oq_error *err) {
     scoring.extra_bytes = job->device->is_host ? 0 : 2 * slab;
     OQ_TRY(oq_score_footprint(&scoring, &after, err));
     after.host += slab + scoring.windows.count * job->state.runner.window_bytes;
-    oq_footprint during = job->state.need;
-    if (job->device->is_host)
-        job->peak = during.host + during.device > after.host + after.device ? during : after;
-    else
-        job->peak = (oq_footprint){larger(during.device, after.device), larger(during.host, after.host)};
+    job->peak = higher_peak(job->device, job->state.need, after);
+    if (oq_sampled_tokens(&job->settings)) {
+        oq_sampler sampler;
+        OQ_TRY(oq_sampling_plan(&sampler, job->device, &job->source, &job->settings, err));
+        job->peak = higher_peak(job->device, sampler.need, job->peak);
+    }
     return oq_check_fit(job->device, job->peak, job->host_room,
                         job->options->max_memory == (int64_t)job->host_room
                             ? "raise --max-memory, or use a smaller --batch-size or --seqlen"
@@ -126,7 +135,8 @@ uint64_t oq_job_scratch_bytes(const oq_job *job) {
     }
     if (job->options->target_bits != OQ_AUTO)
         on_each_rank += blocks * oq_probed_windows(&state->streams, job->settings.ranks) * state->runner.window_bytes;
-    return SMALL_FILES_BYTES + state->runner.record_bytes * blocks + on_each_rank * job->settings.ranks;
+    uint64_t snapshot = job->settings.polish_steps ? oq_polish_snapshot_bytes(&state->polish, &state->runner) : 0;
+    return SMALL_FILES_BYTES + snapshot + state->runner.record_bytes * blocks + on_each_rank * job->settings.ranks;
 }
 
 /* GGUF's types without offsets are the narrower. */
@@ -169,7 +179,8 @@ static oq_status choose_work(oq_job *job, oq_error *err) {
         OQ_TRY(oq_read_calibration_text(options, model, &job->sharing, corpus, err));
     OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));
     oq_choose_schedule(options, job->samples.all_training, &job->settings);
-    return oq_check_schedule(options, &job->settings, job->samples.all_training, err);
+    OQ_TRY(oq_check_schedule(options, &job->settings, job->samples.all_training, err));
+    return oq_reserve_sampled_windows(model, &job->settings, &job->samples, err);
 }
 
 /* A real run finds this out once it holds the output. */

@@ -13,12 +13,13 @@ static oq_footprint lay_out(oq_state *state) {
     oq_statistics_lay_out(&state->statistics, &state->streams, &arenas);
     oq_tuner_lay_out(&state->tuner, &state->streams, (uint64_t)settings->options.seed, &arenas);
     oq_let_start_lay_out(&state->let_start, &state->statistics, &arenas.host);
-    oq_polish_lay_out(&state->polish, runner, &arenas);
     if (settings->fisher_tokens)
         oq_fisher_lay_out(&state->fisher, &state->streams, &arenas);
     oq_arena afterwards = arenas.device;
     if (settings->second_order)
         oq_gptq_lay_out(&state->gptq, runner, &arenas);
+    if (settings->polish_steps)
+        oq_polish_lay_out(&state->polish, runner, &afterwards, &arenas.host);
     if (settings->learns)
         oq_divergence_lay_out(&state->divergence, runner->device, runner->checkpoint,
                               settings->batch * settings->length, &afterwards);
@@ -94,7 +95,8 @@ static oq_status place_stores(oq_state *state, size_t host_room, oq_error *err) 
 static oq_status plan_buffers(oq_state *state, oq_device *device, const oq_checkpoint *checkpoint, size_t windows,
                               oq_error *err) {
     oq_runner *runner = &state->runner;
-    oq_block_shape shape = {windows, state->settings->length, true, state->settings->rounding_steps > 0,
+    oq_block_shape shape = {windows, state->settings->length, true,
+                            state->settings->rounding_steps || state->settings->polish_code_rate > 0,
                             state->settings->batch};
     OQ_TRY(oq_runner_plan(runner, device, checkpoint, shape, err));
     oq_footprint own = lay_out(state);
@@ -124,6 +126,7 @@ oq_status oq_state_plan(oq_state *state, oq_device *device, const oq_checkpoint 
                     .has_inner = settings->second_order,
                     .has_blended = settings->options.aug_loss},
     };
+    state->polish.moves_codes = settings->polish_code_rate > 0;
     oq_fisher *fisher = settings->fisher_tokens ? &state->fisher : NULL;
     if (fisher)
         OQ_TRY(oq_fisher_plan(fisher, &checkpoint->model, settings, err));

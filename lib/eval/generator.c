@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "kernels/sizes.h"
-#include "lib/models/positions.h"
 #include "lib/notify.h"
 #include "lib/run/embedding.h"
 
@@ -18,10 +17,6 @@ static size_t lay_out(oq_generator *g) {
     return arena.used;
 }
 
-static size_t count_host_floats(const oq_generator *g) {
-    return g->head.vocabulary + oq_position_floats(&g->runner.checkpoint->model, g->runner.shape.length);
-}
-
 oq_status oq_generator_plan(oq_generator *generator, oq_device *device, const oq_checkpoint *checkpoint,
                             size_t capacity, oq_error *err) {
     oq_runner *runner = &generator->runner;
@@ -30,7 +25,7 @@ oq_status oq_generator_plan(oq_generator *generator, oq_device *device, const oq
     generator->kept_bytes = runner->block_bytes;
     OQ_TRY(oq_runner_plan(runner, device, checkpoint, (oq_block_shape){.windows = 1, .length = capacity}, err));
     generator->need.device = runner->need.device + runner->window_bytes + lay_out(generator);
-    generator->need.host = runner->need.host + count_host_floats(generator) * sizeof(float);
+    generator->need.host = runner->need.host + generator->head.vocabulary * sizeof(float);
     return OQ_OK;
 }
 
@@ -52,10 +47,9 @@ oq_status oq_generator_open(oq_generator *generator, const oq_progress *progress
         oq_note(progress, "%zu of the %zu blocks do not fit in memory, and are read again for each token",
                 n_blocks - g->n_kept, n_blocks);
     g->kept = calloc(g->n_kept + 1, sizeof *g->kept);
-    g->host_logits = calloc(count_host_floats(g), sizeof(float));
+    g->host_logits = calloc(g->head.vocabulary, sizeof(float));
     if (!g->kept || !g->host_logits)
         return OQ_NO_MEMORY(err);
-    g->host_tables = g->host_logits + g->head.vocabulary;
     OQ_TRY(oq_runner_open(&g->runner, err));
     OQ_TRY(oq_stream_open(&g->stream, device, OQ_ON_DEVICE, NULL, 1, g->runner.window_bytes, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(g), &g->memory, err));
@@ -79,17 +73,10 @@ void oq_generator_close(oq_generator *generator) {
     *generator = (oq_generator){0};
 }
 
-/* The buffers are laid out for the longest text, but only `length` tokens pass through them. The tables of positions
- * depend on that length: ALiBi's in its layout, and some kinds of RoPE in their frequencies. */
+/* The buffers are laid out for the longest text, but only `length` tokens pass through them. */
 static oq_status set_length(oq_generator *g, size_t length, oq_error *err) {
-    oq_runner *runner = &g->runner;
-    const oq_model *model = &runner->checkpoint->model;
-    size_t floats = oq_position_floats(model, length);
-    runner->window_bytes = g->stream.window_bytes = length * model->architecture.width * sizeof(float);
-    OQ_TRY(oq_fill_position_tables(model, length, g->host_tables, err));
-    if (floats)
-        runner->device->ops->upload(runner->device, runner->position_tables, g->host_tables, floats * sizeof(float));
-    return OQ_OK;
+    g->runner.window_bytes = g->stream.window_bytes = length * g->head.width * sizeof(float);
+    return oq_runner_set_positions(&g->runner, length, err);
 }
 
 static oq_weight_mode weight_mode(const oq_generator *g) {
@@ -132,8 +119,6 @@ static oq_status run_block(oq_generator *g, size_t index, size_t length, oq_erro
     oq_runner *runner = &g->runner;
     OQ_TRY(select_block(g, index, err));
     runner->block.shape.length = length;
-    runner->block.position_table =
-        runner->position_tables + oq_position_table_start(&runner->checkpoint->model, length, &runner->block.graph);
     oq_runner_forward(runner, &g->stream, 0, 1, OQ_EXACT);
     oq_stream_write(&g->stream, 0, 1, oq_block_output(&runner->block));
     return index + 1 < g->n_built ? OQ_OK : oq_runner_prefetch(runner, err);

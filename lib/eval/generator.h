@@ -13,7 +13,7 @@ typedef struct {
     oq_footprint need; /* without the kept blocks, which take only memory that is to spare */
     void *memory;
     float *last_hidden;
-    float *host_logits, *host_tables;
+    float *host_logits;
 
     /* The first blocks' weights, ready to use. The others are read again for each token. */
     oq_block *kept;

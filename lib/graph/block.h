@@ -155,6 +155,15 @@ float *oq_block_output_gradient(const oq_block *block);
  * afterwards. */
 void oq_block_forward(oq_block *block, size_t windows, oq_precision precision);
 
+/* What attention knows of the tokens before this one, in each of several texts. */
+typedef struct {
+    size_t position, length; /* of this token; and of the texts, which the table of positions is made for */
+    uint16_t *cache;         /* see oq_decode_op */
+} oq_past;
+
+/* Runs one token of each text, which are the input's first rows, and adds it to the cache. */
+void oq_block_decode(oq_block *block, size_t texts, oq_past past);
+
 /* Runs the nodes from `first` to `last` alone. */
 void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precision, oq_value first, oq_value last);
 

@@ -8,7 +8,8 @@ typedef struct {
     oq_device *device;
     const oq_node *node;
     const oq_node_buffers *own;
-    size_t windows, tokens;
+    size_t windows, length, tokens;
+    oq_past past; /* has a cache if each window is one token of a longer text */
     oq_precision precision;
     bool backward;
     bool weights_learn;
@@ -84,10 +85,10 @@ static void run_linear(const node_call *call) {
 static void run_rope(const node_call *call) {
     oq_rope_op op = {
         .windows = call->windows,
-        .length = call->block->shape.length,
+        .length = call->length,
         .shape = call->node->heads,
         .rotary_dim = call->node->rotary_dim,
-        .table = call->block->position_table,
+        .table = call->block->position_table + call->past.position * call->node->rotary_dim,
         .inverse = call->backward,
         .x = call->backward ? call->own->gradient : call->x,
         .y = call->backward ? call->d_x : call->own->value,
@@ -98,7 +99,7 @@ static void run_rope(const node_call *call) {
 static void run_attention(const node_call *call) {
     oq_attention_op op = {
         .windows = call->windows,
-        .length = call->block->shape.length,
+        .length = call->past.cache ? call->past.length : call->length,
         .shape = call->node->heads,
         .scale = call->node->attention.scale,
         .cap = call->node->attention.cap,
@@ -109,7 +110,10 @@ static void run_attention(const node_call *call) {
         .d_y = call->own->gradient,
         .d_qkv = call->d_x,
     };
-    RUN(call, attention, &op);
+    if (call->past.cache)
+        call->device->ops->decode(call->device, &(oq_decode_op){op, call->past.position, call->past.cache});
+    else
+        RUN(call, attention, &op);
 }
 
 static void run_activation(const node_call *call) {
@@ -219,9 +223,11 @@ static bool needs_gradient(const oq_block *block, oq_value index, bool to_input)
 
 typedef enum { FORWARD, BACKWARD, BACKWARD_TO_INPUT, TO_INPUT_ALONE } direction;
 
-static void run_node(oq_block *block, oq_value index, size_t windows, oq_precision precision, direction way) {
+static void run_node(oq_block *block, oq_value index, size_t windows, oq_precision precision, direction way,
+                     oq_past past) {
     bool backward = way != FORWARD, to_input = way >= BACKWARD_TO_INPUT;
-    assert(windows <= (backward ? block->shape.backward_windows : block->shape.windows));
+    size_t length = past.cache ? 1 : block->shape.length;
+    assert(windows * length <= (backward ? block->shape.backward_windows : block->shape.windows) * block->shape.length);
     static void (*const run[])(const node_call *) = {
         [OQ_NODE_NORM] = run_norm,           [OQ_NODE_LINEAR] = run_linear,         [OQ_NODE_ROPE] = run_rope,
         [OQ_NODE_ATTENTION] = run_attention, [OQ_NODE_ACTIVATION] = run_activation, [OQ_NODE_RESIDUAL] = run_residual,
@@ -237,7 +243,9 @@ static void run_node(oq_block *block, oq_value index, size_t windows, oq_precisi
         .node = node,
         .own = &block->nodes[index],
         .windows = windows,
-        .tokens = windows * block->shape.length,
+        .length = length,
+        .tokens = windows * length,
+        .past = past,
         .precision = precision,
         .backward = backward,
         .weights_learn = backward && way != TO_INPUT_ALONE,
@@ -248,7 +256,12 @@ static void run_node(oq_block *block, oq_value index, size_t windows, oq_precisi
 
 void oq_block_forward_part(oq_block *block, size_t windows, oq_precision precision, oq_value first, oq_value last) {
     for (oq_value i = first; i <= last; i++)
-        run_node(block, i, windows, precision, FORWARD);
+        run_node(block, i, windows, precision, FORWARD, (oq_past){0});
+}
+
+void oq_block_decode(oq_block *block, size_t texts, oq_past past) {
+    for (oq_value i = OQ_BLOCK_INPUT + 1; i < block->graph.count; i++)
+        run_node(block, i, texts, OQ_FAST, FORWARD, past);
 }
 
 void oq_block_forward(oq_block *block, size_t windows, oq_precision precision) {
@@ -257,7 +270,7 @@ void oq_block_forward(oq_block *block, size_t windows, oq_precision precision) {
 
 void oq_block_pass_gradient(oq_block *block, size_t windows, oq_precision precision, oq_value node) {
     assert(!oq_vectors_learn(block));
-    run_node(block, node, windows, precision, TO_INPUT_ALONE);
+    run_node(block, node, windows, precision, TO_INPUT_ALONE, (oq_past){0});
 }
 
 void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, bool to_input) {
@@ -270,7 +283,7 @@ void oq_block_backward(oq_block *block, size_t windows, oq_precision precision, 
     for (oq_value i = block->graph.count - 1; i > OQ_BLOCK_INPUT; i--) {
         if (!needs_gradient(block, i, to_input))
             continue;
-        run_node(block, i, windows, precision, to_input ? BACKWARD_TO_INPUT : BACKWARD);
+        run_node(block, i, windows, precision, to_input ? BACKWARD_TO_INPUT : BACKWARD, (oq_past){0});
         oq_temp_weights_backward(block, i);
     }
     if (!oq_is_recorded(block->mode))

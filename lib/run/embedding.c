@@ -20,11 +20,17 @@ static void add_tokens(const oq_checkpoint *checkpoint, oq_windows window, float
                 rows + i * model->embedding_width);
 }
 
-static void add_positions(const oq_checkpoint *checkpoint, oq_windows window, float *rows) {
+/* A window's first token is at `start`, and each of the others `stride` further, beyond what the window skips. */
+typedef struct {
+    size_t start, stride;
+} positions;
+
+static void add_positions(const oq_checkpoint *checkpoint, oq_windows window, positions at, float *rows) {
     const oq_architecture *model = &checkpoint->model.architecture;
-    for (size_t i = 0; checkpoint->outer[OQ_POSITIONS] && i < window.length; i++)
-        add_row(checkpoint->outer[OQ_POSITIONS], model->first_position + i + (i && window.skips ? *window.skips : 0), 1,
-                rows + i * model->width);
+    for (size_t i = 0; checkpoint->outer[OQ_POSITIONS] && i < window.length; i++) {
+        size_t position = at.start + i * at.stride + (i && window.skips ? *window.skips : 0);
+        add_row(checkpoint->outer[OQ_POSITIONS], model->first_position + position, 1, rows + i * model->width);
+    }
 }
 
 static void add_projected_tokens(oq_runner *runner, oq_windows window, float *rows, float *input) {
@@ -46,26 +52,37 @@ static void add_projected_tokens(oq_runner *runner, oq_windows window, float *ro
                                                   .y_stride = width});
 }
 
-oq_status oq_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err) {
+/* Each window goes to `input`, and from there to the stream if there is one. */
+static oq_status embed(oq_runner *runner, oq_windows windows, positions at, float *input, const oq_stream *to,
+                       oq_error *err) {
     const oq_checkpoint *checkpoint = runner->checkpoint;
     const oq_architecture *model = &checkpoint->model.architecture;
+    size_t bytes = windows.length * model->width * sizeof(float);
     float *rows = calloc(windows.length * larger(model->width, model->embedding_width), sizeof *rows);
-    float *input = oq_block_input(&runner->block);
     if (!rows)
         return OQ_NO_MEMORY(err);
     if (checkpoint->outer[OQ_PROJECTION_IN])
         oq_upload_floats(runner->device, checkpoint->outer[OQ_PROJECTION_IN], 0, runner->projection);
     for (size_t i = 0; i < windows.count; i++) {
         oq_windows window = oq_windows_slice(windows, i, 1);
-        add_positions(checkpoint, window, memset(rows, 0, runner->window_bytes));
+        add_positions(checkpoint, window, at, memset(rows, 0, bytes));
         if (!checkpoint->outer[OQ_PROJECTION_IN])
             add_tokens(checkpoint, window, rows);
-        runner->device->ops->upload(runner->device, input, rows, runner->window_bytes);
+        runner->device->ops->upload(runner->device, input, rows, bytes);
         if (checkpoint->outer[OQ_PROJECTION_IN])
             add_projected_tokens(runner, window, rows, input);
-        oq_stream_write(to, i, 1, input);
+        if (to)
+            oq_stream_write(to, i, 1, input);
     }
     free(rows);
     oq_release_pages(checkpoint->outer[OQ_EMBEDDING]->data, checkpoint->outer[OQ_EMBEDDING]->bytes);
     return OQ_OK;
+}
+
+oq_status oq_embed(oq_runner *runner, oq_windows windows, const oq_stream *to, oq_error *err) {
+    return embed(runner, windows, (positions){0, 1}, oq_block_input(&runner->block), to, err);
+}
+
+oq_status oq_embed_position(oq_runner *runner, int32_t *ids, size_t count, size_t position, float *to, oq_error *err) {
+    return embed(runner, (oq_windows){ids, 1, count, NULL}, (positions){position, 0}, to, NULL, err);
 }

@@ -1,1 +1,2 @@
-sources += files('background.c', 'embedding.c', 'head.c', 'originals.c', 'runner.c', 'setup.c', 'store.c', 'windows.c')
+sources += files('background.c', 'embedding.c', 'head.c', 'originals.c', 'runner.c', 'sampler.c', 'setup.c',
+  'store.c', 'windows.c')

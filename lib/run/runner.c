@@ -46,15 +46,16 @@ oq_status oq_runner_plan(oq_runner *runner, oq_device *device, const oq_checkpoi
     return OQ_OK;
 }
 
-static oq_status upload_position_tables(oq_runner *runner, oq_error *err) {
+oq_status oq_runner_set_positions(oq_runner *runner, size_t length, oq_error *err) {
     const oq_model *model = &runner->checkpoint->model;
-    size_t count = oq_position_floats(model, runner->shape.length);
+    size_t count = oq_position_floats(model, length);
+    runner->positions = length;
     if (!count)
         return OQ_OK;
     float *table = calloc(count, sizeof *table);
     if (!table)
         return OQ_NO_MEMORY(err);
-    oq_status status = oq_fill_position_tables(model, runner->shape.length, table, err);
+    oq_status status = oq_fill_position_tables(model, length, table, err);
     runner->device->ops->upload(runner->device, runner->position_tables, table, count * sizeof *table);
     free(table);
     return status;
@@ -66,7 +67,7 @@ oq_status oq_runner_open(oq_runner *runner, oq_error *err) {
     OQ_TRY(device->ops->allocate(device, OQ_PINNED_MEMORY, runner->slab_bytes, &runner->staging, err));
     OQ_TRY(device->ops->allocate(device, OQ_DEVICE_MEMORY, lay_out(runner), &runner->memory, err));
     lay_out(runner);
-    OQ_TRY(upload_position_tables(runner, err));
+    OQ_TRY(oq_runner_set_positions(runner, runner->shape.length, err));
     return oq_runner_select(runner, 0, err);
 }
 
@@ -139,7 +140,7 @@ oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err)
     oq_block_lay_out(&runner->block, runner->device, &graph, runner->shape, &(oq_arena){runner->block_memory, 0});
     oq_originals_lay_out(runner->checkpoint, &graph, &(oq_arena){runner->slab, 0}, runner->block.originals);
     runner->block.position_table =
-        runner->position_tables + oq_position_table_start(&runner->checkpoint->model, runner->shape.length, &graph);
+        runner->position_tables + oq_position_table_start(&runner->checkpoint->model, runner->positions, &graph);
     runner->block.starved = runner->starved ? runner->starved + index * graph.experts.count : NULL;
     runner->index = index;
     return OQ_OK;
@@ -156,6 +157,19 @@ oq_status oq_runner_select(oq_runner *runner, size_t index, oq_error *err) {
     runner->constant_groups = runner->staged.constant_groups;
     OQ_TRY(oq_runner_select_shape(runner, index, err));
     return oq_block_prepare(&runner->block, err);
+}
+
+size_t oq_all_originals_bytes(const oq_runner *runner) {
+    return runner->checkpoint->model.architecture.n_blocks * oq_aligned(runner->slab_bytes);
+}
+
+void oq_keep_originals(const oq_runner *runner, const oq_store *kept) {
+    oq_store_put(kept, runner->index * oq_aligned(runner->slab_bytes), runner->slab, runner->slab_bytes);
+}
+
+oq_status oq_runner_select_kept(oq_runner *runner, const oq_store *kept, size_t index, oq_error *err) {
+    oq_store_get(kept, index * oq_aligned(runner->slab_bytes), runner->slab, runner->slab_bytes);
+    return oq_runner_select_shape(runner, index, err);
 }
 
 /* On a CPU, enough that a weight is read from memory for many uses. On a GPU, enough to fill it with any product. */

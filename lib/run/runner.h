@@ -33,6 +33,7 @@ typedef struct {
     void *staging;           /* pinned */
     void *slab, *spare_slab; /* the selected block's originals, and the next one's */
     float *position_tables;
+    size_t positions;    /* that they are made for */
     float *projection;   /* with a narrow embedding: the matrix that widens it, and then a window of its rows */
     const bool *starved; /* optional, set by the caller: [blocks, experts], true for those that do not learn */
 } oq_runner;
@@ -49,6 +50,15 @@ oq_status oq_runner_select(oq_runner *runner, size_t index, oq_error *err);
 
 /* Selects a block without reading its originals, for weights that will come from a record. */
 oq_status oq_runner_select_shape(oq_runner *runner, size_t index, oq_error *err);
+
+/* For many passes over a model that fits on the device, in a store of this size. */
+size_t oq_all_originals_bytes(const oq_runner *runner);
+void oq_keep_originals(const oq_runner *runner, const oq_store *kept);
+oq_status oq_runner_select_kept(oq_runner *runner, const oq_store *kept, size_t index, oq_error *err);
+
+/* Makes the tables of positions for shorter texts than the shape's, from the next selection on. They depend on that
+ * length: ALiBi's in its layout, and some kinds of RoPE in their frequencies. */
+oq_status oq_runner_set_positions(oq_runner *runner, size_t length, oq_error *err);
 
 /* While a GPU works on this block: the first starts to read the next in the background, and the second finishes that
  * and starts it on its way to the device. Each may be left out. */

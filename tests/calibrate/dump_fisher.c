@@ -21,6 +21,7 @@ int main(int argc, char **argv) {
     oq_calibrate_options options = rig_options(argv[1]);
     options.method = "best";
     options.fisher_tokens = 1000000;
+    options.sampled_tokens = 0;
     options.batch_size = 3;
     options.device.compute_type = "f32";
     rig_open(&r, options);

@@ -177,8 +177,10 @@ static void held_out_windows_are_apart_from_the_training_ones(void **state) {
     rig r;
     rig_open(&r, options_for((tiny_model){.config = tiny_llama}));
     oq_windows windows = r.job.samples.windows;
-    assert_int_equal(windows.count, TINY_WINDOWS);
-    assert_int_equal(r.job.samples.n_training, TINY_WINDOWS - 1);
+    size_t sampled = r.job.settings.sampled_windows;
+    require(sampled > 0);
+    assert_int_equal(windows.count, TINY_WINDOWS + sampled);
+    assert_int_equal(r.job.samples.n_training, TINY_WINDOWS - 1 + sampled);
     for (size_t i = 0; i < windows.count; i++)
         for (size_t k = 0; k < i; k++)
             assert_memory_not_equal(windows.ids + i * TINY_LENGTH, windows.ids + k * TINY_LENGTH,

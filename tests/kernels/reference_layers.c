@@ -209,6 +209,31 @@ static void attention_forward(oq_device *device, const oq_attention_op *op) {
     free(p);
 }
 
+/* Attends over each whole window, whose earlier tokens are rebuilt from the cache. */
+static void decode(oq_device *device, const oq_decode_op *op) {
+    oq_attention_op whole = op->attention;
+    oq_heads shape = whole.shape;
+    size_t width = oq_qkv_width(shape), size = shape.head_size, queries = shape.heads * size;
+    float *qkv = calloc(whole.length * (width + queries), sizeof *qkv), *y = qkv + whole.length * width;
+    require(qkv);
+    whole.windows = 1;
+    whole.qkv = (oq_operand *)qkv;
+    whole.y = (oq_operand *)y;
+    for (size_t window = 0; window < op->attention.windows; window++) {
+        memcpy(qkv + op->position * width, (const float *)op->attention.qkv + window * width, width * sizeof *qkv);
+        for (size_t i = 0; i < oq_cached_values(shape, whole.length); i++) {
+            size_t is_value = i / size % 2, token = i / size / 2 % whole.length, head = i / size / 2 / whole.length;
+            float *value = qkv + token * width + queries + (is_value * shape.kv_heads + head) * size + i % size;
+            uint16_t *cached = op->cache + window * oq_cached_values(shape, whole.length) + i;
+            *cached = token == op->position ? oq_to_bf16(*value) : *cached;
+            *value = token <= op->position ? oq_from_bf16(*cached) : 0;
+        }
+        attention_forward(device, &whole);
+        memcpy((float *)op->attention.y + window * queries, y + op->position * queries, queries * sizeof *y);
+    }
+    free(qkv);
+}
+
 static void attention_backward(oq_device *device, const oq_attention_op *op) {
     (void)device;
     const float *qkv = (const float *)op->qkv;
@@ -314,6 +339,7 @@ void reference_install_layers(oq_backend *ops) {
     ops->rope = rope;
     ops->attention_forward = attention_forward;
     ops->attention_backward = attention_backward;
+    ops->decode = decode;
     ops->activation_forward = activation_forward;
     ops->activation_backward = activation_backward;
     ops->residual_forward = residual_forward;

@@ -127,6 +127,28 @@ static void score(oq_device *device, const oq_score_op *op) {
     }
 }
 
+static void sample(oq_device *device, const oq_sample_op *op) {
+    (void)device;
+    for (size_t t = 0; t < op->tokens; t++) {
+        const float *logits = op->logits + t * op->vocabulary;
+        double total = log_sum_exp(logits, op->vocabulary, op->cap), sum = 0;
+        op->ids[t] = 0;
+        for (size_t j = 0; j + 1 < op->vocabulary; j++) {
+            sum += exp(reference_capped(logits[j], op->cap) - total);
+            op->ids[t] += sum <= op->uniforms[t];
+        }
+    }
+}
+
+static void sign_step(oq_device *device, const oq_sign_step_op *op) {
+    (void)device;
+    for (size_t i = 0; i < op->count; i++)
+        if (!op->gradient)
+            op->offsets[i] = ldexpf(op->units[i], -12);
+        else if (op->gradient[i] != 0 && !isnan(op->gradient[i]))
+            op->units[i] = (int16_t)fmin(fmax(op->units[i] - copysign(op->stride, op->gradient[i]), -32767), 32767);
+}
+
 /* philox.h is itself tested against published words and against cuRAND. */
 static void random_words(oq_device *device, const oq_random_op *op) {
     (void)device;
@@ -137,10 +159,12 @@ static void random_words(oq_device *device, const oq_random_op *op) {
 void reference_install_training(oq_backend *ops) {
     ops->loss = loss;
     ops->adam = adam;
+    ops->sign_step = sign_step;
     ops->map = map;
     ops->blend = blend;
     ops->gather = gather;
     ops->column_statistics = column_statistics;
     ops->score = score;
+    ops->sample = sample;
     ops->random = random_words;
 }

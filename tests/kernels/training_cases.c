@@ -141,6 +141,25 @@ static void score_capped(trial *t) {
     score_with_caps(t, IN_TURN(t, caps)[0], IN_TURN(t, caps)[1]);
 }
 
+static void sign_step(trial *t) {
+    static const float gradients[] = {1, -1, 0x1p-100F, -0x1p-100F, 0, NAN, INFINITY};
+    static const int16_t starts[] = {0, 5, -2000, 32767, -32767, 32700};
+    oq_sign_step_op op = {.count = IN_TURN(t, counts), .stride = (int)pick(t, 300)};
+    describe(t, "%zu offsets", op.count);
+    int16_t *units = host_zeros(t, op.count * sizeof *units);
+    float *gradient = host_zeros(t, op.count * sizeof *gradient);
+    for (size_t i = 0; i < op.count; i++) {
+        units[i] = ONE_OF(t, starts);
+        gradient[i] = ONE_OF(t, gradients);
+    }
+    op.units = output(t, "units", AS_BYTES, units, op.count * sizeof *units, EXACT);
+    op.offsets = output(t, "offsets", AS_F32, NULL, op.count, EXACT);
+    op.gradient = input(t, "gradient", AS_BYTES, gradient, op.count * sizeof *gradient);
+    t->ops->sign_step(t->device, &op);
+    op.gradient = NULL;
+    t->ops->sign_step(t->device, &op);
+}
+
 /* The longest run comes back to the first of cuRAND's subsequences. Each seed is used twice in a row. */
 static void random_words(trial *t) {
     static const size_t lengths[] = {1, 6, 1001, 4 * 65536 + 7};
@@ -153,6 +172,7 @@ static void random_words(trial *t) {
 const op_case training_cases[] = {
     {"loss", loss, 2 * OQ_COUNT(tables)},
     {"adam", adam, 6 * OQ_COUNT(counts)},
+    {"sign_step", sign_step, OQ_COUNT(counts)},
     {"map", map, 4 * OQ_COUNT(counts)},
     {"blend", blend, OQ_COUNT(counts)},
     {"gather", gather, OQ_COUNT(counts)},

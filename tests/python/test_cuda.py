@@ -92,6 +92,7 @@ def test_gguf_grids_are_learned_as_on_the_cpu(omniq, card, tmp_path, name):
 def test_streams_move_to_the_host_when_they_do_not_fit_and_change_no_byte(card, tiny, tmp_path):
     np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (160, 24)))  # streams of a megabyte each
     flags = ["--epochs", 1, "--batch-size", 4, "--compute-type", "f32", "--fisher-tokens", 0, *BRIEF]
+    flags += ["--sampled-tokens", 0]  # a smaller card would sample none
     roomy = card(capability=80)
     plan = roomy.calibrate(tiny, tmp_path / "a", *flags, "--dry-run")
     assert plan["streams"] == "device"
@@ -160,7 +161,8 @@ def one_empty_block(directory, width, mlp_width, heads, kv_heads):
 def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, windows, streams_of_omniquant):
     model = one_empty_block(tmp_path, *shape)
     usable = gigabytes * 10**9 - 10**9  # the driver keeps some
-    for flags, streams in (["--nsamples", windows], "host"), (["--method", "omniquant"], streams_of_omniquant):
+    best = ["--nsamples", windows, "--sampled-tokens", 0]  # these cards could not hold a whole model to sample from
+    for flags, streams in (best, "host"), (["--method", "omniquant"], streams_of_omniquant):
         arguments = [model, "--calib", model / "tokens.npy", "--dry-run", *flags]
         plan = card(memory_mib=usable >> 20).result("calibrate", *arguments)
         assert plan["device_memory_bytes"] < usable and plan["streams"] == streams

@@ -70,7 +70,7 @@ def test_summed_gradients_are_those_of_one_large_batch(omniq, ranks, tiny, tmp_p
 def test_an_expert_without_tokens_on_a_rank_and_a_rank_without_a_batch(omniq, ranks, tmp_path):
     model = make_model(tmp_path / "model", "qwen3_moe", num_experts=24, num_experts_per_tok=1)
     np.save(model / "tokens.npy", np.load(model / "tokens.npy")[:5, :12])
-    flags = ["--wbits", 3, "--batch-size", 1, "--let"]
+    flags = ["--wbits", 3, "--batch-size", 1, "--let", "--sampled-tokens", 0]  # each rank samples a text of its own
     alone = omniq.calibrate(model, tmp_path / "alone", *flags)
     shared = ranks(3).calibrate(model, tmp_path / "a", *flags)
     ranks(3).calibrate(model, tmp_path / "b", *flags)

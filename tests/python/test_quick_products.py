@@ -52,31 +52,48 @@ def test_by_default_searches_are_in_bf16_and_scores_in_f32(capable, tiny, tmp_pa
     assert bf16["whole_model"]["rtn_kl"] == approx(f32["whole_model"]["rtn_kl"], rel=0.1)
 
 
-@pytest.mark.parametrize("family", [(), ("gpt2",)], ids=["llama", "gpt2"])
-def test_quality_is_that_of_f32_over_several_seeds(capable, tmp_path, family):
-    model, output = capable.tiny_model(tmp_path / "model", *family), tmp_path / "out"
+def over_seeds(omniq, model, compute_type, seeds):
+    """One flipped rounding moves so small a model's KL by 3 to 5%, as a new seed would. Each report gets the KL on far
+    more text than a run holds out, and no text is sampled, so that all types learn from the same."""
     np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
+    np.save(model / "unseen.npy", np.random.default_rng(1).integers(0, 96, (128, 24)))
+    flags = [
+        "--overwrite",
+        "--compute-type",
+        compute_type,
+        "--sampled-tokens",
+        0,
+        "--rounding-steps",
+        8,
+        "--threads",
+        1,
+    ]
+    output, scoring = model.with_name("out"), ["--reference", model, "--text", model / "unseen.npy"]
+    return [
+        omniq.calibrate(model, output, *flags, "--seed", seed) | {"kl": omniq.result("eval", output, *scoring)["kl"]}
+        for seed in range(seeds)
+    ]
 
-    def kl(name, seed):
-        capable.calibrate(model, output, "--overwrite", "--effort", "standard", "--compute-type", name, "--seed", seed)
-        return capable.result("eval", output, "--reference", model, "--text", model / "tokens.npy")["kl"]
 
-    f32, auto, bf16 = (np.mean([kl(name, seed) for seed in range(8)]) for name in ("f32", "auto", "bf16"))
+def mean_kl(reports):
+    return np.mean([report["kl"] for report in reports])
+
+
+@pytest.mark.parametrize(("family", "seeds"), [((), 8), (("gpt2",), 20)], ids=["llama", "gpt2"])
+def test_quality_is_that_of_f32_over_several_seeds(capable, tmp_path, family, seeds):
+    model = capable.tiny_model(tmp_path / "model", *family)
+    f32, auto, bf16 = (mean_kl(over_seeds(capable, model, name, seeds)) for name in ("f32", "auto", "bf16"))
     assert auto == approx(f32, rel=0.05) and bf16 == approx(f32, rel=0.05)
 
 
 def test_on_avx2_searches_are_in_integers_and_as_good(on_avx2, tmp_path):
-    model, output = on_avx2.tiny_model(tmp_path / "model"), tmp_path / "out"
-    np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
-    auto, f32 = (
-        [on_avx2.calibrate(model, output, "--overwrite", "--compute-type", name, "--seed", seed) for seed in range(8)]
-        for name in ("auto", "f32")
-    )
+    model = on_avx2.tiny_model(tmp_path / "model")
+    auto, f32 = (over_seeds(on_avx2, model, name, 8) for name in ("auto", "f32"))
     assert [types(auto[0]), types(f32[0])] == [("f32", "int16"), ("f32", "f32")]
     assert auto[0]["product_flops"]["search_type"] > f32[0]["product_flops"]["search_type"] == 0
     assert auto[0]["whole_model"]["rtn_kl"] == f32[0]["whole_model"]["rtn_kl"]
     assert auto[0]["blocks"][0]["rtn_loss"] == approx(f32[0]["blocks"][0]["rtn_loss"], rel=1e-3)
-    assert sum(run["eval"]["kl"] for run in auto) == approx(sum(run["eval"]["kl"] for run in f32), rel=0.05)
+    assert mean_kl(auto) == approx(mean_kl(f32), rel=0.05)
 
 
 def test_a_huge_channel_with_tiny_weights_costs_the_integers_nothing(on_avx2, tiny, tmp_path):

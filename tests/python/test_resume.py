@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -184,10 +185,46 @@ def test_two_runs_cannot_write_one_output(omniq, model, tmp_path):
     assert second.returncode == 2 and "another run is writing" in second.stderr
 
 
+POLISHING = ["--rounding-steps", 0, "--polish-steps", 200]
+
+
+def stop_polishing(omniq, model, output, last="block-3"):
+    """Stands still for a while in each short run, so that a snapshot falls due however fast the machine is."""
+    with subprocess.Popen(command(omniq, model, output, *POLISHING, "--quiet"), env=omniq.environment) as process:
+        while not (progress(output) / "polishing" / last).exists() and process.poll() is None:
+            time.sleep(0.01)
+            if (progress(output) / last).exists():
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(0.1)
+                process.send_signal(signal.SIGCONT)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+
+
+def test_polishing_goes_on_from_its_snapshot_or_starts_over(omniq, model, tmp_path):
+    whole = omniq.calibrate(model, tmp_path / "whole", *FLAGS, *POLISHING)
+    assert whole["whole_model"]["kept"] == "polished"
+    stop_polishing(omniq, model, tmp_path / "sound")
+    shutil.copytree(progress(tmp_path / "sound"), progress(tmp_path / "damaged"))
+    file = progress(tmp_path / "damaged") / "polishing/block-2"
+    file.write_bytes(file.read_bytes()[:-1])
+    for name in ("sound", "damaged"):
+        done = run(omniq, model, tmp_path / name, *POLISHING)
+        assert ("polishing goes on" in done.stderr) == (name == "sound")
+        assert json.loads(done.stdout)["whole_model"] == whole["whole_model"]
+        assert weights(tmp_path / name) == weights(tmp_path / "whole")
+
+
 def test_progress_of_version_1_still_resumes(omniq, tmp_path):
     shutil.copytree(FIXTURES / "progress-v1/progress", progress(tmp_path / "out"))
     report = omniq.calibrate(FIXTURES / "progress-v1/model", tmp_path / "out", "--wbits", 3, "--rounding-steps", 900)
     assert report["resumed_blocks"] == 1 and report["whole_model"]["kept"] != "rtn"
+
+
+def test_a_snapshot_of_version_1_still_resumes(omniq, tmp_path):
+    shutil.copytree(FIXTURES / "polishing-v1", progress(tmp_path / "out"))
+    done = run(omniq, FIXTURES / "progress-v1/model", tmp_path / "out", *POLISHING)
+    assert "polishing goes on" in done.stderr and json.loads(done.stdout)["whole_model"]["kept"] != "rtn"
 
 
 def test_copying_other_weights_over_the_model_fails_the_run(omniq, model, tmp_path):

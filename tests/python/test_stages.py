@@ -13,7 +13,7 @@ from reference_models import make_model
 from safetensors.torch import load_file, save_file
 
 NO_STEPS = {"--epochs": 0, "--rounding-steps": 0, "--polish-steps": 0}
-ONE_SIDED = ["--fisher-tokens", 0]
+BLOCKS_AT_ONCE = ["--sampled-tokens", 0, "--fisher-tokens", 0]
 
 
 def words(flags):
@@ -42,7 +42,7 @@ def test_the_stages_add_up_to_the_run(omniq, tiny, tmp_path):
 def test_error_feedback_runs_no_layer_twice(omniq, build_dir, tmp_path):
     """Each window goes once through the original and once through the quantized block, and feeds four layers' sums."""
     model, width, mlp, length = shaped(build_dir, tmp_path / "model", "tiny", 2, 8), 64, 128, 8
-    flags = [*words(NO_STEPS), *ONE_SIDED, "--no-let"]
+    flags = [*words(NO_STEPS), *BLOCKS_AT_ONCE, "--no-let"]
     fewer, more = (
         sum(omniq.calibrate(model, tmp_path / str(windows), "--nsamples", windows, *flags)["product_flops"].values())
         for windows in (64, 79)  # which both hold four out
@@ -179,7 +179,7 @@ def test_a_nan_that_is_found_while_a_gpu_works_leaves_nothing(card, build_dir, t
 
 
 def test_blocks_that_are_saved_during_the_check_resume(card, build_dir, tmp_path):
-    flags = [*with_a_long_check(build_dir, tmp_path / "model", 1), *ONE_SIDED, "-o", tmp_path / "out"]
+    flags = [*with_a_long_check(build_dir, tmp_path / "model", 1), *BLOCKS_AT_ONCE, "-o", tmp_path / "out"]
     assert card(fault_at_launch=600).run("calibrate", *flags).returncode == 1
     saved = len(list(tmp_path.glob(".out.omniq-staging/progress/block-*")))
     assert card(timeline="/dev/null").result("calibrate", *flags)["resumed_blocks"] == saved > 0

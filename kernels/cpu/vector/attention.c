@@ -25,23 +25,6 @@ static void rope(oq_device *device, const oq_rope_op *op) {
     }
 }
 
-/* Softmax over the first `visible` scores; the rest of the row's `count` become 0. */
-INLINE void masked_softmax(float *scores, size_t visible, size_t count) {
-    vec peak = splat(-INFINITY), sum = {0};
-    for (size_t j = 0; j < visible; j += LANES)
-        peak = maximum(peak, load_or(scores + j, visible - j, -INFINITY));
-    float largest = largest_of(peak);
-    for (size_t j = 0; j < visible; j += LANES) {
-        vec weight = exponential(load_or(scores + j, visible - j, -INFINITY) - largest);
-        sum += weight;
-        store(scores + j, LANES, weight); /* rows are padded to whole vectors */
-    }
-    float inverse = 1 / sum_of(sum);
-    for (size_t j = 0; j < visible; j += LANES)
-        store(scores + j, LANES, load(scores + j, LANES) * inverse);
-    memset(scores + visible, 0, (count - visible) * sizeof(float));
-}
-
 /* Where one head of one window lies in qkv and in y, and the tile of its queries in hand. */
 typedef struct {
     size_t query, key, value, output; /* offsets of the window's first token */
@@ -65,14 +48,10 @@ INLINE head_tile locate_head(const oq_attention_op *op, size_t task) {
     return tile;
 }
 
-INLINE size_t first_key_of(const oq_attention_op *op, size_t query) {
-    return op->sliding_window && query >= op->sliding_window ? query + 1 - op->sliding_window : 0;
-}
-
 INLINE bool next_tile(const oq_attention_op *op, head_tile *tile) {
     tile->first += tile->rows;
     tile->rows = smaller(OQ_CPU_QUERY_TILE, op->length - tile->first);
-    tile->first_key = first_key_of(op, tile->first);
+    tile->first_key = oq_first_key(op, tile->first);
     tile->keys = tile->first + tile->rows - tile->first_key;
     return tile->rows > 0;
 }
@@ -102,9 +81,10 @@ static void row_probabilities(const oq_attention_op *op, const head_tile *tile, 
     }
     for (size_t j = 0; tile->key_bias && j < visible; j += LANES)
         add_to(p + j, visible - j, load(tile->key_bias + tile->first_key + j, visible - j));
-    for (size_t j = 0, too_far = first_key_of(op, query) - tile->first_key; j < too_far; j++)
+    for (size_t j = 0, too_far = oq_first_key(op, query) - tile->first_key; j < too_far; j++)
         p[j] = -INFINITY;
-    masked_softmax(p, visible, tile->keys);
+    softmax(p, visible);
+    memset(p + visible, 0, (tile->keys - visible) * sizeof(float));
 }
 
 static void attention_forward(oq_device *device, const oq_attention_op *op) {

@@ -1,4 +1,4 @@
-/* From logits to surprise, KL divergence and top-1 agreement. */
+/* From logits to surprise, KL divergence and top-1 agreement, or to a token. */
 #include "kernels/cpu/vector/simd.h"
 
 /* A vocabulary is too long to sum in float, so each run of this many is added to a double. */
@@ -20,6 +20,14 @@ INLINE vec logits_at(const distribution *d, size_t index, size_t left, float fil
     return load_or(capped, left, filler);
 }
 
+/* Of exp(logit - peak), over the run from `start` in a vocabulary of `count`. */
+INLINE float sum_of_run(const distribution *d, size_t start, size_t count) {
+    vec sum = {0};
+    for (size_t j = start; j < smaller(start + RUN, count); j += LANES)
+        sum += exponential(logits_at(d, j, count - j, -INFINITY) - d->peak);
+    return sum_of(sum);
+}
+
 /* The cap keeps the order of the logits, so the top is found without it: its rounding could make ties. */
 static distribution distribution_of(const float *logits, size_t count, float cap) {
     vec peak = splat(-INFINITY);
@@ -29,12 +37,8 @@ static distribution distribution_of(const float *logits, size_t count, float cap
     while (d.top + 1 < count && logits[d.top] != d.peak)
         d.top++;
     d.peak = logits_at(&d, d.top, 1, 0)[0];
-    for (size_t start = 0; start < count; start += RUN) {
-        vec sum = {0};
-        for (size_t j = start; j < smaller(start + RUN, count); j += LANES)
-            sum += exponential(logits_at(&d, j, count - j, -INFINITY) - d.peak);
-        d.sum += sum_of(sum);
-    }
+    for (size_t start = 0; start < count; start += RUN)
+        d.sum += sum_of_run(&d, start, count);
     return d;
 }
 
@@ -97,6 +101,34 @@ static void score(oq_device *device, const oq_score_op *op) {
     }
 }
 
+/* Whole runs are skipped first, and then single tokens. */
+static size_t draw(const distribution *d, size_t count, float uniform) {
+    double left = uniform * d->sum;
+    size_t id = 0;
+    for (; id + RUN < count; id += RUN) {
+        float run = sum_of_run(d, id, count);
+        if (run > left)
+            break;
+        left -= run;
+    }
+    for (size_t last = smaller(id + RUN, count) - 1; id < last; id++) {
+        left -= expf(logits_at(d, id, 1, 0)[0] - d->peak);
+        if (left < 0)
+            break;
+    }
+    return id;
+}
+
+static void sample(oq_device *device, const oq_sample_op *op) {
+    (void)device;
+#pragma omp parallel for schedule(static)
+    for (size_t token = 0; token < op->tokens; token++) {
+        distribution d = distribution_of(op->logits + token * op->vocabulary, op->vocabulary, op->cap);
+        op->ids[token] = (int32_t)draw(&d, op->vocabulary, op->uniforms[token]);
+    }
+}
+
 void FOR_THIS_ISA(oq_cpu_install_score)(oq_backend *ops) {
+    ops->sample = sample;
     ops->score = score;
 }

@@ -1,4 +1,4 @@
-/* The block loss and the optimizer. */
+/* The block loss and the optimizers. */
 #include "kernels/cpu/vector/simd.h"
 
 static void loss(oq_device *device, const oq_loss_op *op) {
@@ -66,7 +66,22 @@ static void adam(oq_device *device, const oq_adam_op *op) {
         update_segment(op, start, start + op->segments[s].count, op->segments[s].rate);
 }
 
+static void sign_step(oq_device *device, const oq_sign_step_op *op) {
+    (void)device;
+    const oq_sign_step_op own = *op;
+    if (own.gradient) {
+#pragma omp parallel for simd schedule(static) if (parallel : own.count >= OQ_CPU_PARALLEL_MIN)
+        for (size_t i = 0; i < own.count; i++)
+            own.units[i] = oq_step_units(own.units[i], own.stride, own.gradient[i]);
+        return;
+    }
+#pragma omp parallel for simd schedule(static) if (parallel : own.count >= OQ_CPU_PARALLEL_MIN)
+    for (size_t i = 0; i < own.count; i++)
+        own.offsets[i] = (float)own.units[i] * OQ_OFFSET_UNIT;
+}
+
 void FOR_THIS_ISA(oq_cpu_install_training)(oq_backend *ops) {
     ops->loss = loss;
     ops->adam = adam;
+    ops->sign_step = sign_step;
 }

@@ -15,7 +15,6 @@ oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model,
                       size_t held_out_windows) {
     double length = (double)settings->length, blocks = (double)model->n_blocks;
     double held_out = (double)held_out_windows;
-    double polished = (double)(settings->polish_steps * settings->batch);
     double attention = 2 * length * (double)(model->heads.heads * model->heads.head_size);
     oq_work work = {.block = block_work(settings, (double)training_windows, held_out),
                     .flops = length * (2 * (double)settings->active_weights / blocks + attention)};
@@ -23,9 +22,12 @@ oq_work oq_count_work(const oq_settings *settings, const oq_architecture *model,
     work.scoring = held_out * (blocks + 2 * work.head);
     work.calibration = blocks * work.block + (settings->learns ? 4 * held_out * work.head : 0);
     work.calibration += (double)oq_fisher_windows(settings) * (OQ_FISHER_PASSES * blocks + 2 * work.head);
+    work.sampling =
+        (double)(settings->sampled_windows + settings->fresh_windows) * OQ_SAMPLING_PASSES * (blocks + work.head);
+    work.polish_step = (double)settings->batch * (OQ_POLISH_PASSES * blocks + 3 * work.head);
     if (settings->polish_steps)
-        work.calibration +=
-            polished * (OQ_POLISH_PASSES * blocks + 3 * work.head) + held_out * (blocks + 2 * work.head);
+        work.calibration += (double)settings->polish_steps * work.polish_step +
+                            (double)settings->fresh_windows * blocks + held_out * (blocks + 2 * work.head);
     return work;
 }
 

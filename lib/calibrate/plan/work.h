@@ -11,13 +11,16 @@
 #define OQ_SECOND_ORDER_PASSES 1.3
 /* Forward twice, and backward without the weights' gradients. */
 #define OQ_FISHER_PASSES 3.3
+/* A token at a time, with the weights built afresh for each. */
+#define OQ_SAMPLING_PASSES 2
 /* Polishing runs each block forward twice. */
 #define OQ_POLISH_PASSES (OQ_TRAINING_PASSES + 1)
 
 typedef struct {
     double block; /* all the stages of one */
     double head;  /* one window through it */
-    double calibration, scoring;
+    double polish_step;
+    double sampling, calibration, scoring;
     double flops; /* of one unit */
 } oq_work;
 

@@ -5,6 +5,7 @@
 static const char *const names[OQ_STAGES] = {
     [OQ_STAGE_PREPARING] = "preparing",
     [OQ_STAGE_SENSITIVITY] = "sensitivity",
+    [OQ_STAGE_SAMPLING] = "sampling",
     [OQ_STAGE_FISHER] = "Fisher information",
     [OQ_STAGE_READING] = "reading",
     [OQ_STAGE_TARGETS] = "targets",

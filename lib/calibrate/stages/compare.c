@@ -39,7 +39,7 @@ oq_status oq_compare_polished(oq_streams *s, const oq_divergence *divergence, co
                               oq_verdict *verdict, oq_error *err) {
     for (size_t index = 0; index < s->runner->checkpoint->model.architecture.n_blocks; index++) {
         OQ_TRY(oq_build_polished_block(polish, s->runner, index, err));
-        OQ_TRY(oq_advance_stream(s, &s->quantized, s->n_training, s->n_training + s->n_held_out, err));
+        OQ_TRY(oq_advance_stream(s, &s->quantized, s->n_training, s->n_training + s->n_held_out, OQ_EXACT, err));
     }
     oq_divergence_build_gain(divergence);
     OQ_TRY(held_out_kl(s, divergence, &s->quantized, s->n_training, &verdict->kl[OQ_POLISHED_MODEL], err));

@@ -73,10 +73,6 @@ size_t oq_fisher_input_bytes(const oq_fisher *fisher, const oq_runner *runner) {
     return (count_blocks(runner) + 1) * fisher->windows * runner->window_bytes;
 }
 
-size_t oq_all_originals_bytes(const oq_runner *runner) {
-    return count_blocks(runner) * oq_aligned(runner->slab_bytes);
-}
-
 typedef struct {
     const oq_fisher *own;
     oq_streams *streams;
@@ -94,9 +90,9 @@ static size_t chosen_window(const measuring *m, size_t i) {
 }
 
 static oq_status run_forward(const measuring *m, oq_error *err) {
-    size_t place = m->runner->index * m->windows, slab = m->runner->slab_bytes;
+    size_t place = m->runner->index * m->windows;
     if (m->own->keeps_originals)
-        oq_store_put(&m->originals, m->runner->index * oq_aligned(slab), m->runner->slab, slab);
+        oq_keep_originals(m->runner, &m->originals);
     oq_block_build_weights(m->block, OQ_FLOAT, OQ_PLAIN);
     for (size_t first = 0, count; first < m->windows; first += count) {
         count = oq_runner_batch(m->runner, first, m->windows);
@@ -180,12 +176,10 @@ static oq_status run_backward(const measuring *m, oq_error *err) {
 /* Block 0 is always read, which readies it for the block loop. */
 static oq_status go_back_to(const measuring *m, size_t index, oq_error *err) {
     oq_runner *runner = m->runner;
-    if (m->own->keeps_originals && index) {
-        OQ_TRY(oq_runner_select_shape(runner, index, err));
-        oq_store_get(&m->originals, index * oq_aligned(runner->slab_bytes), runner->slab, runner->slab_bytes);
-    } else if (index != runner->index) {
+    if (m->own->keeps_originals && index)
+        OQ_TRY(oq_runner_select_kept(runner, &m->originals, index, err));
+    else if (index != runner->index)
         OQ_TRY(oq_runner_select(runner, index, err));
-    }
     return m->own->keeps_originals && index != 1 ? OQ_OK : oq_runner_read_behind(runner, err);
 }
 

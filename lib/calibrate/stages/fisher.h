@@ -41,8 +41,6 @@ void oq_fisher_lay_out(oq_fisher *fisher, const oq_streams *s, oq_arenas *arenas
 size_t oq_fisher_bytes(const oq_fisher *fisher, const oq_runner *runner);
 size_t oq_fisher_input_bytes(const oq_fisher *fisher, const oq_runner *runner);
 
-size_t oq_all_originals_bytes(const oq_runner *runner);
-
 /* Before the block loop, while the original stream holds the embeddings. Opens the store, and leaves block 0 selected.
  */
 oq_status oq_measure_fisher(oq_fisher *fisher, oq_streams *s, const oq_divergence *divergence, const char *directory,

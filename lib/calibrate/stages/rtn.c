@@ -13,7 +13,7 @@ oq_status oq_round_to_nearest(oq_tuner *t, double target_rms, bool rivals, oq_er
                        s->device->compute_type == OQ_F16 ? "run again with --compute-type f32"
                                                          : "check that it works in transformers");
     if (rivals)
-        return oq_advance_stream(s, &s->rtn, 0, s->n_held_out, err);
+        return oq_advance_stream(s, &s->rtn, 0, s->n_held_out, OQ_EXACT, err);
     oq_block_encode(s->block, s->block->record);
     return OQ_OK;
 }

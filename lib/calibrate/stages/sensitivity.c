@@ -51,9 +51,9 @@ static oq_status run_forward(const probe *p, oq_error *err) {
         oq_store_put(&p->inputs, place_of(p, i), s->target, s->runner->window_bytes);
     }
     oq_block_build_weights(p->block, OQ_FLOAT, OQ_PLAIN);
-    OQ_TRY(oq_advance_stream(s, &s->original, 0, p->windows, err));
+    OQ_TRY(oq_advance_stream(s, &s->original, 0, p->windows, OQ_EXACT, err));
     build_probing_weights(p);
-    return oq_advance_stream(s, &s->quantized, 0, p->windows, err);
+    return oq_advance_stream(s, &s->quantized, 0, p->windows, OQ_EXACT, err);
 }
 
 /* From here on the quantized stream holds gradients. */

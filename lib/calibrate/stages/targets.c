@@ -44,11 +44,22 @@ oq_status oq_compute_targets(oq_streams *s, oq_statistics *stats, oq_shared_targ
     } else {
         if (learns)
             OQ_TRY(run_training_windows(s, stats, err));
-        OQ_TRY(oq_advance_stream(s, &s->original, s->n_training, s->n_training + s->n_held_out, err));
+        OQ_TRY(oq_advance_stream(s, &s->original, s->n_training, s->n_training + s->n_held_out, OQ_EXACT, err));
         OQ_TRY(oq_measure_output(stats, err));
         if (shared)
             oq_keep_targets(shared, stats);
     }
     oq_freeze_starved_experts(stats);
     return s->has_blended ? blend_targets(s, err) : OQ_OK;
+}
+
+oq_status oq_compute_fresh_targets(oq_streams *s, const char *directory, oq_error *err) {
+    OQ_TRY(oq_streams_open_fresh(s, directory, err));
+    for (size_t index = 0; index < s->runner->checkpoint->model.architecture.n_blocks; index++) {
+        OQ_TRY(oq_runner_select(s->runner, index, err));
+        OQ_TRY(oq_runner_read_ahead(s->runner, err));
+        oq_block_build_weights(s->block, OQ_FLOAT, OQ_PLAIN);
+        OQ_TRY(oq_advance_stream(s, &s->fresh_targets, 0, s->samples->fresh.count, OQ_FAST, err));
+    }
+    return OQ_OK;
 }

@@ -13,4 +13,7 @@
 oq_status oq_compute_targets(oq_streams *s, oq_statistics *stats, oq_shared_targets *shared, bool learns,
                              oq_error *err);
 
+/* After the block loop: takes the fresh windows through the whole original. */
+oq_status oq_compute_fresh_targets(oq_streams *s, const char *directory, oq_error *err);
+
 #endif

@@ -177,19 +177,10 @@ static oq_block_origin origin_of(const oq_resume *resume, const oq_block *block)
 }
 
 static json_t *examine(oq_resume *resume, const oq_runner *runner) {
-    oq_path path;
-    oq_error unreadable;
-    oq_mapped_file file;
-    json_t *result = NULL;
-    if (oq_saved_block_path(&path, resume->directory.text, runner->index, &unreadable) != OQ_OK ||
-        !oq_is_file(path.text))
-        return NULL;
-    oq_block_state state = oq_map_file(path.text, &file, &unreadable) == OQ_OK
-                               ? oq_examine_saved_block(file.data, file.size, origin_of(resume, &runner->block),
-                                                        &result, &resume->previous)
-                               : OQ_BLOCK_DAMAGED;
-    oq_unmap_file(&file);
-    if (state != OQ_BLOCK_SOUND)
+    json_t *result;
+    oq_block_state state =
+        oq_examine_saved_file(resume->directory.text, origin_of(resume, &runner->block), &result, &resume->previous);
+    if (state == OQ_BLOCK_DAMAGED || state == OQ_BLOCK_OUTDATED)
         oq_note(resume->progress, "the saved block %zu %s, so it is computed again", runner->index,
                 state == OQ_BLOCK_DAMAGED ? "is damaged" : "does not follow from this run");
     return result;

@@ -98,6 +98,21 @@ oq_block_state oq_examine_saved_block(const uint8_t *file, size_t size, oq_block
     return OQ_BLOCK_DAMAGED;
 }
 
+oq_block_state oq_examine_saved_file(const char *directory, oq_block_origin expected, json_t **result,
+                                     uint32_t *crc32) {
+    oq_path path;
+    oq_error unreadable;
+    oq_mapped_file file;
+    *result = NULL;
+    if (oq_saved_block_path(&path, directory, expected.index, &unreadable) != OQ_OK || !oq_is_file(path.text))
+        return OQ_BLOCK_MISSING;
+    oq_block_state state = oq_map_file(path.text, &file, &unreadable) == OQ_OK
+                               ? oq_examine_saved_block(file.data, file.size, expected, result, crc32)
+                               : OQ_BLOCK_DAMAGED;
+    oq_unmap_file(&file);
+    return state;
+}
+
 /* A GPU takes one piece while the next is read. */
 static oq_status upload_record(int fd, const char *name, oq_device *device, char *record, size_t bytes, oq_error *err) {
     const size_t most = (size_t)4 << 20;

@@ -23,11 +23,14 @@ oq_status oq_save_block(const char *directory, oq_block_origin origin, const voi
 
 oq_status oq_set_saved_identity(const char *directory, size_t index, uint32_t identity, oq_error *err);
 
-typedef enum { OQ_BLOCK_SOUND, OQ_BLOCK_DAMAGED, OQ_BLOCK_OUTDATED } oq_block_state;
+typedef enum { OQ_BLOCK_SOUND, OQ_BLOCK_DAMAGED, OQ_BLOCK_OUTDATED, OQ_BLOCK_MISSING } oq_block_state;
 
 /* Checks all of a file's bytes. If it is sound, gives its result and the record's checksum. */
 oq_block_state oq_examine_saved_block(const uint8_t *file, size_t size, oq_block_origin expected, json_t **result,
                                       uint32_t *crc32);
+
+/* The same for the file of the block that is expected, if there is one. */
+oq_block_state oq_examine_saved_file(const char *directory, oq_block_origin expected, json_t **result, uint32_t *crc32);
 
 /* For a file that has been examined or just saved. */
 oq_status oq_load_saved_record(const char *directory, size_t index, oq_device *device, void *record, size_t bytes,

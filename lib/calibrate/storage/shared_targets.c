@@ -3,19 +3,13 @@
 #include <zlib.h>
 
 uint32_t oq_targets_key(const oq_streams *s, const oq_settings *settings) {
-    oq_windows windows = s->samples->windows;
-    size_t shape[] = {windows.count,
-                      windows.length,
+    size_t shape[] = {oq_samples_key(s->samples, settings),
                       s->runner->shape.windows,
                       settings->second_order,
                       settings->scheme.activations.bits != 0,
                       settings->scheme.activations.qkv,
                       oq_json_crc32(settings->scheme.model->ignored)};
-    uLong crc = crc32_z(0, (const Bytef *)shape, sizeof shape);
-    crc = crc32_z(crc, (const Bytef *)windows.ids, windows.count * windows.length * sizeof *windows.ids);
-    return settings->learns
-               ? (uint32_t)crc32_z(crc, (const Bytef *)windows.skips, windows.count * sizeof *windows.skips)
-               : 0;
+    return settings->learns ? (uint32_t)crc32_z(0, (const Bytef *)shape, sizeof shape) : 0;
 }
 
 static uint64_t block_bytes(const oq_statistics *stats) {

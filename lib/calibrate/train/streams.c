@@ -2,11 +2,13 @@
 
 #include <assert.h>
 
+#include "kernels/sizes.h"
 #include "lib/run/embedding.h"
 
 size_t oq_streams_bytes(const oq_streams *s) {
     size_t for_training = s->has_blended + (s->has_inner ? OQ_INNER_STREAMS : 0);
-    return ((2 + for_training) * s->n_training + 4 * s->n_held_out) * s->runner->window_bytes;
+    size_t in_turn = larger(for_training * s->n_training, 2 * s->samples->fresh.count);
+    return (2 * s->n_training + in_turn + 4 * s->n_held_out) * s->runner->window_bytes;
 }
 
 oq_status oq_streams_open(oq_streams *s, const char *directory, oq_error *err) {
@@ -48,6 +50,17 @@ void oq_streams_close(oq_streams *s) {
     oq_store_close(&s->original.store);
     oq_store_close(&s->quantized.store);
     oq_store_close(&s->rtn.store);
+    oq_store_close(&s->fresh_inputs.store);
+    oq_store_close(&s->fresh_targets.store);
+}
+
+oq_status oq_streams_open_fresh(oq_streams *s, const char *directory, oq_error *err) {
+    oq_windows fresh = s->samples->fresh;
+    OQ_TRY(oq_stream_open(&s->fresh_inputs, s->device, s->tier, directory, fresh.count, s->runner->window_bytes, err));
+    OQ_TRY(oq_stream_open(&s->fresh_targets, s->device, s->tier, directory, fresh.count, s->runner->window_bytes, err));
+    OQ_TRY(oq_embed(s->runner, fresh, &s->fresh_inputs, err));
+    oq_streams_copy(s, &s->fresh_inputs, 0, &s->fresh_targets, 0, fresh.count);
+    return OQ_OK;
 }
 
 void oq_streams_copy(const oq_streams *s, const oq_stream *from, size_t first, const oq_stream *to, size_t place,
@@ -60,10 +73,11 @@ void oq_streams_copy(const oq_streams *s, const oq_stream *from, size_t first, c
     }
 }
 
-oq_status oq_advance_stream(oq_streams *s, const oq_stream *stream, size_t first, size_t end, oq_error *err) {
+oq_status oq_advance_stream(oq_streams *s, const oq_stream *stream, size_t first, size_t end, oq_precision precision,
+                            oq_error *err) {
     for (size_t count; first < end; first += count) {
         count = oq_runner_batch(s->runner, first, end);
-        oq_runner_forward(s->runner, stream, first, count, OQ_EXACT);
+        oq_runner_forward(s->runner, stream, first, count, precision);
         oq_stream_write(stream, first, count, oq_block_output(s->block));
         OQ_TRY(oq_meter_add(s->meter, (double)count, err));
     }

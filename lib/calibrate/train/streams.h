@@ -28,8 +28,9 @@ typedef struct {
     oq_stream rtn;                     /* what RTN's blocks give, for the held-out windows alone */
     oq_stream judged;                  /* this block's output for them, in the state last judged */
     oq_stream blended;                 /* the target to train on, where that is not the original's */
-    oq_forward_cache cache;            /* has room if its windows have a size */
-    float *target;                     /* one batch on the device: a target, or whatever is passing through */
+    oq_stream fresh_inputs, fresh_targets; /* after the block loop: the fresh windows, before and after the original */
+    oq_forward_cache cache;                /* has room if its windows have a size */
+    float *target;                         /* one batch on the device: a target, or whatever is passing through */
 } oq_streams;
 
 /* Without the cache. */
@@ -42,12 +43,16 @@ oq_status oq_streams_open(oq_streams *s, const char *directory, oq_error *err);
 void oq_streams_leave_blocks(oq_streams *s);
 void oq_streams_close(oq_streams *s);
 
+/* Once it has left the blocks. Fills both with block 0's input. */
+oq_status oq_streams_open_fresh(oq_streams *s, const char *directory, oq_error *err);
+
 /* Copies windows of one stream, from `first` on, to `place` in another. */
 void oq_streams_copy(const oq_streams *s, const oq_stream *from, size_t first, const oq_stream *to, size_t place,
                      size_t windows);
 
-/* Replaces windows `first` to `end` of a stream by the block's exact output, with the weights last built. */
-oq_status oq_advance_stream(oq_streams *s, const oq_stream *stream, size_t first, size_t end, oq_error *err);
+/* Replaces windows `first` to `end` of a stream by the block's output, with the weights last built. */
+oq_status oq_advance_stream(oq_streams *s, const oq_stream *stream, size_t first, size_t end, oq_precision precision,
+                            oq_error *err);
 
 /* The stream that keeps a node's values in the original block, or NULL. Only the last holds the held-out windows. */
 const oq_stream *oq_original_stream(const oq_streams *s, oq_value node);

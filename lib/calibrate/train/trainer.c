@@ -38,7 +38,7 @@ void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms)
     device->ops->upload(device, trainer->state, &state, sizeof state);
 }
 
-static oq_adam_op adam_op(const oq_trainer *trainer, float first_rate, float second_rate) {
+oq_adam_op oq_trainer_adam(const oq_trainer *trainer, float first_rate, float second_rate) {
     const oq_block *block = trainer->block;
     bool recorded = oq_is_recorded(block->mode);
     size_t offsets = block->mode == OQ_REROUNDED ? block->n_adjustments - block->n_continuous : 0;
@@ -54,14 +54,14 @@ static oq_adam_op adam_op(const oq_trainer *trainer, float first_rate, float sec
 }
 
 oq_status oq_trainer_sum(oq_trainer *trainer, oq_team *team, oq_error *err) {
-    oq_adam_op adam = adam_op(trainer, 0, 0);
+    oq_adam_op adam = oq_trainer_adam(trainer, 0, 0);
     return oq_all_reduce(team, trainer->block->device, OQ_SUM, (float *)adam.gradient,
                          adam.segments[0].count + adam.segments[1].count, err);
 }
 
 oq_status oq_trainer_average(oq_trainer *trainer, oq_team *team, oq_error *err) {
     oq_device *device = trainer->block->device;
-    oq_adam_op adam = adam_op(trainer, 0, 0);
+    oq_adam_op adam = oq_trainer_adam(trainer, 0, 0);
     size_t count = adam.segments[0].count + adam.segments[1].count;
     OQ_TRY(oq_all_reduce(team, device, OQ_SUM, adam.parameters, count, err));
     device->ops->blend(device, &(oq_blend_op){count, 0, 1 / (float)oq_ranks(team), trainer->mean, adam.parameters});
@@ -69,7 +69,7 @@ oq_status oq_trainer_average(oq_trainer *trainer, oq_team *team, oq_error *err) 
 }
 
 void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate) {
-    oq_adam_op adam = adam_op(trainer, first_rate, second_rate);
+    oq_adam_op adam = oq_trainer_adam(trainer, first_rate, second_rate);
     assert(adam.segments[0].count + adam.segments[1].count <= trainer->capacity);
     trainer->block->device->ops->adam(trainer->block->device, &adam);
 }

@@ -42,6 +42,9 @@ oq_status oq_trainer_average(oq_trainer *trainer, oq_team *team, oq_error *err);
  * adjustments and the offsets. */
 void oq_trainer_update(oq_trainer *trainer, float first_rate, float second_rate);
 
+/* The op that this runs. */
+oq_adam_op oq_trainer_adam(const oq_trainer *trainer, float first_rate, float second_rate);
+
 /* Adds the losses of the tokens in the block's output to `sum`. */
 oq_status oq_trainer_add_loss(oq_trainer *trainer, size_t windows, double *sum, oq_error *err);
 

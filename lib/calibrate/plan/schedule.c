@@ -1,0 +1,144 @@
+#include "lib/calibrate/plan/schedule.h"
+
+#include "kernels/sizes.h"
+#include "lib/calibrate/plan/presets.h"
+#include "lib/models/task.h"
+
+/* Of a stage of the best method. More passes over a short text would only learn it by heart. */
+#define MOST_EPOCHS 4
+/* Only LET can make activations easier to round, so it then takes this many times the steps. */
+#define STEPS_FOR_ACTIVATIONS 8
+/* For each channel of the residual stream. With fewer, the codes that polishing moves do more harm than good. */
+#define TOKENS_FOR_CODES 128
+
+/* More earn little, and each needs room for its input to every block. */
+#define MOST_FISHER_TOKENS ((size_t)16384)
+
+static size_t count_or(int64_t asked, size_t usual) {
+    return asked == OQ_AUTO ? usual : (size_t)asked;
+}
+
+/* Adam moves a parameter by about its rate at each step, so a short schedule needs a high rate to go as far. */
+static double rate_for(double asked, double distance, double lowest, double highest, size_t steps) {
+    return asked != OQ_AUTO ? asked : fmin(fmax(distance / fmax((double)steps, 1), lowest), highest);
+}
+
+static double coarsest_top(const oq_settings *settings) {
+    double top = oq_grid_top(&settings->scheme.grid);
+    int activations = settings->scheme.activations.bits; /* a whole token shares one grid, which costs about a bit */
+    return activations ? fmin(top, exp2(fmax(activations - 1, 2)) - 1) : top;
+}
+
+/* About how far polishing can move the logarithm of a scale. */
+static double polish_reach(const oq_settings *settings) {
+    double less_noise = fmin(sqrt((double)settings->ranks), 2);
+    return 0.045 * less_noise / pow(coarsest_top(settings), 1.4) * sqrt((double)larger(settings->polish_steps, 16)) / 2;
+}
+
+/* The later stages start close to their goal, where most gradients are noise. That moves a parameter by its rate times
+ * the root of the number of steps, so these rates hold that product fixed. The coarser the grid, the more there is to
+ * gain for the same noise. */
+static void choose_late_rates(const oq_calibrate_options *options, oq_settings *settings) {
+    double rounding = sqrt((double)larger(settings->rounding_steps, 16));
+    double polish = sqrt((double)larger(settings->polish_steps, 16));
+    settings->rounding_rate =
+        options->rounding_lr != OQ_AUTO ? options->rounding_lr : (settings->second_order ? 0.24 : 0.12) / rounding;
+    settings->scaling_rate = 0.04 / coarsest_top(settings) / rounding;
+
+    /* A scale must be able to move by its last stored digit. */
+    double last_place = settings->scheme.grid.scale_type == OQ_BF16 ? 0x1p-8 : 0x1p-11;
+    settings->polish_rate = fmax(polish_reach(settings), last_place) / (polish * polish / 2);
+    settings->polish_code_rate = settings->fresh_windows ? 0.25 / polish : 0;
+}
+
+/* Each rank brings a batch of its own to a step, so fewer steps see as many tokens. But Adam needs a few in any case.
+ */
+static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest, size_t batches) {
+    size_t shared = (alone + settings->ranks - 1) / settings->ranks;
+    return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
+}
+
+/* It adds a sixth to the time of `quick`, which a small model on a fine grid is spared. */
+static size_t usual_fisher_tokens(const oq_settings *settings, const oq_preset *chosen) {
+    if (chosen == oq_find_preset("quick") && settings->scheme.grid.bits >= 4 && settings->linear_weights <= 500000000)
+        return 0;
+    return smaller(chosen->best.fisher_tokens * settings->scheme.model->architecture.width, MOST_FISHER_TOKENS);
+}
+
+static size_t windows_on_each_rank(const oq_settings *settings, size_t tokens) {
+    size_t unit = settings->length * settings->ranks;
+    return (tokens + unit - 1) / unit;
+}
+
+static size_t choose_fisher_tokens(const oq_settings *settings, size_t usual, size_t training_windows) {
+    bool applies = settings->second_order && oq_model_has_lm_head(settings->scheme.model);
+    size_t wanted = applies ? count_or(settings->options.fisher_tokens, usual) : 0;
+    size_t windows = smaller(windows_on_each_rank(settings, wanted), training_windows / settings->ranks);
+    return windows * settings->length * settings->ranks;
+}
+
+static bool can_move_codes(const oq_settings *settings, size_t steps) {
+    size_t tokens = steps * settings->batch * settings->length * settings->ranks;
+    /* Summing a gradient for each weight would take linked GPUs longer than the step. */
+    return tokens >= TOKENS_FOR_CODES * settings->scheme.model->architecture.width &&
+           !(settings->options.team && settings->options.team->is_linked);
+}
+
+/* A quarter of the steps stay with the blocks' text. */
+static size_t steps_with(const oq_settings *settings, size_t fresh_batches) {
+    bool is_free = fresh_batches && settings->options.polish_steps == OQ_AUTO;
+    return is_free ? fresh_batches + (fresh_batches + 2) / 3 : settings->polish_steps;
+}
+
+/* The blocks get few enough sampled windows that the given ones decide the domain. Fresh ones only pay for their
+ * sampling if polishing sees enough of them to move codes. */
+static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size_t training_windows, size_t batches) {
+    const oq_calibrate_options *options = &settings->options;
+    bool is_asked = options->sampled_tokens != OQ_AUTO, has_steps = options->polish_steps != OQ_AUTO;
+    if (!is_asked && !(chosen->sampled.tokens && settings->samples_quickly))
+        return;
+    size_t wanted = windows_on_each_rank(
+        settings, count_or(options->sampled_tokens, chosen->sampled.tokens * settings->widest_inputs));
+    size_t for_blocks = smaller(wanted, chosen->sampled.most * (training_windows / settings->ranks));
+    size_t usual = smaller(chosen->sampled.batches / settings->ranks, 2 * MOST_EPOCHS * batches);
+    size_t fresh = has_steps ? settings->polish_steps * 3 / 4 : coarsest_top(settings) <= 15 ? usual : 0;
+    if (is_asked)
+        fresh = smaller((wanted - for_blocks) / settings->batch, has_steps ? fresh : SIZE_MAX);
+    if (fresh && can_move_codes(settings, steps_with(settings, fresh))) {
+        settings->fresh_windows = fresh * settings->batch;
+        settings->polish_steps = steps_with(settings, fresh);
+    }
+    settings->sampled_windows = is_asked ? wanted - settings->fresh_windows : settings->second_order ? for_blocks : 0;
+}
+
+void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {
+    const oq_preset *chosen = oq_find_preset(settings->effort);
+    bool best = oq_has_method(options, "best"), activations = settings->scheme.activations.bits;
+    size_t usual_batch = larger((best ? chosen->best.batch_tokens : chosen->paper.batch_tokens) / settings->length, 1);
+    size_t largest_share = oq_share_of(training_windows, 0, settings->ranks).count;
+    settings->batch = smaller(count_or(options->batch_size, usual_batch), largest_share);
+    size_t batches = (largest_share + settings->batch - 1) / settings->batch;
+    if (settings->lwc || settings->let)
+        settings->first_steps =
+            best && options->epochs == OQ_AUTO
+                ? steps_for(settings, chosen->best.first_steps * (activations ? STEPS_FOR_ACTIVATIONS : 1),
+                            activations ? 16 : 2, batches)
+                : count_or(options->epochs, chosen->paper.epochs) * batches;
+    settings->epochs = (settings->first_steps + batches - 1) / batches;
+    settings->fisher_tokens = choose_fisher_tokens(settings, usual_fisher_tokens(settings, chosen), training_windows);
+    settings->rounding_steps =
+        best ? count_or(options->rounding_steps, steps_for(settings, chosen->best.rounding_steps, 16, batches)) : 0;
+    settings->polish_steps =
+        best ? count_or(options->polish_steps, steps_for(settings, chosen->best.polish_steps, 8, batches)) : 0;
+    /* On a fine grid a short polish cannot move a scale by half a percent, which earns next to nothing. */
+    if (options->polish_steps == OQ_AUTO && polish_reach(settings) < 0.005)
+        settings->polish_steps = 0;
+    settings->unsampled_polish_steps = settings->polish_steps;
+    if (best && oq_model_has_lm_head(settings->scheme.model))
+        choose_sampling(settings, chosen, training_windows, batches);
+
+    settings->lwc_rate = rate_for(options->lwc_lr, 10, 1e-2, 0.2, settings->first_steps);
+    settings->let_rate = activations ? rate_for(options->let_lr, 1.5, 1e-3, 3e-2, settings->first_steps)
+                                     : rate_for(options->let_lr, 0.6, 1e-3, 1e-2, settings->first_steps);
+    choose_late_rates(options, settings);
+}
