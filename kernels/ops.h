@@ -361,7 +361,8 @@ typedef struct {
 
 /* Signed gradient descent (Bernstein et al. 2018, arXiv:1802.04434) on offsets [count], whose whole state is 16 bits.
  *   units = clamp(units - stride * sign(gradient), -32767, 32767)
- * The sign of a NaN is 0. Without a gradient it instead reads the state out: offsets = units * OQ_OFFSET_UNIT. */
+ * A gradient that is not finite counts as 0. Without any, the op reads the state out: offsets = units * OQ_OFFSET_UNIT.
+ */
 typedef struct {
     size_t count;
     int stride;
@@ -371,8 +372,8 @@ typedef struct {
 } oq_sign_step_op;
 
 OQ_SHARED int16_t oq_step_units(int units, int stride, float gradient) {
-    units += gradient < 0 ? stride : 0;
-    units -= gradient > 0 ? stride : 0;
+    units += gradient < 0 && gradient > -INFINITY ? stride : 0;
+    units -= gradient > 0 && gradient < INFINITY ? stride : 0;
     return (int16_t)(units > INT16_MAX ? INT16_MAX : units < -INT16_MAX ? -INT16_MAX : units);
 }
 

@@ -178,6 +178,9 @@ static oq_status choose_work(oq_job *job, oq_error *err) {
     if (!corpus->ids)
         OQ_TRY(oq_read_calibration_text(options, model, &job->sharing, corpus, err));
     OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));
+    double cramped = !job->settings.samples_quickly; /* all ranks must take the same steps, whatever their cards */
+    OQ_TRY(oq_sum_over_ranks(options->team, &cramped, 1, err));
+    job->settings.samples_quickly = cramped == 0;
     oq_choose_schedule(options, job->samples.all_training, &job->settings);
     OQ_TRY(oq_check_schedule(options, &job->settings, job->samples.all_training, err));
     return oq_reserve_sampled_windows(model, &job->settings, &job->samples, err);

@@ -54,6 +54,7 @@ static oq_status take_plan(oq_sweep_job *sweep, oq_point *point, oq_job *job, oq
     sweep->context = context.cause ? context : sweep->context;
     name_point(point, &job->settings);
     point->identity = oq_output_identity(job);
+    point->polish_steps = job->settings.polish_steps;
     point->job_identity = json_incref(job->identity);
     point->targets_key = oq_targets_key(&job->state.streams, &job->settings);
     point->work = job->state.meter.work.calibration + job->state.meter.work.scoring;

@@ -20,6 +20,7 @@ typedef struct {
     /* Known once it has been checked. */
     char name[64];
     json_t *identity;     /* of its files */
+    size_t polish_steps;  /* which that does not always tell */
     json_t *job_identity; /* of its saved blocks */
     uint32_t targets_key;
     double work;

@@ -93,6 +93,13 @@ static void note_kept_files(oq_sweep_job *sweep, const oq_point *point, const ch
                 point->name);
 }
 
+/* The identity leaves out the steps that sampled text adds by default, so that points made without any still count. */
+static bool is_polished_otherwise(const oq_point *point, const json_t *found) {
+    const json_t *training = json_object_get(found, "training");
+    return json_object_get(training, "sampled_tokens") &&
+           oq_number_in(training, "polish_steps") != (double)point->polish_steps;
+}
+
 /* `found` is the report that lies at the point's place, or NULL. */
 static oq_status choose_course(oq_sweep_job *sweep, oq_point *point, const char *checkpoint, const json_t *found,
                                oq_error *err) {
@@ -100,6 +107,11 @@ static oq_status choose_course(oq_sweep_job *sweep, oq_point *point, const char 
     json_t *record = point->record;
     oq_error difference;
     bool differs = oq_name_difference(json_object_get(record, "identity"), point->identity, &difference);
+    if (is_polished_otherwise(point, found) && (!differs || strstr(difference.message, "--polish-steps"))) {
+        differs = true;
+        oq_set_message(&difference, "another --polish-steps (%.0f, against %zu here)",
+                       oq_number_in(json_object_get(found, "training"), "polish_steps"), point->polish_steps);
+    }
     point->course = OQ_KEEP;
     if (!differs && oq_checkpoint_is_intact(record, checkpoint)) {
         note_kept_files(sweep, point, checkpoint, found);
@@ -117,7 +129,7 @@ static oq_status choose_course(oq_sweep_job *sweep, oq_point *point, const char 
                                  point->name, sweep->directory.path, difference.message)
                        : check_repair(sweep, point, record, checkpoint, err);
     }
-    if (oq_number_in(found, "fingerprint") != oq_json_crc32(point->identity))
+    if (oq_number_in(found, "fingerprint") != oq_json_crc32(point->identity) || is_polished_otherwise(point, found))
         return refuse_other_output(sweep, point, found, err);
     /* It is this very point, from its own command or from a sweep that was killed before it could take note. */
     point->record = NULL;

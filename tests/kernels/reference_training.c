@@ -145,7 +145,7 @@ static void sign_step(oq_device *device, const oq_sign_step_op *op) {
     for (size_t i = 0; i < op->count; i++)
         if (!op->gradient)
             op->offsets[i] = ldexpf(op->units[i], -12);
-        else if (op->gradient[i] != 0 && !isnan(op->gradient[i]))
+        else if (op->gradient[i] != 0 && isfinite(op->gradient[i]))
             op->units[i] = (int16_t)fmin(fmax(op->units[i] - copysign(op->stride, op->gradient[i]), -32767), 32767);
 }
 

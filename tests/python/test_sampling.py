@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference_models import LAYOUTS, load, log_probabilities, make_model
-from safetensors.numpy import load_file
+from safetensors import safe_open
 
 BRIEF = ["--epochs", 0, "--rounding-steps", 0, "--fisher-tokens", 0]
 
@@ -28,6 +28,10 @@ def test_each_token_is_the_one_that_its_random_number_picks_in_transformers(buil
 
 def sampled(report):
     return report["training"]["sampled_tokens"]
+
+
+def some_codes(mlx_output):
+    return safe_open(mlx_output / "model.safetensors", "np").get_tensor("model.layers.0.mlp.up_proj.weight")
 
 
 def kl_on(omniq, model, output, text):
@@ -57,7 +61,14 @@ def test_the_held_out_windows_stay_the_given_ones(omniq, tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "windows"),
-    [([], 7), (["--effort", "quick"], 0), (["--effort", "thorough"], 14), (["--method", "omniquant"], 0)],
+    [
+        ([], 7),
+        (["--polish-steps", 2000], 7),
+        (["--wbits", 8], 7),
+        (["--effort", "quick"], 0),
+        (["--effort", "thorough"], 14),
+        (["--method", "omniquant"], 0),
+    ],
 )
 def test_the_given_text_limits_what_a_preset_samples(omniq, tmp_path, flags, windows):
     model = make_model(tmp_path / "model", "llama")
@@ -94,11 +105,34 @@ def test_polishing_moves_codes_on_fresh_text(omniq, tmp_path):
     np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 120, (64, 40)))
     np.save(model / "unseen.npy", np.random.default_rng(1).integers(0, 120, (64, 40)))
     kl, matrices = [], []
-    for steps in (0, 20, 160):
+    for steps in (0, 20, 128):
         flags = [*BRIEF, "--format", "mlx", "--wbits", 2, "--no-second-order", "--no-let", "--polish-steps", steps]
         report = omniq.calibrate(model, tmp_path / str(steps), *flags)
-        assert (sampled(report) > 0) == (steps == 160)
+        assert sampled(report) == 40 * (29 if steps < 128 else 29 + 80 * 6)  # for the blocks, and in fresh batches
         kl.append(kl_on(omniq, model, tmp_path / str(steps), model / "unseen.npy"))
-        matrices.append(load_file(tmp_path / f"{steps}/model.safetensors")["model.layers.0.mlp.up_proj.weight"])
+        matrices.append(some_codes(tmp_path / str(steps)))
     assert np.array_equal(matrices[0], matrices[1]) and not np.array_equal(matrices[0], matrices[2])
     assert kl[2] < 0.9 * min(kl[:2])
+
+
+def test_a_few_fresh_windows_among_many_steps_are_left_to_the_blocks(omniq, tiny, tmp_path):
+    flags = [*BRIEF, "--wbits", 3, "--polish-steps", 40, "--sampled-tokens", 600, "--format", "mlx"]
+    flags += ["--no-second-order", "--no-let", "--no-lwc"]
+    assert omniq.calibrate(tiny, tmp_path / "polished", *flags)["whole_model"]["kept"] == "polished"
+    omniq.calibrate(tiny, tmp_path / "rtn", "--wbits", 3, "--method", "rtn", "--format", "mlx")
+    assert np.array_equal(some_codes(tmp_path / "polished"), some_codes(tmp_path / "rtn"))
+
+
+def test_a_budget_is_measured_on_the_given_text_alone(omniq, tiny, tmp_path):
+    flags = [*BRIEF, "--target-bits", 3.9, "--polish-steps", 0, "--sampled-tokens"]
+    without, more = (omniq.calibrate(tiny, tmp_path / str(tokens), *flags, tokens) for tokens in (0, 3000))
+    assert (tmp_path / "0/config.json").read_text() == (tmp_path / "3000/config.json").read_text()
+    assert more["whole_model"]["rtn_kl"] == pytest.approx(without["whole_model"]["rtn_kl"], rel=1e-4)
+
+
+def test_a_sweep_does_not_take_a_polished_point_for_an_unpolished_one(omniq, tiny, tmp_path):
+    np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
+    arguments = [tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--wbits", 4, *BRIEF]
+    assert omniq.run("sweep", *arguments).returncode == 0
+    done = omniq.run("sweep", *arguments, "--polish-steps", 0)
+    assert done.returncode == 2 and "another --polish-steps (64, against 0 here)" in done.stderr

@@ -1,5 +1,6 @@
 #include "lib/calibrate/plan/samples.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -84,6 +85,7 @@ static oq_status make_windows(size_t count, size_t length, oq_windows *windows, 
 }
 
 static void copy_windows(oq_windows from, oq_windows to, size_t place) {
+    assert(from.skips);
     memcpy(to.ids + place * to.length, from.ids, from.count * from.length * sizeof *from.ids);
     memcpy(to.skips + place, from.skips, from.count * sizeof *from.skips);
 }
@@ -91,6 +93,14 @@ static void copy_windows(oq_windows from, oq_windows to, size_t place) {
 static void free_windows(oq_windows windows) {
     free(windows.ids);
     free(windows.skips);
+}
+
+/* A .npy file's windows have their BOS in them, so the tokenizer cannot tell. */
+static bool all_start_alike(oq_windows windows) {
+    size_t i = 1;
+    while (i < windows.count && windows.ids[i * windows.length] == windows.ids[0])
+        i++;
+    return i >= windows.count;
 }
 
 /* Ranks take turns, so that each gets windows from all positions. */
@@ -115,8 +125,11 @@ oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *mo
     size_t stride = settings->length - (corpus->bos >= 0);
     OQ_TRY(choose_count(options, corpus, stride, progress, settings, err));
     size_t count = settings->windows, held_out = count < 16 ? 1 : count / 16;
-    *samples = (oq_samples){
-        .all_training = count - held_out, .all_held_out = held_out, .crc32 = corpus->crc32, .bos = corpus->bos};
+    *samples = (oq_samples){.all_training = count - held_out,
+                            .all_given = count - held_out,
+                            .all_held_out = held_out,
+                            .crc32 = corpus->crc32,
+                            .bos = corpus->bos};
     OQ_TRY(make_windows(count, settings->length, &samples->windows, err));
     if (settings->spreads_positions)
         spread_positions(oq_windows_slice(samples->windows, 0, count - held_out), model->architecture.max_positions);
@@ -125,6 +138,7 @@ oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *mo
                        "%zu ranks cannot share %zu training windows; start fewer, or raise --nsamples", settings->ranks,
                        samples->all_training);
     OQ_TRY(draw_windows(corpus, stride, (uint64_t)settings->options.seed, samples->windows, err));
+    samples->start_alike = all_start_alike(samples->windows);
     keep_own_share(samples, oq_rank(options->team), settings->ranks);
     samples->n_given = samples->n_training;
     return OQ_OK;

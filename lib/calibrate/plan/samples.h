@@ -7,12 +7,13 @@
 
 typedef struct {
     oq_windows windows;
-    size_t n_training;                 /* these come first; the rest are held out, and share no token with them */
-    size_t n_given;                    /* the first of them are from the text, and the model samples the others */
-    size_t all_training, all_held_out; /* on all ranks together; the above are this one's */
-    oq_windows fresh;                  /* sampled too, and kept from the blocks' stages */
-    uint32_t crc32;                    /* of all the text's ids */
+    size_t n_training; /* these come first; the rest are held out, and share no token with them */
+    size_t n_given;    /* the first of them are from the text, and the model samples the others */
+    size_t all_training, all_given, all_held_out; /* on all ranks together; the above are this one's */
+    oq_windows fresh;                             /* sampled too, and kept from the blocks' stages */
+    uint32_t crc32;                               /* of all the text's ids */
     int32_t bos;
+    bool start_alike; /* all given windows have the same first token */
 } oq_samples;
 
 void oq_samples_free(oq_samples *samples);

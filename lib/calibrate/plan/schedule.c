@@ -8,8 +8,8 @@
 #define MOST_EPOCHS 4
 /* Only LET can make activations easier to round, so it then takes this many times the steps. */
 #define STEPS_FOR_ACTIVATIONS 8
-/* For each channel of the residual stream. With fewer, the codes that polishing moves do more harm than good. */
-#define TOKENS_FOR_CODES 128
+/* Fresh ones, for each channel of the residual stream. With far fewer, moving codes does more harm than good. */
+#define TOKENS_FOR_CODES 96
 
 /* More earn little, and each needs room for its input to every block. */
 #define MOST_FISHER_TOKENS ((size_t)16384)
@@ -77,17 +77,18 @@ static size_t choose_fisher_tokens(const oq_settings *settings, size_t usual, si
     return windows * settings->length * settings->ranks;
 }
 
-static bool can_move_codes(const oq_settings *settings, size_t steps) {
-    size_t tokens = steps * settings->batch * settings->length * settings->ranks;
-    /* Summing a gradient for each weight would take linked GPUs longer than the step. */
-    return tokens >= TOKENS_FOR_CODES * settings->scheme.model->architecture.width &&
-           !(settings->options.team && settings->options.team->is_linked);
-}
-
 /* A quarter of the steps stay with the blocks' text. */
 static size_t steps_with(const oq_settings *settings, size_t fresh_batches) {
     bool is_free = fresh_batches && settings->options.polish_steps == OQ_AUTO;
     return is_free ? fresh_batches + (fresh_batches + 2) / 3 : settings->polish_steps;
+}
+
+static bool can_move_codes(const oq_settings *settings, size_t fresh_batches) {
+    size_t tokens = fresh_batches * settings->batch * settings->length * settings->ranks;
+    /* Summing a gradient for each weight would take linked GPUs longer than the step. */
+    return tokens >= TOKENS_FOR_CODES * settings->scheme.model->architecture.width &&
+           2 * fresh_batches >= steps_with(settings, fresh_batches) &&
+           !(settings->options.team && settings->options.team->is_linked);
 }
 
 /* The blocks get few enough sampled windows that the given ones decide the domain. Fresh ones only pay for their
@@ -100,15 +101,15 @@ static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size
     size_t wanted = windows_on_each_rank(
         settings, count_or(options->sampled_tokens, chosen->sampled.tokens * settings->widest_inputs));
     size_t for_blocks = smaller(wanted, chosen->sampled.most * (training_windows / settings->ranks));
-    size_t usual = smaller(chosen->sampled.batches / settings->ranks, 2 * MOST_EPOCHS * batches);
-    size_t fresh = has_steps ? settings->polish_steps * 3 / 4 : coarsest_top(settings) <= 15 ? usual : 0;
-    if (is_asked)
-        fresh = smaller((wanted - for_blocks) / settings->batch, has_steps ? fresh : SIZE_MAX);
-    if (fresh && can_move_codes(settings, steps_with(settings, fresh))) {
+    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch
+                            : smaller(chosen->sampled.batches / settings->ranks, batches * 2 * MOST_EPOCHS);
+    if (has_steps)
+        fresh = smaller(fresh, settings->polish_steps * 3 / 4);
+    if (coarsest_top(settings) <= 15 && can_move_codes(settings, fresh)) {
         settings->fresh_windows = fresh * settings->batch;
         settings->polish_steps = steps_with(settings, fresh);
     }
-    settings->sampled_windows = is_asked ? wanted - settings->fresh_windows : settings->second_order ? for_blocks : 0;
+    settings->sampled_windows = is_asked ? wanted - settings->fresh_windows : for_blocks;
 }
 
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {

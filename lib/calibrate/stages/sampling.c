@@ -82,20 +82,11 @@ static oq_status write_batch(sampling *s, const oq_progress *progress, oq_error 
         double done = (double)s->done + (double)(tokens * position) / (double)(length - 1);
         OQ_TRY(oq_advance(progress, "sampling text", done / (double)s->total, err));
     }
-    for (size_t i = 0; i < s->batch.count * length && s->done < s->total; i++)
-        if (i % length >= s->lead)
-            add_token(s, s->batch.ids[i]);
+    for (size_t i = 0; i < s->batch.count; i++)
+        for (size_t position = s->lead; position < length && s->done < s->total; position++)
+            add_token(s, s->batch.ids[i * length + position]);
     s->n_passages += s->batch.count;
     return OQ_OK;
-}
-
-/* A .npy file's windows have their BOS in them, so the tokenizer cannot tell. */
-static bool all_start_alike(const oq_samples *samples) {
-    oq_windows all = samples->windows;
-    for (size_t i = 1; i < all.count; i++)
-        if ((i < samples->n_given || i >= samples->n_training) && all.ids[i * all.length] != all.ids[0])
-            return false;
-    return true;
 }
 
 static oq_status write_all(sampling *s, const oq_progress *progress, oq_error *err) {
@@ -113,7 +104,7 @@ oq_status oq_sample_windows(oq_device *device, const oq_checkpoint *checkpoint, 
                             oq_samples *samples, const oq_progress *progress, oq_error *err) {
     uint64_t series = 1 + oq_rank(settings->options.team); /* 0 draws the given windows */
     sampling s = {
-        .samples = samples, .seed = (uint64_t)settings->options.seed ^ series << 32, .lead = all_start_alike(samples)};
+        .samples = samples, .seed = (uint64_t)settings->options.seed ^ series << 32, .lead = samples->start_alike};
     s.total = (settings->sampled_windows + settings->fresh_windows) * (settings->length - s.lead);
     oq_status status = oq_sampling_plan(&s.sampler, device, checkpoint, settings, err);
     if (status == OQ_OK)

@@ -12,7 +12,7 @@
 #define LOSS_SCALE 256.0F
 
 size_t oq_probed_windows(const oq_streams *s, size_t ranks) {
-    size_t length = s->samples->windows.length, training = s->samples->all_training;
+    size_t length = s->samples->windows.length, training = s->samples->all_given; /* none are sampled yet */
     size_t all = smaller(larger(training / 4, FEWEST_TOKENS / length), smaller(training, MOST_TOKENS / length));
     return larger(all / ranks, 1);
 }
