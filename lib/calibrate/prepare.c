@@ -182,6 +182,9 @@ static oq_status choose_work(oq_job *job, oq_error *err) {
     OQ_TRY(oq_sum_over_ranks(options->team, &cramped, 1, err));
     job->settings.samples_quickly = cramped == 0;
     oq_choose_schedule(options, job->samples.all_training, &job->settings);
+    if (job->settings.forgoes_sampling)
+        oq_note(&job->progress, "note: the GPU cannot hold the whole model, so no text is sampled; --sampled-tokens N "
+                                "would lower the error, but slowly");
     OQ_TRY(oq_check_schedule(options, &job->settings, job->samples.all_training, err));
     return oq_reserve_sampled_windows(model, &job->settings, &job->samples, err);
 }

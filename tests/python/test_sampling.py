@@ -83,6 +83,7 @@ def test_a_gpu_samples_by_default_only_if_it_holds_the_model(card, build_dir, tm
         for memory in (80, 12)
     )
     assert sampled(roomy) > sampled(cramped) == 0
+    assert [any("no text is sampled" in note for note in run["notes"]) for run in (roomy, cramped)] == [False, True]
 
 
 def test_a_gpus_sampled_text_serves_as_well(omniq, card, tmp_path):

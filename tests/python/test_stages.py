@@ -84,7 +84,7 @@ def test_error_feedback_waits_no_more_for_more_panels_or_experts(card, tmp_path)
 def test_polishing_gives_the_same_bytes_from_every_tier(card, build_dir, tmp_path):
     model = shaped(build_dir, tmp_path / "model", "tiny", 40, 4)
     flags = ["--nsamples", 4, "--no-second-order", "--no-let", *words(NO_STEPS | {"--polish-steps": 2})]
-    flags += ["--batch-size", 3, "--compute-type", "f32"]
+    flags += ["--batch-size", 3, "--compute-type", "f32", "--sampled-tokens", 0]
     roomy, cramped = card(capability=80), card(capability=80, memory_mib=6)
     with_pinned = cramped.calibrate(model, tmp_path / "host", *flags, "--dry-run")["peak_memory_bytes"]
     device, host, disk = (

@@ -96,7 +96,8 @@ static bool can_move_codes(const oq_settings *settings, size_t fresh_batches) {
 static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size_t training_windows, size_t batches) {
     const oq_calibrate_options *options = &settings->options;
     bool is_asked = options->sampled_tokens != OQ_AUTO, has_steps = options->polish_steps != OQ_AUTO;
-    if (!is_asked && !(chosen->sampled.tokens && settings->samples_quickly))
+    settings->forgoes_sampling = !is_asked && chosen->sampled.tokens && !settings->samples_quickly;
+    if (settings->forgoes_sampling || !(is_asked || chosen->sampled.tokens))
         return;
     size_t wanted = windows_on_each_rank(
         settings, count_or(options->sampled_tokens, chosen->sampled.tokens * settings->widest_inputs));

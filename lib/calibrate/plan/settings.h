@@ -15,6 +15,7 @@ typedef struct {
     uint64_t active_weights;                        /* in all blocks, those that one token passes through */
     size_t widest_inputs;                           /* of a quantized layer */
     bool samples_quickly;                           /* the device has room for that */
+    bool forgoes_sampling;                          /* since it has not */
 
     bool learns; /* anything at all */
     bool lwc, let;
