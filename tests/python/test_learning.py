@@ -22,7 +22,7 @@ def before_and_after(omniq, model, tmp_path, *one_step):
     window = np.load(model / "tokens.npy")[:1]
     np.save(model / "tokens.npy", window.repeat(4, axis=0))
     flags = ["--format", "dense", "--wbits", 2, "--group-size", GROUP, "--epochs", 0, "--no-second-order"]
-    flags += ["--compute-type", "f32"]
+    flags += ["--compute-type", "f32", "--sampled-tokens", 0]
     omniq.calibrate(model, tmp_path / "before", *flags, "--rounding-steps", 0, "--polish-steps", 0)
     report = omniq.calibrate(model, tmp_path / "after", *flags, *one_step)
     return report, torch.from_numpy(window).long(), load(tmp_path / "before"), load(tmp_path / "after")
