@@ -111,7 +111,6 @@ typedef struct {
     void (*product)(oq_device *, const oq_product_op *);
     void (*reorder)(oq_device *, const oq_reorder_op *);
     void (*weigh)(oq_device *, const oq_weigh_op *);
-    void (*fit_grid)(oq_device *, const oq_fit_grid_op *);
     void (*factor_tile)(oq_device *, const oq_factor_tile_op *);
     void (*round_panel)(oq_device *, const oq_round_panel_op *);
 } oq_backend;

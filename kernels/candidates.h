@@ -2,7 +2,7 @@
 #ifndef OQ_KERNELS_CANDIDATES_H
 #define OQ_KERNELS_CANDIDATES_H
 
-#include "kernels/table_grid.h"
+#include "kernels/group_fit.h"
 
 #define OQ_CANDIDATES 32
 

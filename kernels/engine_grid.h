@@ -33,13 +33,29 @@ OQ_SHARED oq_group_grid oq_engine_grid(const oq_grid *grid, oq_super_scales supe
     return fit;
 }
 
+/* The magnitudes of the outermost levels that face each end of a range, on a mirrored grid. */
+OQ_SHARED oq_bounds oq_mirrored_ends(const oq_grid *grid, bool mirrored) {
+    float half = (oq_grid_top(grid) + 1) / 2;
+    oq_bounds ends = {mirrored ? half : half - 1, mirrored ? half - 1 : half};
+    return ends;
+}
+
 /* A mirrored grid turns its longer side toward the further end of the range. */
 OQ_SHARED float oq_signed_scale(const oq_grid *grid, oq_bounds range) {
     if (!grid->symmetric)
         return oq_exact_scale(grid, range);
-    float half = (oq_grid_top(grid) + 1) / 2;
-    float size = fmaxf(fmaxf(range.high, -range.low) / half, fminf(range.high, -range.low) / (half - 1));
-    return range.high > -range.low ? -size : size;
+    bool mirrored = range.high > -range.low;
+    oq_bounds ends = oq_mirrored_ends(grid, mirrored);
+    float size = fmaxf(range.high / ends.high, -range.low / ends.low);
+    return mirrored ? -size : size;
+}
+
+/* Of the smallest scale whose outermost levels, `ends`, cover a range. Rounding it counts as slope 1. */
+OQ_SHARED oq_bounds oq_covering_scale_backward(oq_bounds ends, bool mirrored, oq_bounds range, float d_scale) {
+    float by_high = range.high / ends.high, by_low = -range.low / ends.low, d_size = mirrored ? -d_scale : d_scale;
+    float share = by_high > by_low ? 1 : by_high < by_low ? 0 : 0.5F;
+    oq_bounds d_range = {share * d_size / ends.high, (share - 1) * d_size / ends.low};
+    return d_range;
 }
 
 OQ_SHARED float oq_super_scale_for(const oq_grid *grid, float largest) {
@@ -47,38 +63,9 @@ OQ_SHARED float oq_super_scale_for(const oq_grid *grid, float largest) {
                        oq_within(largest / (float)grid->max_sub_scale, OQ_MIN_SUPER_SCALE, OQ_MAX_SCALE));
 }
 
-/* How many weights oq_fit_run takes. */
+/* A run is a super-block, or else one group. */
 OQ_SHARED size_t oq_run_columns(const oq_grid *grid) {
     return grid->max_sub_scale ? OQ_SUPER_BLOCK : grid->group_size;
-}
-
-/* Fits the grids of a run's groups to their extremes, or to the shares of those that `clip` gives. */
-OQ_SHARED oq_super_scales oq_fit_run(const oq_grid *grid, const float *weights, const float *clip,
-                                     oq_group_grid *fits) {
-    oq_bounds ranges[OQ_SUPER_BLOCK / OQ_MIN_ENGINE_GROUP];
-    oq_super_scales super_scales = {0, 0};
-    size_t size = grid->group_size, groups = oq_run_columns(grid) / size;
-    for (size_t g = 0; g < groups; g++) {
-        oq_bounds range = {0, 0};
-        for (size_t j = g * size; j < (g + 1) * size; j++) {
-            range.high = weights[j] > range.high ? weights[j] : range.high;
-            range.low = weights[j] < range.low ? weights[j] : range.low;
-        }
-        range.high *= clip ? clip[2 * g] : 1;
-        range.low *= clip ? clip[2 * g + 1] : 1;
-        ranges[g] = range;
-        super_scales.scale = fmaxf(super_scales.scale, fabsf(oq_signed_scale(grid, range)));
-        super_scales.offset = fmaxf(super_scales.offset, -range.low);
-    }
-    if (grid->max_sub_scale) {
-        super_scales.scale = oq_super_scale_for(grid, super_scales.scale);
-        super_scales.offset = oq_super_scale_for(grid, super_scales.offset);
-    }
-    for (size_t g = 0; g < groups; g++)
-        fits[g] =
-            oq_engine_grid(grid, super_scales, oq_engine_scale(grid, super_scales, oq_signed_scale(grid, ranges[g])),
-                           (ranges[g].high + ranges[g].low) / 2);
-    return super_scales;
 }
 
 /* The grid of w = code * scale + bias. With a scale of 0 the group's codes become 0, since then they mean nothing. */

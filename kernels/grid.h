@@ -35,25 +35,19 @@ typedef struct {
     /* The file has a scale that many rows share. It is a power of two, which moves only exponents, so that each row can
      * be calibrated without knowing it. */
     bool has_outer_scale;
-
-    /* LWC and LET train on the plain grid that is most like it, and the op fit_grid gives the real one. */
-    bool trains_as_plain;
 } oq_grid_traits;
 
 OQ_SHARED oq_grid_traits oq_describe_grid(oq_grid_kind kind) {
-    const oq_grid_traits plain = {OQ_INTEGERS, OQ_FLOAT_SCALES, false, false, false};
-    const oq_grid_traits mirrored = {OQ_INTEGERS, OQ_FLOAT_SCALES, true, false, true};
-    const oq_grid_traits offset = {OQ_INTEGERS, OQ_FLOAT_SCALES, false, false, true};
-    const oq_grid_traits iq4 = {OQ_IQ4_LEVELS, OQ_FLOAT_SCALES, true, false, false};
-    const oq_grid_traits nvfp4 = {OQ_FP4_LEVELS, OQ_E4M3_SCALES, false, true, false};
-    const oq_grid_traits mxfp4 = {OQ_FP4_LEVELS, OQ_E8M0_SCALES, false, false, false};
-    const oq_grid_traits fp8 = {OQ_FP8_LEVELS, OQ_FLOAT_SCALES, false, false, false};
-    const oq_grid_traits shared_fp8 = {OQ_FP8_LEVELS, OQ_E8M0_SCALES, false, true, false};
+    const oq_grid_traits plain = {OQ_INTEGERS, OQ_FLOAT_SCALES, false, false};
+    const oq_grid_traits mirrored = {OQ_INTEGERS, OQ_FLOAT_SCALES, true, false};
+    const oq_grid_traits iq4 = {OQ_IQ4_LEVELS, OQ_FLOAT_SCALES, true, false};
+    const oq_grid_traits nvfp4 = {OQ_FP4_LEVELS, OQ_E4M3_SCALES, false, true};
+    const oq_grid_traits mxfp4 = {OQ_FP4_LEVELS, OQ_E8M0_SCALES, false, false};
+    const oq_grid_traits fp8 = {OQ_FP8_LEVELS, OQ_FLOAT_SCALES, false, false};
+    const oq_grid_traits shared_fp8 = {OQ_FP8_LEVELS, OQ_E8M0_SCALES, false, true};
     switch (kind) { /* an array would lie in a GPU's slow memory */
     case OQ_MIRRORED_GRID:
         return mirrored;
-    case OQ_OFFSET_GRID:
-        return offset;
     case OQ_IQ4_GRID:
         return iq4;
     case OQ_NVFP4_GRID:
@@ -98,8 +92,7 @@ OQ_SHARED float oq_last_code(const oq_grid *grid) {
 
 /* Whether a scale is stored finely enough to follow a gradient. */
 OQ_SHARED bool oq_scales_learn(const oq_grid *grid) {
-    oq_grid_traits traits = oq_describe_grid(grid->kind);
-    return traits.scales == OQ_FLOAT_SCALES && !grid->max_sub_scale && !traits.trains_as_plain;
+    return oq_describe_grid(grid->kind).scales == OQ_FLOAT_SCALES;
 }
 
 OQ_SHARED size_t oq_grid_groups(const oq_grid *grid, size_t columns) {
@@ -136,11 +129,6 @@ OQ_SHARED float oq_stored_scale(const oq_grid *grid, float scale) {
     return oq_round_to(grid->scale_type, scale < OQ_MIN_SCALE   ? OQ_MIN_SCALE
                                          : scale > OQ_MAX_SCALE ? OQ_MAX_SCALE
                                                                 : scale);
-}
-
-/* A scale that learns keeps its sign. */
-OQ_SHARED float oq_rescaled(const oq_grid *grid, float scale, float factor) {
-    return copysignf(oq_stored_scale(grid, fabsf(scale) * factor), scale);
 }
 
 OQ_SHARED oq_group_grid oq_fit_group(const oq_grid *grid, oq_bounds range) {

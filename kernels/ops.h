@@ -19,12 +19,14 @@ OQ_SHARED float oq_or_one(float factor) {
 typedef enum { OQ_EXACT, OQ_FAST } oq_precision;
 
 /* Learned rounding (Cheng et al. 2023, arXiv:2309.05516), on codes and grids that are already chosen:
- *   code = clamp(round(given code + offset)), scale = given scale * scale_factor, rounded to its stored type */
+ *   code = clamp(round(given code + offset)), scale = given scale * scale_factor, rounded to its stored type
+ * A super-block takes the factor of its first group, which also gets the whole gradient. The others' is 0. */
 typedef struct {
-    const uint8_t *codes;            /* [rows, columns] */
-    const oq_group_grid *group_grid; /* [rows, groups] */
-    const float *offset;             /* [rows, columns]; NULL means 0 */
-    const float *scale_factor;       /* [rows, groups]; NULL means 1, and leaves the scale unrounded */
+    const uint8_t *codes;                /* [rows, columns] */
+    const oq_group_grid *group_grid;     /* [rows, groups] */
+    const oq_super_scales *super_scales; /* if the grid has them, and they are scaled or written */
+    const float *offset;                 /* [rows, columns]; NULL means 0 */
+    const float *scale_factor;           /* [rows, groups]; NULL means 1, and leaves the scale unrounded */
 
     float *d_offset; /* optional; may be d_temp_weight itself. The clamp has slope 1 too, so a code can come back. */
     float *d_log_scale_factor;
@@ -35,7 +37,7 @@ typedef struct {
  *   high = gamma * max(w, 0), low = beta * min(w, 0)                                     (LWC)
  *   scale = (high - low) / (2^bits - 1), zero = round(-low / scale), or as oq_fit_group says if symmetric
  *   temp_weight = (clamp(round(w / scale) + zero, 0, 2^bits - 1) - zero) * scale
- * On a table's grid, the scale is oq_fit_table_group's, and temp_weight the nearest level times that.
+ * Any other grid is oq_fit_range's, and temp_weight its nearest value. Super-blocks must divide the columns.
  * OmniQuant: Shao et al. 2023, arXiv:2308.13137. If `given.codes` is set, they take the place of w and of the clip. */
 typedef struct {
     size_t rows, columns;
@@ -48,7 +50,7 @@ typedef struct {
     oq_operand *temp_weight;
     uint8_t *codes;                /* optional, [rows, columns]; set together with group_grid */
     oq_group_grid *group_grid;     /* optional, [rows, groups] */
-    oq_super_scales *super_scales; /* with codes and without given ones, for a table's grid that has them */
+    oq_super_scales *super_scales; /* with codes, for a grid that has them */
     float *remainder;              /* optional, with codes and without given ones: see oq_remainder */
 
     /* Optional, with 0 bits and no given codes: the weights are rounded to original_type, and written here in that type
@@ -62,22 +64,28 @@ typedef struct {
     float *d_log_column_scale, *d_log_row_scale; /* added to */
 } oq_fake_quant_op;
 
-/* Rounds weight [rows, columns] in place to an integer grid of GGUF's or MLX's:
- *   weight = (clamp(round(weight / scale + zero)) - zero) * scale
- * with the scales and zero points of oq_fit_run, whose runs must divide the columns. */
-typedef struct {
-    size_t rows, columns;
-    oq_grid grid;
-    const float *clip; /* optional, as for fake_quant */
-    oq_operand *weight;
+/* The grid that a group's given codes stand on. */
+OQ_SHARED oq_group_grid oq_given_grid(const oq_fake_quant_op *op, size_t group) {
+    const oq_given_codes *given = &op->given;
+    if (!given->scale_factor)
+        return given->group_grid[group];
+    if (!op->grid.max_sub_scale)
+        return oq_rescaled(&op->grid, NULL, given->group_grid[group], given->scale_factor[group]);
+    size_t in_run = oq_groups_in_run(&op->grid), run = group / in_run;
+    return oq_rescaled(&op->grid, given->super_scales + run, given->group_grid[group],
+                       given->scale_factor[run * in_run]);
+}
 
-    /* Optional, as for fake_quant. With codes, a grid that has super-scales also writes those, one pair for each run.
-     */
-    uint8_t *codes;
-    oq_group_grid *group_grid;
-    oq_super_scales *super_scales;
-    float *remainder;
-} oq_fit_grid_op;
+/* The same as an output. The first group of a super-block writes its super-scales too. */
+OQ_SHARED void oq_write_given_grid(const oq_fake_quant_op *op, size_t group, oq_group_grid fit) {
+    op->group_grid[group] = fit;
+    if (!op->grid.max_sub_scale || !op->super_scales || group % oq_groups_in_run(&op->grid))
+        return;
+    size_t run = group / oq_groups_in_run(&op->grid);
+    oq_super_scales was = op->given.super_scales[run];
+    op->super_scales[run] =
+        op->given.scale_factor ? oq_rescaled_super_block(&op->grid, was, op->given.scale_factor[group]) : was;
+}
 
 /* Folds LET (Shao et al. 2023, arXiv:2308.13137) into a bias or a norm's gain: base [rows] -> y [rows].
  *   y = row_scale * (base + original . shift_in - shift_out) */

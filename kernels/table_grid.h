@@ -30,14 +30,9 @@ OQ_SHARED float oq_exact_table_scale(oq_grid_kind kind, oq_bounds range) {
     return oq_covering_scale(kind, range, oq_is_mirrored(kind, range));
 }
 
-/* Rounding a scale counts as slope 1. */
 OQ_SHARED oq_bounds oq_table_scale_backward(oq_grid_kind kind, oq_bounds range, float d_scale) {
     bool mirrored = oq_is_mirrored(kind, range);
-    oq_bounds ends = oq_outermost_levels(kind, mirrored);
-    float by_high = range.high / ends.high, by_low = -range.low / ends.low, d_size = mirrored ? -d_scale : d_scale;
-    float share = by_high > by_low ? 1 : by_high < by_low ? 0 : 0.5F;
-    oq_bounds d_range = {share * d_size / ends.high, (share - 1) * d_size / ends.low};
-    return d_range;
+    return oq_covering_scale_backward(oq_outermost_levels(kind, mirrored), mirrored, range, d_scale);
 }
 
 /* As in compressed-tensors, MXFP4 clips a group whose largest value comes to less than 7. FP8 has levels to spare. */

@@ -78,8 +78,6 @@ static inline float *oq_cpu_scratch(const oq_device *device, size_t count) {
  * The threads' shares must be complete, and `scratch_count` is what they passed to oq_cpu_scratch. */
 void oq_cpu_add_shares(const oq_device *device, size_t scratch_count, size_t offset, size_t count, float *sums);
 
-void oq_cpu_fit_grid(oq_device *device, const oq_fit_grid_op *op);
-
 /* The kernels in vector/ are built once for each instruction set. */
 void oq_cpu_install_portable(oq_backend *ops);
 void oq_cpu_install_avx2(oq_backend *ops);

@@ -3,7 +3,7 @@ vector_sources = files('vector/attention.c', 'vector/convolution.c', 'vector/dec
   'vector/fake_quant.c', 'vector/given_codes.c', 'vector/install.c', 'vector/linear.c', 'vector/norm.c',
   'vector/quantize_tokens.c', 'vector/score.c', 'vector/second_order.c', 'vector/training.c')
 
-cpu_sources = files('cpu.c', 'fit_grid.c', 'host_memory.c', 'products.c')
+cpu_sources = files('cpu.c', 'host_memory.c', 'products.c')
 cpu_dependencies = [base, openmp]
 instruction_sets = {'portable': ['-DOQ_LANES=4']}
 if host_machine.cpu_family() == 'x86_64'

@@ -8,7 +8,6 @@
 #include "kernels/cuda/expert_products.cu"
 #include "kernels/cuda/experts.cu"
 #include "kernels/cuda/fake_quant.cu"
-#include "kernels/cuda/fit_grid.cu"
 #include "kernels/cuda/fold_vector.cu"
 #include "kernels/cuda/gemm.cu"
 #include "kernels/cuda/given_codes.cu"

@@ -172,7 +172,6 @@ void install_second_order(oq_backend *ops);
 void install_head_norm(oq_backend *ops);
 void install_quantize_tokens(oq_backend *ops);
 void install_experts(oq_backend *ops);
-void install_fit_grid(oq_backend *ops);
 
 /* The fake-quant op with given codes. */
 void given_forward(cuda_device &device, const oq_fake_quant_op &op);

@@ -29,9 +29,7 @@ struct group_share {
         first = row * op.columns + column + lane * CHUNK;
         end = row * op.columns + smaller(column + op.grid.group_size, op.columns);
         leads = lane == 0;
-        fit = op.given.group_grid[group];
-        if (op.given.scale_factor)
-            fit.scale = oq_rescaled(&op.grid, fit.scale, op.given.scale_factor[group]);
+        fit = oq_given_grid(&op, group);
     }
 };
 
@@ -69,7 +67,7 @@ template <class T> KERNEL given_forward_kernel(oq_fake_quant_op op, unsigned tea
                 op.codes[index + i] = static_cast<uint8_t>(fmaxf(codes.at[i], 0)); /* NaN has no code */
     }
     if (op.codes && own.leads)
-        op.group_grid[own.group] = own.fit;
+        oq_write_given_grid(&op, own.group, own.fit);
 }
 
 KERNEL given_backward_kernel(oq_fake_quant_op op, unsigned team) {
@@ -82,9 +80,10 @@ KERNEL given_backward_kernel(oq_fake_quant_op op, unsigned team) {
         if (op.given.d_offset)
             store(op.given.d_offset + index, left, d_level * gap);
     }
-    d_log_scale = team_reduce(d_log_scale, team, add());
+    unsigned lanes = op.grid.max_sub_scale ? WARP : team; /* a warp holds just one super-block */
+    d_log_scale = team_reduce(d_log_scale, lanes, add());
     if (own.leads)
-        op.given.d_log_scale_factor[own.group] = d_log_scale;
+        op.given.d_log_scale_factor[own.group] = threadIdx.x % lanes ? 0 : d_log_scale;
 }
 
 } // namespace

@@ -122,7 +122,6 @@ void fill_table(oq_backend *ops) {
     install_head_norm(ops);
     install_quantize_tokens(ops);
     install_experts(ops);
-    install_fit_grid(ops);
 }
 
 oq_status open_device(int index, const oq_float_type *compute_type, oq_device **result, oq_error *err) {

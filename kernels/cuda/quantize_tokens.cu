@@ -75,7 +75,7 @@ void quantize_tokens_forward(oq_device *base, const oq_quantize_tokens_op *op) {
         return pass_tokens(base, op->x, op->y, op->rows * op->width, false);
     with_type(base->compute_type, [&](auto operand) {
         using T = decltype(operand);
-        with_group(op->kind, [&](auto *group) {
+        with_token(op->kind, [&](auto *group) {
             using Group = std::remove_pointer_t<decltype(group)>;
             launch_rows(base, "quantize_tokens_forward", quantize_tokens_forward_kernel<T, team_row, Group>,
                         quantize_tokens_forward_kernel<T, block_row, Group>, *op);
@@ -88,7 +88,7 @@ void quantize_tokens_backward(oq_device *base, const oq_quantize_tokens_op *op) 
         return pass_tokens(base, op->d_y, op->d_x, op->rows * op->width, op->add_to_d_x);
     with_type(base->compute_type, [&](auto operand) {
         using T = decltype(operand);
-        with_group(op->kind, [&](auto *group) {
+        with_token(op->kind, [&](auto *group) {
             using Group = std::remove_pointer_t<decltype(group)>;
             launch_rows(base, "quantize_tokens_backward", quantize_tokens_backward_kernel<T, team_row, Group>,
                         quantize_tokens_backward_kernel<T, block_row, Group>, *op);

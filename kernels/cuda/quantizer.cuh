@@ -50,7 +50,7 @@ DEVICE float bounded(float x, float lowest, float highest) {
     return x > highest ? highest : x;
 }
 
-/* The kernels are templates over this and table_group, so that integers do not pay for the tables' registers. */
+/* The kernels are templates over this and the two below, so that a plain grid does not pay for their registers. */
 struct fitted_group {
     oq_bounds extremes, clip, range;
     oq_group_grid grid;
@@ -93,7 +93,7 @@ struct fitted_group {
         return clamp(round_even(x)) == round_even(x);
     }
 
-    DEVICE float code(float of_level) const {
+    DEVICE float code(float, float of_level) const {
         return fmaxf(of_level + grid.zero, 0); /* NaN has no code */
     }
 
@@ -114,30 +114,83 @@ struct fitted_group {
     }
 };
 
-struct table_group {
+struct widest {
+    DEVICE oq_super_scales operator()(oq_super_scales a, oq_super_scales b) const {
+        return {fmaxf(a.scale, b.scale), fmaxf(a.offset, b.offset)};
+    }
+};
+
+/* What groups on all other grids share. */
+struct general_group {
     oq_bounds extremes, clip, range;
-    oq_level_set set;
-    float super_scale = 0;
+    oq_super_scales super_scales = {0, 0};
     oq_group_grid grid;
 
     /* A grid with super-scales has narrow groups, and a warp holds just one super-block of them. */
-    DEVICE table_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
-        : extremes(of_weights), clip(shares), range{extremes.high * clip.high, extremes.low * clip.low},
-          set(oq_levels_of(settings.kind)) {
+    DEVICE general_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
+        : extremes(of_weights), clip(shares), range{extremes.high * clip.high, extremes.low * clip.low} {
         static_assert(WARP * CHUNK == OQ_SUPER_BLOCK);
         if (settings.max_sub_scale)
-            super_scale = oq_super_scale_for(
-                &settings, team_reduce(oq_exact_table_scale(settings.kind, range), WARP, keep_larger()));
-        grid = oq_fit_table_group(&settings, super_scale, range);
+            super_scales = oq_super_scales_for(
+                &settings, team_reduce(oq_widen_super_block(&settings, super_scales, extremes), WARP, widest()));
+        grid = oq_fit_range(&settings, super_scales, range);
     }
 
-    DEVICE table_group(const oq_quantize_tokens_op &op, oq_bounds of_token, size_t row)
-        : extremes(of_token), clip{1, 1}, range(of_token), set(oq_levels_of(op.kind)),
-          grid(oq_fit_table_token(op.kind, range, oq_static_scale(&op, row))) {
+    DEVICE general_group(oq_bounds of_token, oq_group_grid fit)
+        : extremes(of_token), clip{1, 1}, range(of_token), grid(fit) {
     }
 
     DEVICE float in_steps(float w) const {
         return w / grid.scale;
+    }
+
+    DEVICE oq_bounds range_gradient(const oq_grid &settings, float d_scale, float d_clipped) const {
+        return oq_fit_range_backward(&settings, range, grid, d_scale, d_clipped);
+    }
+
+    DEVICE void write_grid(const oq_fake_quant_op &op, size_t group) const {
+        op.group_grid[group] = grid;
+        if (op.grid.max_sub_scale && group * op.grid.group_size % OQ_SUPER_BLOCK == 0)
+            op.super_scales[group * op.grid.group_size / OQ_SUPER_BLOCK] = super_scales;
+    }
+};
+
+/* Integers, with a zero point that may be a fraction. */
+struct engine_group : general_group {
+    float top;
+
+    DEVICE engine_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
+        : general_group(settings, of_weights, shares), top(oq_grid_top(&settings)) {
+    }
+
+    DEVICE float level(float x) const {
+        return round_even(bounded(x + grid.zero, 0, top)) - grid.zero;
+    }
+
+    DEVICE bool is_inside(float x) const {
+        float place = round_even(x + grid.zero);
+        return bounded(place, 0, top) == place;
+    }
+
+    DEVICE float code(float x, float) const {
+        return fmaxf(round_even(bounded(x + grid.zero, 0, top)), 0); /* NaN has no code */
+    }
+
+    DEVICE float remainder(float x, float its_level) const {
+        return oq_remainder(x, its_level);
+    }
+};
+
+struct table_group : general_group {
+    oq_level_set set;
+
+    DEVICE table_group(const oq_grid &settings, oq_bounds of_weights, oq_bounds shares)
+        : general_group(settings, of_weights, shares), set(oq_levels_of(settings.kind)) {
+    }
+
+    DEVICE table_group(const oq_quantize_tokens_op &op, oq_bounds of_token, size_t row)
+        : general_group(of_token, oq_fit_table_token(op.kind, of_token, oq_static_scale(&op, row))),
+          set(oq_levels_of(op.kind)) {
     }
 
     DEVICE float level(float x) const {
@@ -148,31 +201,33 @@ struct table_group {
         return oq_is_among_levels(set, x);
     }
 
-    DEVICE float code(float of_level) const {
+    DEVICE float code(float, float of_level) const {
         return oq_code_of_level(set, of_level);
     }
 
     DEVICE float remainder(float x, float its_level) const {
-        return oq_table_remainder(set, x, code(its_level));
+        return oq_table_remainder(set, x, code(x, its_level));
     }
 
     template <class Settings> DEVICE oq_bounds range_gradient(const Settings &settings, float d_scale, float) const {
         return oq_table_scale_backward(settings.kind, range, d_scale);
     }
-
-    DEVICE void write_grid(const oq_fake_quant_op &op, size_t group) const {
-        op.group_grid[group] = grid;
-        if (op.grid.max_sub_scale && group * op.grid.group_size % OQ_SUPER_BLOCK == 0)
-            op.super_scales[group * op.grid.group_size / OQ_SUPER_BLOCK] = {super_scale, 0};
-    }
 };
 
-/* Calls `action` with a null pointer to the type that fits a group on such a grid. */
-template <class Action> void with_group(oq_grid_kind kind, Action action) {
+/* Calls `action` with a null pointer to the type that fits a token on such a grid. */
+template <class Action> void with_token(oq_grid_kind kind, Action action) {
     if (oq_is_table(kind))
         action(static_cast<table_group *>(nullptr));
     else
         action(static_cast<fitted_group *>(nullptr));
+}
+
+/* The same for a group of weights. */
+template <class Action> void with_group(oq_grid_kind kind, Action action) {
+    if (kind == OQ_PLAIN_GRID || oq_is_table(kind))
+        with_token(kind, action);
+    else
+        action(static_cast<engine_group *>(nullptr));
 }
 
 template <class Group> DEVICE chunk levels_of(const Group &fit, const chunk &w) {
@@ -188,7 +243,7 @@ DEVICE void write_rounded(const oq_fake_quant_op &op, const Group &fit, const ch
         return;
     for (unsigned i = 0; i < CHUNK; i++)
         if (i < left)
-            op.codes[index + i] = static_cast<uint8_t>(fit.code(levels.at[i]));
+            op.codes[index + i] = static_cast<uint8_t>(fit.code(fit.in_steps(w.at[i]), levels.at[i]));
     if (op.remainder)
         store(op.remainder + index, left,
               make_chunk([&](unsigned i) { return fit.remainder(fit.in_steps(w.at[i]), levels.at[i]); }));

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "kernels/engine_grid.h"
+#include "kernels/group_fit.h"
 #include "lib/io/tensor.h"
 
 typedef struct {
@@ -10,16 +10,6 @@ typedef struct {
     oq_super_scales super_scales;
     const float *weights, *importance;
 } group;
-
-static oq_super_scales fit_extremes(const oq_grid *grid, const float *weights, oq_group_grid *grids) {
-    if (grid->kind != OQ_PLAIN_GRID)
-        return oq_fit_run(grid, weights, NULL, grids);
-    oq_bounds range = {0, 0};
-    for (size_t i = 0; i < grid->group_size; i++)
-        range = (oq_bounds){fmaxf(range.high, weights[i]), fminf(range.low, weights[i])};
-    *grids = oq_fit_group(grid, range);
-    return (oq_super_scales){0, 0};
-}
 
 static double cost_of(const group *g, oq_group_grid fit) {
     double cost = 0;
@@ -99,7 +89,7 @@ void oq_round_rows(const oq_layer *layer, oq_float_rows rows, uint8_t *codes, oq
         oq_group_grid *fits = grids + first / size;
         oq_convert_floats(weights, OQ_F32, (const char *)rows.weights + first * oq_float_size(rows.type), rows.type,
                           length);
-        super_scales[run] = fit_extremes(grid, weights, fits);
+        super_scales[run] = oq_fit_run(grid, weights, fits);
         for (size_t i = 0; rows.importance && i < length; i += size)
             fits[i / size] =
                 improve(&(group){grid, super_scales[run], weights + i, rows.importance + first % layer->columns + i},

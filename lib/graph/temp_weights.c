@@ -69,6 +69,7 @@ static void take_record(const view *s, oq_fake_quant_op *op) {
     op->given = (oq_given_codes){
         .codes = slice_in(s, block->record).codes,
         .group_grid = slice_in(s, block->record).grids,
+        .super_scales = slice_in(s, block->record).super_scales,
         .offset = block->mode == OQ_REROUNDED ? block->adjustments + first_offset : NULL,
         .scale_factor =
             block->mode >= OQ_RESCALED && oq_scales_learn(&s->slice.grid) ? block->scalings + first_scaling : NULL,
@@ -145,25 +146,11 @@ static oq_fold_vector_op recorded_bias_op(const oq_block *block, oq_value index)
     return op;
 }
 
-/* What is judged and stored is always the real grid. */
-static void build_slice(const view *s, oq_fake_quant_op op) {
-    oq_device *device = s->block->device;
-    if (!oq_describe_grid(op.grid.kind).trains_as_plain || op.given.codes || !is_as_stored(s->block)) {
-        device->ops->fake_quant_forward(device, &op);
-        return;
-    }
-    oq_fit_grid_op fit = {op.rows,  op.columns,    op.grid,         op.clip,     op.temp_weight,
-                          op.codes, op.group_grid, op.super_scales, op.remainder};
-    op.grid = (oq_grid){0};
-    device->ops->fake_quant_forward(device, &op);
-    device->ops->fit_grid(device, &fit);
-}
-
 static void run_slice(const view *s, bool backward) {
     oq_device *device = s->block->device;
     oq_fake_quant_op op = matrix_op(s);
     if (!backward)
-        build_slice(s, op);
+        device->ops->fake_quant_forward(device, &op);
     else if (s->slice.treatment == OQ_QUANTIZED || (s->slice.treatment == OQ_KEPT_FLOAT && op.d_log_column_scale))
         device->ops->fake_quant_backward(device, &op);
     else if (s->own->d_bias) /* so that an ignored layer's bias does not learn either */
@@ -250,10 +237,7 @@ static void encode_slice(oq_block *block, oq_value index, oq_row_slice slice, vo
     } else {
         op.stored = unquantized_in(&s, record);
     }
-    if (oq_is_recorded(block->mode) && slice.grid.max_sub_scale)
-        block->device->ops->copy(block->device, to.super_scales, slice_in(&s, block->record).super_scales,
-                                 slice.rows * s.columns / OQ_SUPER_BLOCK * sizeof(oq_super_scales));
-    build_slice(&s, op);
+    block->device->ops->fake_quant_forward(block->device, &op);
 }
 
 void oq_block_encode(oq_block *block, void *record) {

@@ -135,35 +135,10 @@ static void round_panel(oq_device *device, const oq_round_panel_op *op) {
     }
 }
 
-/* So is the fit of a run. */
-static void fit_grid(oq_device *device, const oq_fit_grid_op *op) {
-    (void)device;
-    float *weights = (float *)op->weight;
-    size_t run = oq_run_columns(&op->grid), size = op->grid.group_size;
-    oq_group_grid fits[16] = {{0}};
-    oq_super_scales super_scales = {0};
-    for (size_t i = 0; i < op->rows * op->columns; i++) {
-        if (i % run == 0)
-            super_scales = oq_fit_run(&op->grid, weights + i, op->clip ? op->clip + i / size * 2 : NULL, fits);
-        oq_group_grid fit = fits[i % run / size];
-        float code = nearest_code(&op->grid, fit, weights[i]);
-        if (op->remainder)
-            op->remainder[i] = fminf(fmaxf(weights[i] / fit.scale - (code - fit.zero), -0.49F), 0.49F);
-        if (op->codes && op->grid.max_sub_scale)
-            op->super_scales[i / run] = super_scales;
-        if (op->codes) {
-            op->codes[i] = (uint8_t)code;
-            op->group_grid[i / size] = fit;
-        }
-        weights[i] = (code - fit.zero) * fit.scale;
-    }
-}
-
 void reference_install_second_order(oq_backend *ops) {
     ops->product = product;
     ops->reorder = reorder;
     ops->weigh = weigh;
     ops->factor_tile = factor_tile;
     ops->round_panel = round_panel;
-    ops->fit_grid = fit_grid;
 }

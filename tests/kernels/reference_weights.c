@@ -13,7 +13,8 @@ typedef struct {
     float clip_high, clip_low, high, low;
     float top, raw_scale, scale, zero;
     oq_level_set set;
-    float super_scale;
+    bool is_shifted; /* the zero point is added before rounding */
+    oq_super_scales super_scales;
 } group;
 
 static size_t groups_per_row(const oq_fake_quant_op *op) {
@@ -34,23 +35,26 @@ static group range_at(const oq_fake_quant_op *op, size_t index) {
     return g;
 }
 
-/* How a table's scale is stored is tested in test_levels.c. */
-static group on_table(const oq_fake_quant_op *op, group g) {
-    float largest = 0;
-    for (size_t i = 0, count = op->grid.max_sub_scale ? 256 / op->grid.group_size : 0; i < count; i++) {
-        group other = range_at(op, g.index / count * count + i);
-        largest = fmaxf(largest, oq_exact_table_scale(op->grid.kind, (oq_bounds){other.high, other.low}));
-    }
-    g.super_scale = op->grid.max_sub_scale ? oq_super_scale_for(&op->grid, largest) : 0;
-    g.scale = oq_fit_table_group(&op->grid, g.super_scale, (oq_bounds){g.high, g.low}).scale;
+/* How these grids store their scales is tested in test_levels.c and test_numbers.c. */
+static group on_other_grid(const oq_fake_quant_op *op, group g) {
+    float weights[256];
+    oq_group_grid fits[16];
+    for (size_t j = 0; op->grid.max_sub_scale && j < 256; j++)
+        weights[j] = folded(op, g.row, g.start / 256 * 256 + j);
+    if (op->grid.max_sub_scale)
+        g.super_scales = oq_fit_run(&op->grid, weights, fits);
+    oq_group_grid fit = oq_fit_range(&op->grid, g.super_scales, (oq_bounds){g.high, g.low});
+    g.scale = fit.scale;
+    g.zero = fit.zero;
+    g.is_shifted = true;
     return g;
 }
 
 static group group_at(const oq_fake_quant_op *op, size_t index) {
     group g = range_at(op, index);
-    if (g.set != OQ_INTEGERS)
-        return on_table(op, g);
     g.top = ldexpf(1, op->grid.bits) - 1;
+    if (op->grid.kind != OQ_PLAIN_GRID)
+        return on_other_grid(op, g);
     g.raw_scale = (op->grid.symmetric ? 2 * fmaxf(g.high, -g.low) : g.high - g.low) / g.top;
     g.scale = reference_round(op->grid.scale_type, fminf(fmaxf(g.raw_scale, OQ_MIN_SCALE), OQ_MAX_SCALE));
     g.zero = op->grid.symmetric ? ldexpf(1, op->grid.bits - 1) : fminf(nearbyintf(-g.low / g.scale), g.top);
@@ -58,7 +62,7 @@ static group group_at(const oq_fake_quant_op *op, size_t index) {
 }
 
 static float unclamped_code(const group *g, float w) {
-    return nearbyintf(w / g->scale) + g->zero;
+    return g->is_shifted ? nearbyintf(w / g->scale + g->zero) : nearbyintf(w / g->scale) + g->zero;
 }
 
 static float code_of(const group *g, float w) {
@@ -83,14 +87,35 @@ static size_t group_of(const oq_fake_quant_op *op, size_t weight) {
     return weight / op->columns * groups_per_row(op) + weight % op->columns / op->grid.group_size;
 }
 
+/* The group whose factor a weight takes. */
+static size_t leader_of(const oq_fake_quant_op *op, size_t weight) {
+    return group_of(op, op->grid.max_sub_scale ? weight / 256 * 256 : weight);
+}
+
+static float stored_product(const oq_fake_quant_op *op, float size, size_t weight, float least) {
+    size *= op->given.scale_factor[leader_of(op, weight)];
+    return reference_round(op->grid.scale_type, fminf(fmaxf(size, least), OQ_MAX_SCALE));
+}
+
+static oq_super_scales given_super_scales(const oq_fake_quant_op *op, size_t weight) {
+    oq_super_scales was = op->given.super_scales[weight / 256];
+    return op->given.scale_factor ? (oq_super_scales){stored_product(op, was.scale, weight, OQ_MIN_SUPER_SCALE),
+                                                      stored_product(op, was.offset, weight, OQ_MIN_SUPER_SCALE)}
+                                  : was;
+}
+
 static oq_group_grid given_grid(const oq_fake_quant_op *op, size_t weight) {
     oq_group_grid fit = op->given.group_grid[group_of(op, weight)];
-    if (op->given.scale_factor) {
-        float size = fabsf(fit.scale) * op->given.scale_factor[group_of(op, weight)];
-        size = reference_round(op->grid.scale_type, fminf(fmaxf(size, OQ_MIN_SCALE), OQ_MAX_SCALE));
-        fit.scale = fit.scale < 0 ? -size : size;
+    if (!op->given.scale_factor)
+        return fit;
+    float size = stored_product(op, fabsf(fit.scale), weight, OQ_MIN_SCALE);
+    float offset = stored_product(op, fit.zero * fit.scale, weight, 0);
+    if (op->grid.max_sub_scale) {
+        oq_super_scales was = op->given.super_scales[weight / 256], now = given_super_scales(op, weight);
+        size = nearbyintf(fabsf(fit.scale) / was.scale) * now.scale;
+        offset = nearbyintf(fit.zero * fit.scale / was.offset) * now.offset;
     }
-    return fit;
+    return (oq_group_grid){fit.scale < 0 ? -size : size, op->grid.kind == OQ_OFFSET_GRID ? offset / size : fit.zero};
 }
 
 static float given_code(const oq_fake_quant_op *op, size_t weight) {
@@ -106,6 +131,8 @@ static void given_forward(const oq_fake_quant_op *op) {
             op->codes[i] = (uint8_t)given_code(op, i);
             op->group_grid[group_of(op, i)] = fit;
         }
+        if (op->super_scales)
+            op->super_scales[i / 256] = given_super_scales(op, i);
     }
 }
 
@@ -114,9 +141,10 @@ static void given_backward(const oq_fake_quant_op *op) {
     float top = oq_last_code(&op->grid), mean_gap = (level_of(op, top, 0) - level_of(op, 0, 0)) / top;
     for (size_t i = 0; i < op->rows * op->columns; i++) {
         oq_group_grid fit = given_grid(op, i);
-        sum = i % op->columns % op->grid.group_size ? sum : 0;
+        sum = i % op->columns % oq_run_columns(&op->grid) ? sum : 0;
         sum += (double)op->d_temp_weight[i] * fit.scale * level_of(op, given_code(op, i), fit.zero);
-        op->given.d_log_scale_factor[group_of(op, i)] = (float)sum;
+        op->given.d_log_scale_factor[group_of(op, i)] = 0;
+        op->given.d_log_scale_factor[leader_of(op, i)] = (float)sum;
         if (op->given.d_offset)
             op->given.d_offset[i] = op->d_temp_weight[i] * fit.scale * mean_gap;
     }
@@ -152,7 +180,7 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
         if (op->codes)
             op->group_grid[index] = (oq_group_grid){g.scale, g.zero};
         if (op->super_scales)
-            op->super_scales[index * op->grid.group_size / 256] = (oq_super_scales){g.super_scale, 0};
+            op->super_scales[index * op->grid.group_size / 256] = g.super_scales;
     }
 }
 
@@ -176,6 +204,19 @@ static range_gradient range_gradient_of(const oq_fake_quant_op *op, const group 
         oq_bounds slopes = reference_scale_slopes(op->grid.kind, (oq_bounds){g->high, g->low});
         r.d_high = slopes.high * d_scale;
         r.d_low = slopes.low * d_scale;
+        return r;
+    }
+    if (op->grid.kind == OQ_MIRRORED_GRID) {
+        double half = g->zero, for_high = scale < 0 ? -half : half - 1, for_low = scale < 0 ? half - 1 : -half;
+        float by_high = fabsf(g->high / (float)for_high), by_low = fabsf(g->low / (float)for_low);
+        double share = by_high == by_low ? 0.5 : by_high > by_low;
+        r.d_high = share * d_scale / for_high;
+        r.d_low = (1 - share) * d_scale / for_low;
+        return r;
+    }
+    if (op->grid.kind == OQ_OFFSET_GRID) { /* zero = offset / scale, and the offset is -low */
+        r.d_high = (d_scale - d_zero * g->zero / scale) / g->top;
+        r.d_low = -r.d_high - d_zero / scale;
         return r;
     }
     if (!op->grid.symmetric)

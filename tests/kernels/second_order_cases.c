@@ -172,27 +172,6 @@ static void round_panel(trial *t) {
     t->ops->round_panel(t->device, &op);
 }
 
-static void fit_grid(trial *t) {
-    oq_fit_grid_op op = {.rows = 1 + 19 * pick(t, 3), .grid = IN_TURN(t, engine_grids)};
-    op.columns = oq_run_columns(&op.grid) * (1 + pick(t, 3));
-    describe(t, "%zu x %zu, %d bits", op.rows, op.columns, op.grid.bits);
-    size_t count = op.rows * op.columns, groups = count / op.grid.group_size;
-    float *weights = noise(t, count, 0.05F);
-    for (size_t g = 0; g < groups; g++)
-        make_awkward(t, weights + g * op.grid.group_size, op.grid.group_size, 0.05F);
-    op.weight = output(t, "weight", AS_OPERAND, weights, count, EXACT);
-    if (flip(t))
-        op.clip = input(t, "keep", AS_F32, between(t, 2 * groups, 0.5F, 1), 2 * groups);
-    if (pick(t, 4)) {
-        op.codes = output(t, "codes", AS_BYTES, NULL, count, EXACT);
-        op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * groups, EXACT);
-        op.super_scales =
-            op.grid.max_sub_scale ? output(t, "units", AS_F32, NULL, 2 * count / OQ_SUPER_BLOCK, EXACT) : NULL;
-        op.remainder = flip(t) ? output(t, "remainder", AS_F32, NULL, count, EXACT) : NULL;
-    }
-    t->ops->fit_grid(t->device, &op);
-}
-
 const op_case second_order_cases[] = {
     {"product", product, 6 * OQ_COUNT(shapes)},
     {"batch_of_products", batch_of_products, 4},
@@ -201,6 +180,5 @@ const op_case second_order_cases[] = {
     {"weigh", weigh, 4 * OQ_COUNT(shapes)},
     {"factor_tile", factor_tile, 6},
     {"round_panel", round_panel, INTEGER_PANELS + 3 * OQ_COUNT(table_grids)},
-    {"fit_grid", fit_grid, 4 * OQ_COUNT(engine_grids)},
     {0},
 };

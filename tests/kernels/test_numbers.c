@@ -135,7 +135,7 @@ static void engine_grids_are_storable_and_cover_their_weights(void **state) {
         oq_group_grid fits[16] = {{0}};
         for (size_t j = 0; j < OQ_SUPER_BLOCK; j++)
             weights[j] = size * ((float)oq_philox_word(trial, j) * 0x1p-31F - 1);
-        oq_super_scales super_scales = oq_fit_run(grid, weights, NULL, fits);
+        oq_super_scales super_scales = oq_fit_run(grid, weights, fits);
         for (size_t j = 0; j < oq_run_columns(grid); j++) {
             oq_group_grid fit = fits[j / grid->group_size];
             assert_storable(grid, super_scales, fit);

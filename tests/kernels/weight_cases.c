@@ -1,4 +1,5 @@
 /* Cases for the ops that read the original weights. */
+#include "kernels/sizes.h"
 #include "tests/kernels/engine_grids.h"
 #include "tests/kernels/harness.h"
 
@@ -16,13 +17,14 @@ static size_t group_count(const oq_fake_quant_op *op) {
 
 #define PLAIN_VARIANTS (7 * OQ_COUNT(grids))
 #define PLAIN_GIVEN_VARIANTS (4 * OQ_COUNT(grids))
-#define TABLE_VARIANTS (4 * OQ_COUNT(table_grids))
+#define OTHER_VARIANTS (4 * (OQ_COUNT(table_grids) + OQ_COUNT(engine_grids)))
 
-static void take_table_grid(trial *t, oq_fake_quant_op *op) {
-    op->grid = IN_TURN(t, table_grids);
+static void take_other_grid(trial *t, oq_fake_quant_op *op) {
+    size_t which = t->variant % (OQ_COUNT(table_grids) + OQ_COUNT(engine_grids));
+    op->grid = which < OQ_COUNT(table_grids) ? table_grids[which] : engine_grids[which - OQ_COUNT(table_grids)];
     op->rows = 1 + 9 * pick(t, 3);
     op->columns = oq_run_columns(&op->grid) * (1 + pick(t, 3));
-    if (op->grid.bits == 8 && flip(t))
+    if (oq_levels_of(op->grid.kind) == OQ_FP8_LEVELS && flip(t))
         op->grid.group_size = op->columns = 777;
 }
 
@@ -34,7 +36,7 @@ static oq_fake_quant_op fake_quant_inputs(trial *t, float *size) {
     op.grid.symmetric = flip(t);
     op.grid.scale_type = ONE_OF(t, stored_types);
     if (t->variant >= PLAIN_VARIANTS)
-        take_table_grid(t, &op);
+        take_other_grid(t, &op);
     op.original_type = ONE_OF(t, stored_types);
     *size = ONE_OF(t, sizes);
     if (op.original_type == OQ_F16)
@@ -123,7 +125,7 @@ static oq_fake_quant_op given_inputs(trial *t) {
     op.grid = (oq_grid){.bits = 2 + (int)(t->variant % 7), .group_size = IN_TURN(t, grids).group_size};
     op.grid.scale_type = ONE_OF(t, stored_types);
     if (t->variant >= PLAIN_GIVEN_VARIANTS)
-        take_table_grid(t, &op);
+        take_other_grid(t, &op);
     describe(t, "%zu x %zu, %d bits, groups of %zu", op.rows, op.columns, op.grid.bits, op.grid.group_size);
     size_t count = op.rows * op.columns, groups = group_count(&op), levels = (size_t)oq_last_code(&op.grid) + 1;
     uint8_t *codes = host_zeros(t, count);
@@ -136,7 +138,18 @@ static oq_fake_quant_op given_inputs(trial *t) {
         fits[2 * i] = pick(t, 8) ? fits[2 * i] : OQ_MIN_SCALE;
         fits[2 * i + 1] = (float)pick(t, levels);
         if (op.grid.kind == OQ_IQ4_GRID)
-            fits[2 * i] *= flip(t) ? 0.125F : -0.125F;
+            fits[2 * i] *= 0.125F;
+        fits[2 * i] *= oq_describe_grid(op.grid.kind).signed_scales && flip(t) ? -1.0F : 1.0F;
+    }
+    if (op.grid.max_sub_scale) {
+        size_t runs = count / OQ_SUPER_BLOCK;
+        float largest = (op.grid.kind == OQ_IQ4_GRID ? 0.125F : 1) / (float)(levels * (size_t)op.grid.max_sub_scale);
+        float *units = between(t, 2 * runs, largest / 2, largest);
+        for (size_t i = 0; i < groups; i++) {
+            float multiple = (float)(1 + pick(t, (size_t)op.grid.max_sub_scale));
+            fits[2 * i] = copysignf(multiple * units[i / (groups / runs) * 2], fits[2 * i]);
+        }
+        op.given.super_scales = input(t, "given super-scales", AS_F32, units, 2 * runs);
     }
     op.given.codes = input(t, "given codes", AS_BYTES, codes, count);
     op.given.group_grid = input(t, "given grids", AS_F32, fits, 2 * groups);
@@ -153,13 +166,15 @@ static void given_codes_forward(trial *t) {
     if (flip(t)) {
         op.codes = output(t, "codes", AS_BYTES, NULL, op.rows * op.columns, EXACT);
         op.group_grid = output(t, "group_grid", AS_F32, NULL, 2 * group_count(&op), EXACT);
+        if (op.grid.max_sub_scale)
+            op.super_scales = output(t, "super_scales", AS_F32, NULL, 2 * op.rows * op.columns / OQ_SUPER_BLOCK, EXACT);
     }
     t->ops->fake_quant_forward(t->device, &op);
 }
 
 static void given_codes_backward(trial *t) {
     oq_fake_quant_op op = given_inputs(t);
-    size_t count = op.rows * op.columns, group_size = op.grid.group_size < op.columns ? op.grid.group_size : op.columns;
+    size_t count = op.rows * op.columns, group_size = smaller(oq_run_columns(&op.grid), op.columns);
     float *gradient = output(t, "d_temp_weight", AS_F32, noise(t, count, 1), count, EXACT);
     op.d_temp_weight = gradient;
     if (t->variant % 3)
@@ -217,12 +232,12 @@ static void fold_vector_backward(trial *t) {
 }
 
 const op_case weight_cases[] = {
-    {"fake_quant_forward", fake_quant_forward, PLAIN_VARIANTS + TABLE_VARIANTS},
+    {"fake_quant_forward", fake_quant_forward, PLAIN_VARIANTS + OTHER_VARIANTS},
     {"fold_without_rounding", fold_without_rounding, 3 * OQ_COUNT(grids)},
     {"fold_without_rounding_backward", fold_without_rounding_backward, 2 * OQ_COUNT(grids)},
-    {"fake_quant_backward", fake_quant_backward, PLAIN_VARIANTS + TABLE_VARIANTS},
-    {"given_codes_forward", given_codes_forward, PLAIN_GIVEN_VARIANTS + TABLE_VARIANTS},
-    {"given_codes_backward", given_codes_backward, PLAIN_GIVEN_VARIANTS + TABLE_VARIANTS},
+    {"fake_quant_backward", fake_quant_backward, PLAIN_VARIANTS + OTHER_VARIANTS},
+    {"given_codes_forward", given_codes_forward, PLAIN_GIVEN_VARIANTS + OTHER_VARIANTS},
+    {"given_codes_backward", given_codes_backward, PLAIN_GIVEN_VARIANTS + OTHER_VARIANTS},
     {"fold_vector_forward", fold_vector_forward, 3 * OQ_COUNT(grids)},
     {"fold_vector_backward", fold_vector_backward, 3 * OQ_COUNT(grids)},
     {0},

@@ -379,3 +379,20 @@ def test_sections_that_a_head_cannot_hold_are_cut(omniq, llama_cpp, tmp_path):
     omniq.calibrate(model, tmp_path / "mlx", "--method", "rtn", "--format", "mlx", "--symmetric", "--group-size", 32)
     omniq.result("export", tmp_path / "mlx", "-o", tmp_path / "out.gguf")
     assert_llama_cpp_agrees(omniq, llama_cpp, model, tmp_path / "out.gguf")
+
+
+@pytest.mark.parametrize(("name", "run"), [("q4_0", 32), ("q4_1", 32), ("q2_k", 256), ("q3_k", 256), ("iq4_xs", 256)])
+def test_polishing_moves_the_scales_that_the_file_stores(omniq, wide, tmp_path, name, run):
+    """The codes stay, so each block of ggml's is the earlier one times a factor, but for the last digit of an f16."""
+    flags = ["--gguf-type", name, "--effort", "quick", "--no-let", "--rounding-steps", 0, "--polish-steps"]
+    np.save(tmp_path / "same.npy", np.load(wide / "tokens.npy")[:1].repeat(8, 0))  # so that polishing is sure to win
+    decoded = []
+    for steps in 0, 24:
+        file = tmp_path / f"{steps}.gguf"
+        report = omniq.result("calibrate", wide, "-o", file, "--calib", tmp_path / "same.npy", *flags, steps)
+        [tensor] = [t for t in gguf.GGUFReader(file).tensors if t.name == "blk.0.ffn_up.weight"]
+        decoded.append(gguf.dequantize(tensor.data, tensor.tensor_type).reshape(-1, run))
+    before, after = decoded
+    factors = (before * after).sum(1, keepdims=True) / (before**2).sum(1, keepdims=True)
+    assert report["whole_model"]["kept"] == "polished" and factors.std() > 5e-4
+    assert (abs(after - factors * before) <= 3e-3 * abs(before).max(1, keepdims=True)).all()

@@ -38,30 +38,37 @@ INLINE oq_bounds clipped(oq_bounds extremes, oq_bounds clip) {
     return (oq_bounds){extremes.high * clip.high, extremes.low * clip.low};
 }
 
+/* Plain grids get loops of their own, as each set of levels does. */
+#define WITH_GRID(kind, function, ...)                                                                                 \
+    ((kind) == OQ_PLAIN_GRID ? function(__VA_ARGS__, true, OQ_INTEGERS)                                                \
+                             : WITH_LEVELS(oq_levels_of(kind), function, __VA_ARGS__, false))
+
+INLINE oq_group_grid fit_range(const oq_grid *grid, oq_super_scales super_scales, oq_bounds range, bool is_plain) {
+    return is_plain ? oq_fit_group(grid, range) : oq_fit_range(grid, super_scales, range);
+}
+
 /* Rounds a group in place. `first` is its place among the layer's weights. */
-INLINE void round_group(const oq_fake_quant_op *op, size_t group, size_t first, size_t count, bool encode) {
-    float *w = (float *)op->temp_weight + first;
-    oq_group_grid fit = oq_fit_group(&op->grid, clipped(extremes_of(w, count), clip_of(op, group)));
-    float lowest = -fit.zero, highest = oq_grid_top(&op->grid) - fit.zero;
+INLINE void round_to_integers(const oq_fake_quant_op *op, oq_group_grid fit, size_t first, size_t count, bool is_plain,
+                              bool encode) {
+    float *w = (float *)op->temp_weight + first, top = oq_grid_top(&op->grid);
     for (size_t i = 0; i < count; i += LANES) {
-        vec in_steps = load(w + i, count - i) / fit.scale, level = round_even(clamp(in_steps, lowest, highest));
+        vec in_steps = load(w + i, count - i) / fit.scale;
+        vec place =
+            round_even(is_plain ? clamp(in_steps, -fit.zero, top - fit.zero) : clamp(in_steps + fit.zero, 0, top));
+        vec level = is_plain ? place : place - fit.zero;
         store(w + i, count - i, level * fit.scale);
         if (encode)
-            store_codes(op->codes + first + i, count - i, level + fit.zero);
+            store_codes(op->codes + first + i, count - i, is_plain ? place + fit.zero : place);
         if (encode && op->remainder)
             store(op->remainder + first + i, count - i, clamp(in_steps - level, -OQ_MAX_REMAINDER, OQ_MAX_REMAINDER));
     }
-    if (encode)
-        op->group_grid[group] = fit;
 }
 
-/* Of the super-block that starts with this group, whose weights are `w`. */
-static float fit_super_scale(const oq_fake_quant_op *op, size_t group, const float *w) {
-    float largest = 0;
-    for (size_t j = 0, size = op->grid.group_size; j < OQ_SUPER_BLOCK; j += size, group++)
-        largest =
-            fmaxf(largest, oq_exact_table_scale(op->grid.kind, clipped(extremes_of(w + j, size), clip_of(op, group))));
-    return oq_super_scale_for(&op->grid, largest);
+static oq_super_scales fit_super_block(const oq_grid *grid, const float *w) {
+    oq_super_scales largest = {0, 0};
+    for (size_t j = 0; j < OQ_SUPER_BLOCK; j += grid->group_size)
+        largest = oq_widen_super_block(grid, largest, extremes_of(w + j, grid->group_size));
+    return oq_super_scales_for(grid, largest);
 }
 
 INLINE bool starts_super_block(const oq_fake_quant_op *op, size_t column) {
@@ -81,25 +88,26 @@ INLINE void round_to_table(const oq_fake_quant_op *op, float scale, size_t first
 }
 
 /* Rounds a folded row in place. */
-INLINE void round_row(const oq_fake_quant_op *op, size_t row, oq_level_set set) {
+INLINE void round_row(const oq_fake_quant_op *op, size_t row, bool is_plain, oq_level_set set) {
     size_t size = op->grid.group_size, groups = groups_per_row(op);
-    float super_scale = 0;
+    oq_super_scales super_scales = {0, 0};
     for (size_t g = 0, group = row * groups; g < groups; g++, group++) {
         size_t first = row * op->columns + g * size, count = smaller(size, op->columns - g * size);
-        if (set == OQ_INTEGERS) {
-            op->codes ? round_group(op, group, first, count, true) : round_group(op, group, first, count, false);
-            continue;
-        }
         const float *w = (const float *)op->temp_weight + first;
-        if (starts_super_block(op, g * size))
-            super_scale = fit_super_scale(op, group, w);
+        if (!is_plain && starts_super_block(op, g * size))
+            super_scales = fit_super_block(&op->grid, w);
         oq_group_grid fit =
-            oq_fit_table_group(&op->grid, super_scale, clipped(extremes_of(w, count), clip_of(op, group)));
-        round_to_table(op, fit.scale, first, count, set);
+            fit_range(&op->grid, super_scales, clipped(extremes_of(w, count), clip_of(op, group)), is_plain);
+        if (set != OQ_INTEGERS)
+            round_to_table(op, fit.scale, first, count, set);
+        else if (op->codes)
+            round_to_integers(op, fit, first, count, is_plain, true);
+        else
+            round_to_integers(op, fit, first, count, is_plain, false);
         if (op->codes)
             op->group_grid[group] = fit;
         if (op->codes && op->grid.max_sub_scale)
-            op->super_scales[first / OQ_SUPER_BLOCK] = (oq_super_scales){super_scale, 0};
+            op->super_scales[first / OQ_SUPER_BLOCK] = super_scales;
     }
 }
 
@@ -109,27 +117,26 @@ static void fake_quant_forward(oq_device *device, const oq_fake_quant_op *op) {
         FOR_THIS_ISA(oq_cpu_given_forward)(op);
         return;
     }
-    oq_level_set set = oq_levels_of(op->grid.kind);
 #pragma omp parallel for schedule(static) if (op->rows * op->columns >= OQ_CPU_PARALLEL_MIN)
     for (size_t row = 0; row < op->rows; row++) {
         fold_row(op, row, (float *)op->temp_weight + row * op->columns);
         if (op->stored)
             store_row(op, row);
-        WITH_LEVELS(set, round_row, op, row);
+        WITH_GRID(op->grid.kind, round_row, op, row);
     }
 }
 
 /* Writes the group's clipping gradients, and replaces each weight w by d_w * w, its share of the gradient of the
- * logarithms of its row and column in_steps. */
+ * logarithms of its row and column scales. */
 INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, const float *d_y, size_t count,
-                           float super_scale, oq_level_set set) {
+                           oq_super_scales super_scales, bool is_plain, oq_level_set set) {
     oq_bounds extremes = extremes_of(w, count), clip = clip_of(op, group), range = clipped(extremes, clip);
-    levels fit = set == OQ_INTEGERS ? levels_of(&op->grid, oq_fit_group(&op->grid, range), extremes)
-                                    : table_levels(set, oq_fit_table_group(&op->grid, super_scale, range), extremes);
+    oq_group_grid grid = fit_range(&op->grid, super_scales, range, is_plain);
+    levels fit = is_plain             ? levels_of(&op->grid, grid, extremes)
+                 : set == OQ_INTEGERS ? engine_levels(&op->grid, grid, extremes)
+                                      : table_levels(set, grid, extremes);
     rounding_sums sums = rounding_sums_of(fit, w, d_y, count);
-    oq_bounds d_range = set == OQ_INTEGERS ? oq_fit_group_backward(&op->grid, range, sum_of(sums.d_scale),
-                                                                   -fit.scale * sum_of(sums.d_clipped))
-                                           : oq_table_scale_backward(op->grid.kind, range, sum_of(sums.d_scale));
+    oq_bounds d_range = oq_fit_range_backward(&op->grid, range, grid, sum_of(sums.d_scale), sum_of(sums.d_clipped));
     if (op->d_clip_logit) {
         op->d_clip_logit[2 * group] = d_range.high * range.high * (1 - clip.high);
         op->d_clip_logit[2 * group + 1] = d_range.low * range.low * (1 - clip.low);
@@ -143,13 +150,15 @@ INLINE void group_backward(const oq_fake_quant_op *op, size_t group, float *w, c
     }
 }
 
-INLINE void row_backward(const oq_fake_quant_op *op, size_t row, float *w, const float *d_y, oq_level_set set) {
+INLINE void row_backward(const oq_fake_quant_op *op, size_t row, float *w, const float *d_y, bool is_plain,
+                         oq_level_set set) {
     size_t size = op->grid.group_size, groups = groups_per_row(op);
-    float super_scale = 0;
+    oq_super_scales super_scales = {0, 0};
     for (size_t g = 0, j = 0; g < groups; g++, j += size) {
-        if (set != OQ_INTEGERS && starts_super_block(op, j))
-            super_scale = fit_super_scale(op, row * groups + g, w + j);
-        group_backward(op, row * groups + g, w + j, d_y + j, smaller(size, op->columns - j), super_scale, set);
+        if (!is_plain && starts_super_block(op, j))
+            super_scales = fit_super_block(&op->grid, w + j);
+        group_backward(op, row * groups + g, w + j, d_y + j, smaller(size, op->columns - j), super_scales, is_plain,
+                       set);
     }
 }
 
@@ -159,7 +168,6 @@ static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
         return;
     }
     size_t columns = op->columns;
-    oq_level_set set = oq_levels_of(op->grid.kind);
 #pragma omp parallel if (op->rows * columns >= OQ_CPU_PARALLEL_MIN)
     {
         float *column_sums = oq_cpu_scratch(device, 2 * columns), *w = column_sums + columns;
@@ -168,7 +176,7 @@ static void fake_quant_backward(oq_device *device, const oq_fake_quant_op *op) {
         for (size_t row = 0; row < op->rows; row++) {
             const float *d_y = op->d_temp_weight + row * columns;
             fold_row(op, row, w);
-            WITH_LEVELS(set, row_backward, op, row, w, d_y);
+            WITH_GRID(op->grid.kind, row_backward, op, row, w, d_y);
             for (size_t j = 0; op->grid.bits == 0 && j < columns; j += LANES)
                 store(w + j, columns - j, load(d_y + j, columns - j) * load(w + j, columns - j));
             vec row_sum = {0};

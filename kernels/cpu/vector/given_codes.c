@@ -1,13 +1,6 @@
 /* The fake-quant op on codes that are already chosen, as learned rounding moves them. */
 #include "kernels/cpu/vector/tables.h"
 
-INLINE oq_group_grid adjusted_grid(const oq_fake_quant_op *op, size_t group) {
-    oq_group_grid fit = op->given.group_grid[group];
-    if (op->given.scale_factor)
-        fit.scale = oq_rescaled(&op->grid, fit.scale, op->given.scale_factor[group]);
-    return fit;
-}
-
 INLINE vec adjusted_codes(const oq_given_codes *given, float top, size_t index, size_t left) {
     vec codes = load_codes(given->codes + index, left);
     return given->offset ? round_even(clamp(codes + load(given->offset + index, left), 0, top)) : codes;
@@ -23,7 +16,7 @@ INLINE void row_forward(const oq_fake_quant_op *op, size_t row, oq_level_set set
     float *temp_weight = (float *)op->temp_weight, top = oq_last_code(&op->grid);
     uint8_t *new_codes = op->codes;
     for (size_t g = 0; g < groups; g++) {
-        oq_group_grid fit = adjusted_grid(op, row * groups + g);
+        oq_group_grid fit = oq_given_grid(op, row * groups + g);
         size_t end = row * columns + smaller((g + 1) * size, columns);
         for (size_t i = row * columns + g * size; i < end; i += LANES) {
             vec codes = adjusted_codes(&given, top, i, end - i);
@@ -32,7 +25,7 @@ INLINE void row_forward(const oq_fake_quant_op *op, size_t row, oq_level_set set
                 store_codes(new_codes + i, end - i, codes);
         }
         if (new_codes)
-            op->group_grid[row * groups + g] = fit;
+            oq_write_given_grid(op, row * groups + g, fit);
     }
 }
 
@@ -43,12 +36,20 @@ void FOR_THIS_ISA(oq_cpu_given_forward)(const oq_fake_quant_op *op) {
         WITH_LEVELS(set, row_forward, op, row);
 }
 
+static void gather_super_blocks(float *gradients, size_t groups, size_t in_run) {
+    for (size_t first = 0; first < groups; first += in_run)
+        for (size_t g = first + 1; g < first + in_run; g++) {
+            gradients[first] += gradients[g];
+            gradients[g] = 0;
+        }
+}
+
 INLINE void row_backward(const oq_fake_quant_op *op, size_t row, oq_level_set set) {
     size_t columns = op->columns, size = op->grid.group_size, groups = oq_grid_groups(&op->grid, columns);
     const oq_given_codes given = op->given;
     const float *d_temp_weight = op->d_temp_weight, top = oq_last_code(&op->grid);
     for (size_t g = 0; g < groups; g++) {
-        oq_group_grid fit = adjusted_grid(op, row * groups + g);
+        oq_group_grid fit = oq_given_grid(op, row * groups + g);
         size_t end = row * columns + smaller((g + 1) * size, columns);
         vec d_log_scale = {0};
         for (size_t i = row * columns + g * size; i < end; i += LANES) {
@@ -59,6 +60,8 @@ INLINE void row_backward(const oq_fake_quant_op *op, size_t row, oq_level_set se
         }
         given.d_log_scale_factor[row * groups + g] = sum_of(d_log_scale);
     }
+    if (op->grid.max_sub_scale)
+        gather_super_blocks(given.d_log_scale_factor + row * groups, groups, oq_groups_in_run(&op->grid));
 }
 
 void FOR_THIS_ISA(oq_cpu_given_backward)(const oq_fake_quant_op *op) {

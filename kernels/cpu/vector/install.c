@@ -14,5 +14,4 @@ void FOR_THIS_ISA(oq_cpu_install)(oq_backend *ops) {
     FOR_THIS_ISA(oq_cpu_install_second_order)(ops);
     FOR_THIS_ISA(oq_cpu_install_quantize_tokens)(ops);
     FOR_THIS_ISA(oq_cpu_install_experts)(ops);
-    ops->fit_grid = oq_cpu_fit_grid;
 }

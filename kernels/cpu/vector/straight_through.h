@@ -11,24 +11,37 @@ typedef struct {
     oq_bounds extremes;
     float scale, lowest, highest; /* the last two in steps */
     oq_level_set set;
+    bool is_shifted; /* the zero point is added before rounding, since it may be a fraction */
+    float shift;
 } levels;
 
 INLINE levels levels_of(const oq_grid *grid, oq_group_grid fit, oq_bounds extremes) {
-    return (levels){extremes, fit.scale, -fit.zero, oq_grid_top(grid) - fit.zero, OQ_INTEGERS};
+    return (levels){extremes, fit.scale, -fit.zero, oq_grid_top(grid) - fit.zero, OQ_INTEGERS, false, 0};
+}
+
+INLINE levels engine_levels(const oq_grid *grid, oq_group_grid fit, oq_bounds extremes) {
+    return (levels){extremes, fit.scale, 0, oq_grid_top(grid), OQ_INTEGERS, true, fit.zero};
 }
 
 INLINE levels table_levels(oq_level_set set, oq_group_grid fit, oq_bounds extremes) {
     oq_level_traits type = oq_describe_levels(set);
-    return (levels){extremes, fit.scale, type.lowest - type.margin, type.highest + type.margin, set};
+    return (levels){extremes, fit.scale, type.lowest - type.margin, type.highest + type.margin, set, false, 0};
+}
+
+/* What `lowest` and `highest` bound. */
+INLINE vec place_at(levels fit, vec in_steps) {
+    return fit.set != OQ_INTEGERS ? in_steps : round_even(fit.is_shifted ? in_steps + fit.shift : in_steps);
 }
 
 INLINE vec level_at(levels fit, vec in_steps) {
-    return fit.set == OQ_INTEGERS ? clamp(round_even(in_steps), fit.lowest, fit.highest)
-                                  : nearest_levels(fit.set, in_steps);
+    if (fit.set != OQ_INTEGERS)
+        return nearest_levels(fit.set, in_steps);
+    vec place = clamp(place_at(fit, in_steps), fit.lowest, fit.highest);
+    return fit.is_shifted ? place - fit.shift : place;
 }
 
 INLINE mask is_inside(levels fit, vec in_steps) {
-    vec place = fit.set == OQ_INTEGERS ? round_even(in_steps) : in_steps;
+    vec place = place_at(fit, in_steps);
     return (place >= fit.lowest) & (place <= fit.highest);
 }
 
@@ -42,7 +55,8 @@ INLINE rounding_sums rounding_sums_of(levels fit, const float *x, const float *d
     for (size_t i = 0; i < count; i += LANES) {
         vec value = load(x + i, count - i), gradient = load(d_y + i, count - i), in_steps = value / fit.scale;
         vec level = level_at(fit, in_steps);
-        mask inside = fit.set == OQ_INTEGERS ? level == round_even(in_steps) : is_inside(fit, in_steps);
+        mask inside =
+            fit.set == OQ_INTEGERS && !fit.is_shifted ? level == round_even(in_steps) : is_inside(fit, in_steps);
         sums.d_scale += gradient * (level - where(inside, in_steps));
         sums.d_clipped += where(~inside, gradient);
         sums.ties_high += where(value == fit.extremes.high, splat(1));

@@ -13,25 +13,26 @@ static oq_block *block_of(const oq_let_start *start) {
     return start->stats->streams->block;
 }
 
-/* The fewer the levels, the more clipping pays. */
-static float first_logit(int bits) {
+/* The fewer the levels, the more clipping pays. On short groups of a fine grid it can cost more than LET earns, and
+ * plain rounding would then oust both. So if GPTQ is to search for the grids anyway, it starts near none. */
+static float first_logit(const oq_settings *settings, const oq_grid *grid) {
     static const float logits[] = {[2] = 1.5F, 2.2F, 3, 3.7F, 4.4F, 5.1F, 5.8F};
-    return logits[bits];
+    return logits[settings->second_order && grid->bits >= 4 && grid->group_size <= 32 ? 8 : grid->bits];
 }
 
 /* The first row of a slice's logits comes from the host, and the device repeats it. */
-static void start_logits(const oq_let_start *start, float *logits, oq_row_slice slice, size_t columns) {
+static void start_logits(const oq_let_start *start, float *logits, oq_row_slice slice, size_t columns, float value) {
     oq_device *device = block_of(start)->device;
     size_t count = 2 * oq_grid_groups(&slice.grid, columns);
     for (size_t k = 0; k < count; k++)
-        start->parameters[k] = first_logit(slice.grid.bits);
+        start->parameters[k] = value;
     device->ops->upload(device, logits, start->parameters, count * sizeof(float));
     device->ops->reorder(
         device, &(oq_reorder_op){
                     .rows = slice.rows - 1, .columns = count, .x = logits, .y = logits + count, .y_stride = count});
 }
 
-void oq_start_plain(const oq_let_start *start) {
+void oq_start_plain(const oq_let_start *start, const oq_settings *settings) {
     const oq_block *block = block_of(start);
     memset(start->parameters + block->n_logits, 0, block->let.n_parameters * sizeof(float));
     block->device->ops->clear(block->device, block->parameters + block->n_logits,
@@ -41,7 +42,7 @@ void oq_start_plain(const oq_let_start *start) {
         for (oq_row_slice slice = {0}; node->kind == OQ_NODE_LINEAR && oq_next_slice(node, &slice);)
             if (slice.grid.bits)
                 start_logits(start, block->parameters + block->nodes[i].first_logit + 2 * slice.first_group, slice,
-                             node->layers[0].columns);
+                             node->layers[0].columns, first_logit(settings, &slice.grid));
     }
 }
 
@@ -182,21 +183,25 @@ static oq_status search_site(const oq_let_start *start, oq_tuner *t, const oq_se
     return OQ_OK;
 }
 
-/* GPTQ already shields the large inputs, which the search cannot know. So they count for less. */
-static const powers before_gptq = {0.12F, 0.3F, false};
+/* GPTQ already shields the large inputs, which the search cannot know. So they count for less. But llama.cpp rounds the
+ * inputs of a super-block to one grid of 8 bits, which a norm's outliers would make coarse. */
+static powers before_gptq(const oq_settings *settings, const oq_site *site) {
+    return (powers){settings->scheme.grid.max_sub_scale && site->kind == OQ_SITE_NORM ? 0.25F : 0.12F, 0.3F, false};
+}
 
 oq_status oq_start_transformed(const oq_let_start *start, oq_tuner *t, const oq_settings *settings, oq_error *err) {
     const oq_graph *graph = &block_of(start)->graph;
     powers smoothquant = {(float)settings->options.alpha, 1 - (float)settings->options.alpha, true};
     bool search = settings->options.alpha == OQ_AUTO && (!settings->second_order || graph->activations.bits);
-    oq_start_plain(start);
+    oq_start_plain(start, settings);
     for (size_t i = 0; i < graph->n_sites; i++) {
         if (!graph->sites[i].n_readers)
             continue;
         site_view v = view_site(start, i, 0);
         start_shifts(&v);
         if (!search)
-            start_site(start, i, settings->options.alpha == OQ_AUTO ? before_gptq : smoothquant);
+            start_site(start, i,
+                       settings->options.alpha == OQ_AUTO ? before_gptq(settings, &graph->sites[i]) : smoothquant);
     }
     double loss = 0;
     if (search)

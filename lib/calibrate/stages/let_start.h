@@ -15,7 +15,7 @@ typedef struct {
 void oq_let_start_lay_out(oq_let_start *start, const oq_statistics *stats, oq_arena *host);
 
 /* Sets the clipping logits to their start, and LET to the identity. */
-void oq_start_plain(const oq_let_start *start);
+void oq_start_plain(const oq_let_start *start, const oq_settings *settings);
 
 /* As above, but LET starts from the statistics, which must cover the training windows. */
 oq_status oq_start_transformed(const oq_let_start *start, oq_tuner *t, const oq_settings *settings, oq_error *err);

@@ -8,8 +8,8 @@ static oq_transforms with_lwc(const oq_settings *settings, oq_transforms let) {
     return let | (settings->lwc ? OQ_LWC : OQ_PLAIN);
 }
 
-static oq_status start_lwc(oq_tuner *t, const oq_let_start *start, oq_error *err) {
-    oq_start_plain(start);
+static oq_status start_lwc(oq_tuner *t, const oq_let_start *start, const oq_settings *settings, oq_error *err) {
+    oq_start_plain(start, settings);
     return oq_judge(t, OQ_AS_STORED, OQ_LWC, err);
 }
 
@@ -61,7 +61,7 @@ static oq_status start_let(oq_tuner *t, const oq_let_start *start, const oq_sett
                            oq_error *err) {
     bool contested = settings->lwc && !settings->let_required && !settings->trains_both;
     if (contested)
-        OQ_TRY(start_lwc(t, start, err));
+        OQ_TRY(start_lwc(t, start, settings, err));
     double without = t->latest_loss;
     OQ_TRY(oq_start_transformed(start, t, settings, err));
     OQ_TRY(oq_judge(t, OQ_AS_STORED, with_lwc(settings, OQ_LET), err));
@@ -80,7 +80,7 @@ oq_status oq_learn_lwc_and_let(oq_tuner *t, const oq_let_start *start, const oq_
     if (t->best.transforms & OQ_LET)
         OQ_TRY(verify_let(t, &dropped, err));
     if (settings->lwc && (settings->trains_both || !with_let || dropped)) {
-        OQ_TRY(start_lwc(t, start, err));
+        OQ_TRY(start_lwc(t, start, settings, err));
         OQ_TRY(train(t, settings, OQ_PLAIN, err));
     }
     t->result.lwc = t->best.transforms & OQ_LWC;

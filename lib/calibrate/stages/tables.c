@@ -70,14 +70,8 @@ static oq_recorded_slice lay_out_rows(const table *t, size_t rows, oq_arena *are
 }
 
 static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded_slice out) {
-    oq_grid grid = oq_layer_grid(&t->layer);
     oq_fake_quant_op op = load_strip(t, first_row, rows, t->streams->runner->slab);
-    if (oq_describe_grid(grid.kind).trains_as_plain) {
-        t->device->ops->fit_grid(t->device, &(oq_fit_grid_op){rows, op.columns, grid, NULL, t->weight, out.codes,
-                                                              out.grids, out.super_scales, NULL});
-        return;
-    }
-    op.grid = grid;
+    op.grid = oq_layer_grid(&t->layer);
     op.codes = out.codes;
     op.group_grid = out.grids;
     op.super_scales = out.super_scales;

@@ -108,10 +108,6 @@ double cost(const oq_weigh_op &op, bool) {
     return moving(op.tokens * (op.width * (op.minus ? 3 : 2) * operand + op.size_width * 4));
 }
 
-double cost(const oq_fit_grid_op &op, bool) {
-    return moving(op.rows * op.columns * operand * 2);
-}
-
 /* One block works through the columns in turn, and those of a batch side by side. */
 double cost(const oq_factor_tile_op &op, bool) {
     return static_cast<double>(op.width) * 1e-6;
@@ -188,7 +184,6 @@ void wrap_ops() {
     wrap<&B::score>();
     wrap<&B::reorder>();
     wrap<&B::weigh>();
-    wrap<&B::fit_grid>();
     wrap<&B::factor_tile>();
     wrap<&B::round_panel>();
     wrapped.close = [](oq_device *device) {
