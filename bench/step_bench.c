@@ -59,6 +59,7 @@ static size_t lay_out(benchmark *b, const oq_graph *graph) {
                      &arena);
     float *target = oq_take(&arena, (size_t)b->tokens * b->model.width, sizeof(float));
     oq_trainer_lay_out(&b->trainer, &b->block, target, 1, b->block.n_parameters, &arena);
+    oq_trainer_lay_out_moments(&b->trainer, &arena);
     b->block.position_table = oq_take(&arena, (size_t)b->tokens * b->model.heads.head_size, sizeof(float));
     for (size_t i = 0; i < graph->count; i++) {
         const oq_node *node = &graph->nodes[i];

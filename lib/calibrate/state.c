@@ -15,15 +15,16 @@ static oq_footprint lay_out(oq_state *state) {
     oq_let_start_lay_out(&state->let_start, &state->statistics, &arenas.host);
     if (settings->fisher_tokens)
         oq_fisher_lay_out(&state->fisher, &state->streams, &arenas);
-    oq_arena afterwards = arenas.device;
+    oq_arena beside_gptq = arenas.device; /* the same memory, for what is never in use while GPTQ is */
+    oq_trainer_lay_out_moments(&state->tuner.trainer, &beside_gptq);
     if (settings->second_order)
         oq_gptq_lay_out(&state->gptq, runner, &arenas);
     if (settings->polish_steps)
-        oq_polish_lay_out(&state->polish, runner, &afterwards, &arenas.host);
+        oq_polish_lay_out(&state->polish, runner, &beside_gptq, &arenas.host);
     if (settings->learns)
         oq_divergence_lay_out(&state->divergence, runner->device, runner->checkpoint,
-                              settings->batch * settings->length, &afterwards);
-    return (oq_footprint){larger(arenas.device.used, afterwards.used), arenas.host.used};
+                              settings->batch * settings->length, &beside_gptq);
+    return (oq_footprint){larger(arenas.device.used, beside_gptq.used), arenas.host.used};
 }
 
 static bool fits_host(const oq_state *state, size_t bytes, size_t host_room) {

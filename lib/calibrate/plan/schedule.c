@@ -58,9 +58,9 @@ static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest
     return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
 }
 
-/* It adds a sixth to the time of `quick`, which a small model on a fine grid is spared. */
+/* It adds up to a third to the time of `quick`, and has earned nothing there on a fine grid. */
 static size_t usual_fisher_tokens(const oq_settings *settings, const oq_preset *chosen) {
-    if (chosen == oq_find_preset("quick") && settings->scheme.grid.bits >= 4 && settings->linear_weights <= 500000000)
+    if (chosen == oq_find_preset("quick") && settings->scheme.grid.bits >= 4)
         return 0;
     return smaller(chosen->best.fisher_tokens * settings->scheme.model->architecture.width, MOST_FISHER_TOKENS);
 }

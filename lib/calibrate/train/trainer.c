@@ -16,9 +16,12 @@ void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, float *target, siz
     *trainer = (oq_trainer){.block = block, .batch = batch, .capacity = capacity};
     trainer->target = target;
     trainer->token_loss = oq_take(arena, block->shape.windows * block->shape.length, sizeof(float));
-    trainer->mean = oq_take(arena, capacity, sizeof(float));
-    trainer->mean_square = oq_take(arena, capacity, sizeof(float));
     trainer->state = oq_take(arena, 1, sizeof *trainer->state);
+}
+
+void oq_trainer_lay_out_moments(oq_trainer *trainer, oq_arena *arena) {
+    trainer->mean = oq_take(arena, trainer->capacity, sizeof(float));
+    trainer->mean_square = oq_take(arena, trainer->capacity, sizeof(float));
 }
 
 /* A power of two, so that it costs no precision, which brings the output's gradient to about 1/16. */

@@ -24,6 +24,9 @@ typedef struct {
 void oq_trainer_lay_out(oq_trainer *trainer, oq_block *block, float *target, size_t batch, size_t capacity,
                         oq_arena *arena);
 
+/* Adam's moments matter only from a reset to the last update, so others may use their memory in between. */
+void oq_trainer_lay_out_moments(oq_trainer *trainer, oq_arena *arena);
+
 /* Starts Adam afresh. The loss is divided by `start_loss`, or else Adam's epsilon would swamp a small one's gradient.
  * `target_rms`, the typical size of a target, sets the first loss scale. */
 void oq_trainer_reset(oq_trainer *trainer, double start_loss, double target_rms);

@@ -29,6 +29,7 @@ typedef struct {
     } best;
 } oq_tuner;
 
+/* The caller lays out the trainer's moments. */
 void oq_tuner_lay_out(oq_tuner *t, oq_streams *streams, uint64_t seed, oq_arenas *arenas);
 
 /* The mean loss over windows `first` to `end` of each rank's quantized stream, with the weights last built. */
