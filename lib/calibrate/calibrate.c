@@ -161,7 +161,7 @@ static oq_status run(oq_job *job, oq_error *err) {
     oq_note_trouble(&job->progress, job->blocks);
     OQ_TRY(oq_calibrate_whole(&job->state, &job->resume, &job->verdict, &job->timing, err));
     oq_note_verdict(&job->progress, &job->verdict);
-    if (job->output && oq_has_static_scales(&job->settings.scheme)) {
+    if (oq_has_static_scales(&job->settings.scheme)) {
         oq_enter_stage(&job->timing, OQ_STAGE_PEAKS);
         OQ_TRY(oq_write_static_scales(&job->state, job->verdict.kept, &job->writer, err));
     }

@@ -78,11 +78,11 @@ static oq_status build_block(oq_state *state, oq_candidate_model model, size_t i
 
 oq_status oq_write_static_scales(oq_state *state, oq_candidate_model model, oq_block_writer *writer, oq_error *err) {
     oq_streams *s = &state->streams;
-    OQ_TRY(oq_block_writer_wait(writer, err));
+    OQ_TRY(oq_ranks_agree(s->team, oq_block_writer_wait(writer, err), err)); /* all read the saved blocks */
     OQ_TRY(oq_embed(s->runner, s->samples->windows, &s->quantized, err));
     for (size_t index = 0; index < s->runner->checkpoint->model.architecture.n_blocks; index++) {
         OQ_TRY(build_block(state, model, index, err));
-        OQ_TRY(oq_measure_peaks(s, &state->statistics, writer->export, err));
+        OQ_TRY(oq_measure_peaks(s, &state->statistics, &state->settings->scheme, writer->export, err));
     }
     return OQ_OK;
 }

@@ -13,6 +13,7 @@ import pytest
 from programs import Omniq, weights
 from pytest import approx
 from reference_models import make_model
+from safetensors.torch import load_file
 from sweep_results import without_paths
 
 
@@ -49,7 +50,12 @@ def kl_of(omniq, model, output):
     [(3, ["--wbits", 3]), (2, ["--method", "omniquant"]), (2, ["--target-bits", 4])]
     + [
         pytest.param(*case, marks=pytest.mark.long)
-        for case in ((2, ["--wbits", 3]), (3, ["--method", "omniquant"]), (3, ["--target-bits", 4]))
+        for case in (
+            (2, ["--wbits", 3]),
+            (3, ["--method", "omniquant"]),
+            (3, ["--target-bits", 4]),
+            (2, ["--scheme", "NVFP4"]),
+        )
     ],
     ids=str,
 )
@@ -72,6 +78,18 @@ def test_summed_gradients_are_those_of_one_large_batch(omniq, ranks, tiny, tmp_p
     untrained = omniq.calibrate(tiny, tmp_path / "start", *flags[:5], "--epochs", 0, "--wbits", 2)["blocks"][0]
     assert shared["steps"] == alone["steps"] == 3
     assert shared["loss"] == approx(alone["loss"], rel=2e-3) and alone["loss"] < 0.98 * untrained["loss"]
+
+
+@pytest.mark.parametrize("scheme", ["FP8", "NVFP4"])
+def test_static_scales_come_from_the_windows_of_all_ranks(omniq, ranks, tiny, tmp_path, scheme):
+    found = []
+    for program, output in (omniq, tmp_path / "alone"), (ranks(3), tmp_path / "shared"):
+        program.calibrate(tiny, output, "--scheme", scheme, "--kv-cache", "fp8", "--method", "rtn")
+        tensors = load_file(output / "model.safetensors")
+        found.append({key: float(x) for key, x in tensors.items() if key.endswith("scale") and "weight" not in key})
+    first_block = [{key: x for key, x in scales.items() if ".0.self_attn." in key} for scales in found]
+    assert len(first_block[0]) == 6 and first_block[1] == approx(first_block[0], rel=0.01)
+    assert found[1] == approx(found[0], rel=0.01 if scheme == "FP8" else 0.2)  # a flipped FP4 code moves later peaks
 
 
 def test_an_expert_without_tokens_on_a_rank_and_a_rank_without_a_batch(omniq, ranks, tmp_path):

@@ -66,6 +66,7 @@ def test_the_same_command_resumes(omniq, model, tmp_path, number):
         ("llama", ["--wbits", 3, "--threads", 2]),
         ("mixtral", ["--target-bits", 3.9]),
         ("gpt2", ["--wbits", 4, "--abits", 4, "--aug-loss"]),
+        pytest.param("llama", ["--scheme", "NVFP4", "--kv-cache", "fp8"], marks=pytest.mark.long),
     ],
 )
 def test_kills_at_random_moments_change_no_byte(omniq, tmp_path, family, flags):

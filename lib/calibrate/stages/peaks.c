@@ -54,21 +54,23 @@ static oq_status put_scales(oq_export *export, const oq_graph *graph, oq_value i
                                largest(peaks + width - cached, cached), err);
 }
 
-oq_status oq_measure_peaks(oq_streams *s, const oq_statistics *buffers, oq_export *export, oq_error *err) {
+oq_status oq_measure_peaks(oq_streams *s, const oq_statistics *buffers, const oq_scheme *scheme, oq_export *export,
+                           oq_error *err) {
     const oq_graph *graph = &s->block->graph;
-    size_t bytes = floats_before(export->scheme, graph, graph->count) * sizeof(float);
-    double blocks = (double)export->scheme->model->architecture.n_blocks;
+    size_t bytes = floats_before(scheme, graph, graph->count) * sizeof(float);
+    double blocks = (double)scheme->model->architecture.n_blocks;
     assert(bytes <= oq_statistics_bytes(buffers, OQ_MAX_SITES));
     s->device->ops->clear(s->device, buffers->on_device, bytes);
     for (size_t first = 0, count; first < s->n_training; first += count) {
         count = oq_runner_batch(s->runner, first, s->n_training);
         double done = (double)graph->index + (double)first / (double)s->n_training;
         OQ_TRY(oq_advance(s->meter->progress, "measuring the activations", done / blocks, err));
-        run_batch(s, export->scheme, buffers->on_device, first, count);
+        run_batch(s, scheme, buffers->on_device, first, count);
     }
+    OQ_TRY(oq_all_reduce(s->team, s->device, OQ_LARGEST, buffers->on_device, bytes / sizeof(float), err));
     OQ_TRY(s->device->ops->download(s->device, buffers->on_host, buffers->on_device, bytes, err));
-    for (oq_value i = 0; i < graph->count; i++)
-        if (is_measured(export->scheme, &graph->nodes[i]))
+    for (oq_value i = 0; export && i < graph->count; i++)
+        if (is_measured(scheme, &graph->nodes[i]))
             OQ_TRY(put_scales(export, graph, i, buffers->on_host, err));
     return OQ_OK;
 }

@@ -8,7 +8,9 @@
 #include "lib/calibrate/train/statistics.h"
 #include "lib/formats/export.h"
 
-/* Takes the quantized stream through the block, with the weights last built, and writes the block's scales. */
-oq_status oq_measure_peaks(oq_streams *s, const oq_statistics *buffers, oq_export *export, oq_error *err);
+/* Takes the quantized stream through the block, with the weights last built, and writes the block's scales. Only the
+ * rank that writes has an `export`. */
+oq_status oq_measure_peaks(oq_streams *s, const oq_statistics *buffers, const oq_scheme *scheme, oq_export *export,
+                           oq_error *err);
 
 #endif
