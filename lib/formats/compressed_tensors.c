@@ -176,7 +176,9 @@ static bool describe(const oq_scheme *scheme, json_t *config) {
      * know, and shows it. vLLM does not read the status. */
     bool misreads =
         survey.expert_widths && oq_is_table(scheme->grid.kind) && oq_transformers_reads(&survey, &reason) != OQ_OK;
-    const char *status = oq_misses_experts(&survey) || misreads ? "packed experts, only for vLLM" : "compressed";
+    const char *status = oq_needs_our_loader(&survey)             ? "packed experts, for vLLM or omniq.load"
+                         : oq_misses_experts(&survey) || misreads ? "packed experts, only for vLLM"
+                                                                  : "compressed";
     json_t *all = json_pack("{s:s, s:s, s:s, s:o, s:o, s:o*, s:o*}", "quant_method", "compressed-tensors", "format",
                             layout_name(scheme), "quantization_status", status, "ignore", list_float_linears(scheme),
                             "config_groups", describe_groups(scheme), "kv_cache_scheme",

@@ -1,7 +1,7 @@
 """Quantizes large language models.
 
-Each function is one of the commands. Its options are that command's flags, with underscores for dashes, and it returns
-what the command prints with --json, or raises Error. `quiet=True` shows no progress.
+Each function but `load` is one of the commands. Its options are that command's flags, with underscores for dashes, and
+it returns what the command prints with --json, or raises Error. `quiet=True` shows no progress.
 """
 
 from typing import Any
@@ -12,8 +12,9 @@ from omniq._flags import Option, PathName
 from omniq._library import Command as _Command
 from omniq._library import library as _library
 from omniq._texts import Texts
+from omniq._transformers import load
 
-__all__ = ["Error", "Option", "PathName", "Texts", "calibrate", "evaluate", "export", "sweep"]
+__all__ = ["Error", "Option", "PathName", "Texts", "calibrate", "evaluate", "export", "load", "sweep"]
 __version__: str = _library.oq_version().decode()
 
 

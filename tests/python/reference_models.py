@@ -213,9 +213,8 @@ def load(directory: Path | str, dtype: torch.dtype = torch.float32, **options: A
     config = AutoConfig.from_pretrained(directory)
     if config.model_type == "gemma2":
         options["attn_implementation"] = "eager"
-    model, info = auto_class(config).from_pretrained(
-        directory, dtype=dtype, device_map="cpu", output_loading_info=True, **options
-    )
+    loader = options.pop("loader", None) or auto_class(config).from_pretrained
+    model, info = loader(directory, dtype=dtype, device_map="cpu", output_loading_info=True, **options)
     assert not info["missing_keys"], info
     return model
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from pytest import approx
 from reference_models import (
+    GEMMA4_EXPERTS,
     LAYOUTS,
     assert_loads_and_scores_alike,
     assert_same_perplexity,
@@ -35,7 +36,7 @@ def test_float_predictions(omniq, models, layout):
     assert_same_perplexity(omniq, models[layout])
 
 
-ONLY_FOR_VLLM = ["qwen3 vl moe", "gemma4 moe text"]  # transformers takes no packed experts in these
+NEED_OUR_LOADER = ["qwen3 vl moe", "gemma4 moe text"]  # transformers is not told how to stack their packed experts
 INNER = r"[qk]_(layer)?norm|_[ab]_layernorm|linear_attn.norm|(q|kv)_b_proj"
 
 
@@ -57,7 +58,7 @@ def with_outlier_columns(model, layout):
     return model
 
 
-def test_calibration_beats_rtn_and_loads(omniq, tmp_path, any_layout):
+def test_calibration_beats_rtn_and_loads(omniq, package, tmp_path, any_layout):
     """The KL of two models depends on every logit of both."""
     model = with_outlier_columns(make_layout(tmp_path / "model", any_layout), any_layout)
     tokens = model / "tokens.npy"
@@ -65,15 +66,28 @@ def test_calibration_beats_rtn_and_loads(omniq, tmp_path, any_layout):
     np.save(tmp_path / "other.npy", np.random.default_rng(1).integers(0, 120, (64, 40)))
     flags = ["--calib", tmp_path / "other.npy", "--let", "--wbits", 3]
     assert all(block["let"] for block in omniq.result("calibrate", model, "-o", tmp_path / "out", *flags)["blocks"])
-    if any_layout in ONLY_FOR_VLLM:
-        omniq.result("export", tmp_path / "out", "--format", "dense", "-o", tmp_path / "dense")
-    loadable = tmp_path / ("dense" if any_layout in ONLY_FOR_VLLM else "out")
-    assert_loads_and_scores_alike(omniq, model, loadable, torch.float32, 1e-4)
+    loader = package.load if any_layout in NEED_OUR_LOADER else None
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4, loader=loader)
     omniq.calibrate(model, tmp_path / "rtn", "--method", "rtn", "--wbits", 3)
     ours, rtn = (
         omniq.result("eval", tmp_path / name, "--reference", model, "--text", tokens) for name in ("out", "rtn")
     )
     assert ours["kl"] < 0.8 * rtn["kl"]
+
+
+@pytest.mark.parametrize("layout", [*NEED_OUR_LOADER, "gemma4"])
+def test_our_loader_takes_only_experts_that_transformers_decodes_right(omniq, package, tmp_path, layout):
+    with_experts = {"text_config": LAYOUTS["gemma4"][1]["text_config"] | GEMMA4_EXPERTS} if layout == "gemma4" else {}
+    model = make_layout(tmp_path / "model", layout, **with_experts)
+    before = scores(load(model), model / "tokens.npy")
+    omniq.calibrate(model, tmp_path / "out")
+    assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4, loader=package.load)
+    assert scores(load(model), model / "tokens.npy") == before
+    with pytest.raises(ValueError, match=r"omniq\.load"):
+        load(tmp_path / "out")
+    omniq.calibrate(model, tmp_path / "nvfp4", "--scheme", "NVFP4A16", "--method", "rtn")
+    with pytest.raises(ValueError, match="only for vLLM"):
+        package.load(tmp_path / "nvfp4")
 
 
 def test_strong_let_scales_are_folded_into_the_output(omniq, tmp_path, any_layout):
@@ -132,6 +146,26 @@ def test_configs_of_transformers_4(omniq, tmp_path, layout, remove, version_4):
     model = make_layout(tmp_path, layout)
     edit_config(model, remove, **version_4)
     assert_same_perplexity(omniq, model)
+
+
+def test_ministral_as_it_is_published(omniq, tmp_path):
+    """Its config says that it is a Mistral, and only `layer_types` tells the two apart."""
+    model = make_layout(tmp_path, "ministral")
+    before = perplexity(omniq, model)
+    edit_config(model, model_type="mistral", architectures=["MistralForCausalLM"])
+    assert perplexity(omniq, model) == before
+    assert_same_perplexity(omniq, model)
+
+
+def test_an_index_that_misplaces_tensors_among_its_shards(omniq, tmp_path):
+    """Some published ones do, or give their size as a float."""
+    model = make_layout(tmp_path, "granite", shard_size="50KB")
+    before, path = perplexity(omniq, model), model / "model.safetensors.index.json"
+    places = json.loads(path.read_text())["weight_map"]
+    shuffled = dict(zip(places, reversed(places.values()), strict=True))
+    assert shuffled != places
+    path.write_text(json.dumps({"metadata": {"total_size": 1e6}, "weight_map": shuffled}))
+    assert perplexity(omniq, model) == before
 
 
 @pytest.mark.parametrize("layout", ["mixtral", "qwen3 moe", "gemma3 with images"])

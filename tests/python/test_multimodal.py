@@ -35,6 +35,7 @@ def gemma_inputs():
 CASES = {
     "qwen2.5 vl": (QWEN_TOKENS, qwen_inputs),
     "qwen3 vl": (QWEN_TOKENS, qwen_inputs),
+    "qwen3 vl moe": (QWEN_TOKENS, qwen_inputs),
     "qwen3.5 moe": (QWEN_TOKENS, qwen_inputs),
     "mistral3": ({"image_token_index": IMAGE}, mistral_inputs),
     "gemma4": ({"image_token_id": IMAGE}, gemma_inputs),
@@ -42,14 +43,15 @@ CASES = {
 
 
 @pytest.mark.parametrize("layout", CASES)
-def test_an_image_and_a_prompt_run_through_the_output(omniq, tmp_path, layout):
+def test_an_image_and_a_prompt_run_through_the_output(omniq, package, tmp_path, layout):
     settings, make_inputs = CASES[layout]
     model, output = make_layout(tmp_path / "model", layout, **settings), tmp_path / "out"
     for name in "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json":
         (model / name).write_text(json.dumps({"processor_class": LAYOUTS[layout][0]}))
     omniq.calibrate(model, output, "--wbits", 8, "--let", "--effort", "quick")
     assert all((output / file.name).read_text() == file.read_text() for file in model.glob("*processor_config.json"))
-    original, quantized, inputs, other = load(model), load(output), make_inputs(), make_inputs()
+    quantized = load(output, loader=package.load if layout == "qwen3 vl moe" else None)
+    original, inputs, other = load(model), make_inputs(), make_inputs()
     with torch.no_grad():
         wanted, found, unrelated = (
             m(**x).logits[0, -3:] for m, x in ((original, inputs), (quantized, inputs), (original, other))

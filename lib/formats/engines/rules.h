@@ -50,6 +50,9 @@ static inline bool oq_misses_experts(const oq_survey *s) {
     return s->expert_widths && s->scheme->model->family->experts_stored != OQ_FUSED_OR_NOT;
 }
 
+/* Whether that is all that stops it, which `load` of the Python package makes up for. */
+bool oq_needs_our_loader(const oq_survey *s);
+
 /* Whether transformers must decode the compressed-tensors while loading, which it does with one grid for all. */
 bool oq_needs_dequantize(const oq_scheme *scheme);
 

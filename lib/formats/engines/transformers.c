@@ -26,13 +26,20 @@ static oq_status reads_compressed_tensors(const oq_survey *s, oq_error *err) {
     return OQ_OK;
 }
 
+bool oq_needs_our_loader(const oq_survey *s) {
+    oq_error reason;
+    return oq_misses_experts(s) && s->format->kind == OQ_COMPRESSED_TENSORS && !s->ignored_experts &&
+           reads_compressed_tensors(s, &reason) == OQ_OK;
+}
+
 oq_status oq_transformers_reads(const oq_survey *s, oq_error *err) {
     const oq_family *family = s->scheme->model->family;
     if (s->format->kind == OQ_DENSE)
         return s->scheme->activations.bits ? OQ_REFUSE("it leaves the activations in float") : OQ_OK;
     if (oq_misses_experts(s))
-        return OQ_REFUSE("it takes no packed experts in a %s model; --ignore experts leaves them in float",
-                         family->model_type);
+        return OQ_REFUSE("it takes no packed experts in a %s model; %s", family->model_type,
+                         oq_needs_our_loader(s) ? "omniq.load, in Python, gets them there"
+                                                : "--ignore experts leaves them in float");
     if (s->format->kind == OQ_COMPRESSED_TENSORS)
         return s->ignored_experts && family->experts_stored == OQ_FUSED_OR_NOT
                    ? OQ_REFUSE("it takes no ignored experts")
