@@ -6,6 +6,7 @@ does. The matrix and the original's logits are kept in the work directory.
 
 import argparse
 import json
+import random
 import re
 import subprocess
 import tempfile
@@ -13,9 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import gguf
-import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForCausalLM
 
 
 @dataclass
@@ -38,27 +37,13 @@ def run(*command: object) -> tuple[str, Cost]:
     return done.stdout, Cost(float(user) + float(system), int(kilobytes) * 1024)
 
 
-def write_floats(model: str, like: Path, output: Path) -> None:
-    """The original weights in F32, under the metadata of one of omniq's files."""
-    original = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-    family, config = original.config.model_type, original.config
-    if family not in ("gpt2", "llama"):
-        raise SystemExit(f"this script converts only gpt2 and llama models, not {family}")
-    writer = gguf.GGUFWriter(output, family)
-    for key, field in gguf.GGUFReader(like).fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config.num_hidden_layers)
-    for name, weight in original.named_parameters():
-        if ".c_" in name and weight.ndim == 2:
-            weight = weight.T
-        if "q_proj" in name or "k_proj" in name:
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(str(names.get_name(name, (".weight", ".bias"))), weight.detach().contiguous().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+def write_builtin_text(path: Path) -> Path:
+    """Shuffled, since llama-imatrix reads from the start, and omniq draws its windows from the whole."""
+    text = "".join(file.read_text() for file in sorted((Path(__file__).parents[1] / "calib_data/text").iterdir()))
+    pieces = [text[start : start + 500] for start in range(0, len(text), 500)]
+    random.Random(0).shuffle(pieces)
+    path.write_text("".join(pieces))
+    return path
 
 
 def types_in(file: Path) -> dict[str, str]:
@@ -70,22 +55,28 @@ def llama(args: argparse.Namespace, program: str, *arguments: object) -> tuple[s
     return run(args.llama_cpp / "bin" / f"llama-{program}", *sizes, *arguments)
 
 
-def prepare(args: argparse.Namespace, ours: Path) -> Cost:
+def calibrate(args: argparse.Namespace, output: Path, name: str, *flags: object) -> Cost:
+    flags += ("--gguf-type", name, "--threads", args.threads, "--overwrite")
+    return run(args.build / "tools/omniq-calibrate", args.model, "-o", output, *flags)[1]
+
+
+def prepare(args: argparse.Namespace) -> Cost:
     """Writes the float model, its logits and the importance matrix, and gives what the last cost."""
     floats, kept = args.work / "floats.gguf", args.work / "matrix.json"
     if not kept.exists():
-        write_floats(args.model, ours, floats)
+        calibrate(args, floats, "f16")
+        calib = args.calib or write_builtin_text(args.work / "builtin.txt")
         logits = ["--chunks", args.windows, "--kl-divergence-base", args.work / "logits"]
         llama(args, "perplexity", "-m", floats, "-f", args.text, *logits)
         matrix = ["--chunks", args.matrix_windows, "--no-ppl", "-o", args.work / "matrix.gguf"]
-        kept.write_text(json.dumps(asdict(llama(args, "imatrix", "-m", floats, "-f", args.calib, *matrix)[1])))
+        kept.write_text(json.dumps(asdict(llama(args, "imatrix", "-m", floats, "-f", calib, *matrix)[1])))
     return Cost(**json.loads(kept.read_text()))
 
 
 def quantize(args: argparse.Namespace, name: str, ours: Path, theirs: Path, *flags: object) -> Cost:
-    """A name with a size at its end is a mix, and any other one type throughout."""
+    """A name with a size at its end, or IQ4_NL, is a mix, and any other one type throughout."""
     kinds = types_in(ours)
-    if not name.endswith(("_s", "_m", "_l")):
+    if not name.endswith(("_s", "_m", "_l", "_xs", "_nl")):
         embedding = kinds["token_embd.weight"]
         head = kinds.get("output.weight", embedding)
         flags += ("--pure", "--token-embedding-type", embedding, "--output-tensor-type", head)
@@ -110,9 +101,9 @@ def print_row(args: argparse.Namespace, name: str, tool: str, file: Path, cost: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a model directory or hub name")
-    parser.add_argument("--calib", type=Path, required=True, help="the text to calibrate on")
+    parser.add_argument("--calib", type=Path, help="the text to calibrate on, if not the built-in one")
     parser.add_argument("--text", type=Path, required=True, help="another text, to score on")
-    parser.add_argument("--types", nargs="+", default=["q4_0", "q4_k", "q3_k", "q2_k"])
+    parser.add_argument("--types", nargs="*", default=["q4_0", "q4_k", "q3_k", "q2_k"])
     parser.add_argument("--effort", default="auto")
     parser.add_argument("--seqlen", type=int, default=512, help="of llama.cpp's windows")
     parser.add_argument("--windows", type=int, default=24, help="to score on")
@@ -124,13 +115,12 @@ def main() -> None:
     args = parser.parse_args()
     if not Path(args.model).is_dir():
         args.model = snapshot_download(args.model, allow_patterns=["*.json", "*.txt", "*.model", "*.safetensors"])
+    args.work.mkdir(parents=True, exist_ok=True)
+    matrix_cost = prepare(args)
     print("| Type | Tool | MB | KL | Perplexity | In float | CPU seconds | Peak MB |\n|---|---|" + "---:|" * 6)
     for name in args.types:
         ours, theirs = args.work / f"our-{name}.gguf", args.work / f"their-{name}.gguf"
-        flags = ["--gguf-type", name, "--effort", args.effort, "--threads", args.threads, "--overwrite", "--json"]
-        report, cost = run(args.build / "tools/omniq-calibrate", args.model, "-o", ours, "--calib", args.calib, *flags)
-        ours.with_suffix(".json").write_text(report)
-        matrix_cost = prepare(args, ours)
+        cost = calibrate(args, ours, name, "--effort", args.effort, *(["--calib", args.calib] if args.calib else []))
         print_row(args, name, "omniq", ours, cost)
         cost = matrix_cost + quantize(args, name, ours, theirs, "--imatrix", args.work / "matrix.gguf")
         print_row(args, name, "llama-quantize with a matrix", theirs, cost)

@@ -1,5 +1,7 @@
 """Quantizes a model with one peer, at its own defaults, and saves the weights that it decodes to.
 
+With a scheme that rounds activations too, it saves the peer's own compressed-tensors instead.
+
 The last line of stdout is a JSON object with the peer's wall seconds, CPU seconds and peak memory. All leave out
 the saving, and the times also Python's start and the imports.
 """
@@ -10,6 +12,7 @@ import json
 import os
 import resource
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,23 +22,31 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
+Quantized = tuple[Any, Callable[[], object]]  # the model, and what saves it as compressed-tensors
 
-def run_autoround(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Any:
+
+def is_packed(args: argparse.Namespace) -> bool:
+    return bool(args.scheme) and not args.scheme.endswith("A16")
+
+
+def run_autoround(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Quantized:
     from auto_round import AutoRound
 
+    grid = {"bits": args.bits, "group_size": args.group_size, "sym": args.symmetric}
+    if args.scheme:
+        grid = {"scheme": args.scheme.removesuffix("A16")} | ({} if is_packed(args) else {"act_bits": 16})
     tuner = AutoRound(
         model,
         tokenizer,
-        bits=args.bits,
-        group_size=args.group_size,
-        sym=args.symmetric,
+        **grid,
         dataset=[window[None] for window in windows],
         nsamples=len(windows),
         seqlen=windows.shape[1],
         device_map=args.device,
         seed=args.seed,
     )
-    return tuner.quantize()[0]
+    model = tuner.quantize()[0]
+    return model, lambda: tuner.save_quantized(str(args.output), format="llm_compressor")
 
 
 def replace_conv1d(model: Any) -> None:
@@ -47,7 +58,7 @@ def replace_conv1d(model: Any) -> None:
         model.set_submodule(name, new)
 
 
-def run_llm_compressor(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Any:
+def run_llm_compressor(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Quantized:
     from datasets import Dataset
     from llmcompressor import oneshot
     from llmcompressor.modifiers.gptq import GPTQModifier
@@ -56,6 +67,8 @@ def run_llm_compressor(model: Any, tokenizer: Any, windows: torch.Tensor, args: 
 
     grid = {"num_bits": args.bits, "symmetric": args.symmetric, "strategy": "group", "group_size": args.group_size}
     scheme: Any = {"config_groups": {"all": {"targets": ["Linear"], "weights": grid}}, "ignore": ["lm_head"]}
+    if args.scheme:
+        scheme = {"targets": "Linear", "scheme": args.scheme, "ignore": ["lm_head"]}
     replace_conv1d(model)
     # AWQ pins its cache, which only speeds copies to a GPU, and fails where there is none.
     if args.device == "cpu":
@@ -68,7 +81,7 @@ def run_llm_compressor(model: Any, tokenizer: Any, windows: torch.Tensor, args: 
         num_calibration_samples=len(windows),
         max_seq_length=windows.shape[1],
     )
-    return model
+    return model, lambda: model.save_pretrained(args.output, save_compressed=True)
 
 
 def decode(layer: Any) -> Any:
@@ -76,7 +89,8 @@ def decode(layer: Any) -> Any:
     from compressed_tensors.quantization import fake_quantize
 
     zero = getattr(layer, "weight_zero_point", None)
-    return fake_quantize(layer.weight.float(), layer.weight_scale.float(), zero, layer.quantization_scheme.weights)
+    grid, shared = layer.quantization_scheme.weights, getattr(layer, "weight_global_scale", None)
+    return fake_quantize(layer.weight.float(), layer.weight_scale.float(), zero, grid, global_scale=shared)
 
 
 def save_decoded(model: Any, source: str, output: Path) -> None:
@@ -111,8 +125,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--symmetric", action="store_true")
-    for flag in ("--bits", "--group-size", "--threads", "--seed"):
-        parser.add_argument(flag, type=int, required=True)
+    parser.add_argument("--scheme", help="llm-compressor's name of an FP4 scheme, instead of the bits and groups")
+    for flag, default in {"--bits": 4, "--group-size": 128, "--threads": 1, "--seed": 0}.items():
+        parser.add_argument(flag, type=int, default=default)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(args.seed)
@@ -122,12 +137,16 @@ def main() -> None:
     run = run_autoround if args.peer == "autoround" else run_llm_compressor
     on_gpu = args.device == "cuda"
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype="auto" if on_gpu or has_bf16() else torch.float32)
-    model = run(model, AutoTokenizer.from_pretrained(args.model), torch.from_numpy(np.load(args.windows)).long(), args)
+    windows = torch.from_numpy(np.load(args.windows)).long()
+    model, save_packed = run(model, AutoTokenizer.from_pretrained(args.model), windows, args)
     if on_gpu:
         torch.cuda.synchronize()
     cost = {"seconds": time.perf_counter() - wall, "cpu_seconds": cpu_seconds() - cpu}
     cost["peak_bytes"] = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    save_decoded(model, args.model, args.output)
+    if is_packed(args):
+        save_packed()
+    else:
+        save_decoded(model, args.model, args.output)
     print("\n" + json.dumps(cost))
 
 
