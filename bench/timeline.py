@@ -1,7 +1,8 @@
 """Takes a full-size model through the emulator's timeline, and prints how much of each run the card is busy.
 
 The card is a model with assumed rates, so no time here is a measurement of a GPU. The host's work is real, and needs
-an otherwise idle machine. A 7B model takes 25 GB of disk. Unknown flags go to omniq-calibrate.
+an otherwise idle machine. A 7B model takes 25 GB of disk, and 14 GB of memory for the file cache.
+Unknown flags go to omniq-calibrate.
 """
 
 import argparse
@@ -22,6 +23,8 @@ def run(args: argparse.Namespace, model: Path, bits: int, ranks: int, flags: lis
     command: list[object] = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", ranks] if ranks > 1 else []
     command += [args.build / "tools/omniq-calibrate", model, "-o", output, "--calib", model / "tokens.npy"]
     command += ["--device", "cuda", "--wbits", bits, "--overwrite", "--json", "--quiet", *flags]
+    for file in model.glob("*.safetensors"):  # so that the disk's speed does not count
+        subprocess.run(["cat", file], check=True, stdout=subprocess.DEVNULL)
     done = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, env=environment)
     shutil.rmtree(output)
     report, timeline = json.loads(done.stdout), json.loads(totals.read_text())

@@ -101,7 +101,8 @@ static oq_status add_sampled_text(oq_job *job, oq_error *err) {
         return oq_copy_samples(&shared->sampled, &job->samples, err);
     oq_note(&job->progress, "the model writes %zu more tokens to calibrate on", oq_sampled_tokens(&job->settings));
     oq_enter_stage(&job->timing, OQ_STAGE_SAMPLING);
-    OQ_TRY(oq_sample_windows(job->device, &job->source, &job->settings, &job->samples, &job->progress, err));
+    oq_store *originals = job->state.fisher.keeps_originals ? &job->state.fisher.originals : NULL;
+    OQ_TRY(oq_sample_windows(job->device, &job->source, &job->settings, &job->samples, originals, &job->progress, err));
     oq_enter_stage(&job->timing, OQ_STAGE_PREPARING);
     shared->sampled_key = 0;
     OQ_TRY(oq_copy_samples(&job->samples, &shared->sampled, err));

@@ -169,6 +169,7 @@ void oq_state_close(oq_state *state) {
     oq_streams_close(&state->streams);
     oq_store_close(&state->polish.store);
     oq_store_close(&state->fisher.store);
+    oq_store_close(&state->fisher.originals);
     if (device)
         device->ops->release(device, OQ_DEVICE_MEMORY, state->memory);
     free(state->host_memory);

@@ -30,7 +30,7 @@ void rig_open(rig *r, oq_calibrate_options options) {
     r->options.dry_run = true;
     assert_ok(oq_job_prepare(job, &err));
     if (oq_sampled_tokens(&job->settings))
-        assert_ok(oq_sample_windows(job->device, &job->source, &job->settings, &job->samples, NULL, &err));
+        assert_ok(oq_sample_windows(job->device, &job->source, &job->settings, &job->samples, NULL, NULL, &err));
     assert_ok(oq_state_open(&job->state, NULL, NULL, NULL, &err));
     r->block = &job->state.runner.block;
     r->trainer = &job->state.tuner.trainer;

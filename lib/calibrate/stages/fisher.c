@@ -82,7 +82,7 @@ typedef struct {
     oq_device *device;
     size_t windows, last;
     oq_stream inputs;   /* of each block and of the head, whose place the gradients then take */
-    oq_store originals; /* if they are kept */
+    bool has_originals; /* from the start */
 } measuring;
 
 /* Spread over all training windows, and so over all positions. */
@@ -92,8 +92,8 @@ static size_t chosen_window(const measuring *m, size_t i) {
 
 static oq_status run_forward(const measuring *m, oq_error *err) {
     size_t place = m->runner->index * m->windows;
-    if (m->own->keeps_originals)
-        oq_keep_originals(m->runner, &m->originals);
+    if (m->own->keeps_originals && !m->has_originals)
+        oq_keep_originals(m->runner, &m->own->originals);
     oq_block_build_weights(m->block, OQ_FLOAT, OQ_PLAIN);
     for (size_t first = 0, count; first < m->windows; first += count) {
         count = oq_runner_batch(m->runner, first, m->windows);
@@ -178,7 +178,7 @@ static oq_status run_backward(const measuring *m, oq_error *err) {
 static oq_status go_back_to(const measuring *m, size_t index, oq_error *err) {
     oq_runner *runner = m->runner;
     if (m->own->keeps_originals && index)
-        OQ_TRY(oq_runner_select_kept(runner, &m->originals, index, err));
+        OQ_TRY(oq_runner_select_kept(runner, &m->own->originals, index, err));
     else if (index != runner->index)
         OQ_TRY(oq_runner_select(runner, index, err));
     return m->own->keeps_originals && index != 1 ? OQ_OK : oq_runner_read_behind(runner, err);
@@ -190,8 +190,10 @@ static oq_status measure(const measuring *m, const oq_divergence *divergence, oq
         oq_streams_copy(m->streams, &m->streams->original, chosen_window(m, i), &m->inputs, i, 1);
     for (size_t index = 0; index < blocks; index++) {
         if (index)
-            OQ_TRY(oq_runner_select(m->runner, index, err));
-        OQ_TRY(oq_runner_read_ahead(m->runner, err));
+            OQ_TRY(m->has_originals ? oq_runner_select_kept(m->runner, &m->own->originals, index, err)
+                                    : oq_runner_select(m->runner, index, err));
+        if (!m->has_originals)
+            OQ_TRY(oq_runner_read_ahead(m->runner, err));
         OQ_TRY(run_forward(m, err));
     }
     OQ_TRY(run_head(m, divergence, err));
@@ -205,18 +207,22 @@ static oq_status measure(const measuring *m, const oq_divergence *divergence, oq
 oq_status oq_measure_fisher(oq_fisher *fisher, oq_streams *s, const oq_divergence *divergence, const char *directory,
                             oq_error *err) {
     size_t last = count_blocks(s->runner) * fisher->windows;
-    measuring m = {fisher, s, s->runner, s->block, s->device, fisher->windows, last, .inputs.window_bytes = 0};
+    measuring m = {fisher,    s,
+                   s->runner, s->block,
+                   s->device, fisher->windows,
+                   last,      .has_originals = fisher->originals.device != NULL};
     OQ_TRY(oq_store_open(&fisher->store, s->device, fisher->tier, directory, oq_fisher_bytes(fisher, s->runner), err));
     OQ_TRY(oq_stream_open(&m.inputs, s->device, fisher->inputs_tier, directory, last + fisher->windows,
                           s->runner->window_bytes, err));
     oq_status status = OQ_OK;
-    if (fisher->keeps_originals)
-        status = oq_store_open(&m.originals, s->device, OQ_ON_DEVICE, NULL, oq_all_originals_bytes(s->runner), err);
+    if (fisher->keeps_originals && !m.has_originals)
+        status =
+            oq_store_open(&fisher->originals, s->device, OQ_ON_DEVICE, NULL, oq_all_originals_bytes(s->runner), err);
     if (status == OQ_OK)
         status = measure(&m, divergence, err);
     oq_error later;
     s->device->ops->sync(s->device, &later); /* it may still be using the stores */
-    oq_store_close(&m.originals);
+    oq_store_close(&fisher->originals);
     oq_store_close(&m.inputs.store);
     return status;
 }

@@ -26,6 +26,7 @@ typedef struct {
 
     oq_tier tier, inputs_tier;
     bool keeps_originals; /* on a GPU with room for them, which would otherwise wait for each on the way back */
+    oq_store originals;   /* those, until it is measured; sampling may leave its own here */
     oq_store store;       /* [blocks, block_floats] */
     float *sums;          /* one block's, on the device */
     float *sizes;         /* a batch's gradient in float, */

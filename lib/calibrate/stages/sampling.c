@@ -101,7 +101,7 @@ static oq_status write_all(sampling *s, const oq_progress *progress, oq_error *e
 }
 
 oq_status oq_sample_windows(oq_device *device, const oq_checkpoint *checkpoint, const oq_settings *settings,
-                            oq_samples *samples, const oq_progress *progress, oq_error *err) {
+                            oq_samples *samples, oq_store *originals, const oq_progress *progress, oq_error *err) {
     uint64_t series = 1 + oq_rank(settings->options.team); /* 0 draws the given windows */
     sampling s = {
         .samples = samples, .seed = (uint64_t)settings->options.seed ^ series << 32, .lead = samples->start_alike};
@@ -109,6 +109,10 @@ oq_status oq_sample_windows(oq_device *device, const oq_checkpoint *checkpoint, 
     oq_status status = oq_sampling_plan(&s.sampler, device, checkpoint, settings, err);
     if (status == OQ_OK)
         status = write_all(&s, progress, err);
+    if (status == OQ_OK && originals) {
+        *originals = s.sampler.originals;
+        s.sampler.originals = (oq_store){0};
+    }
     oq_sampler_close(&s.sampler);
     free(s.batch.ids);
     free(s.draws);

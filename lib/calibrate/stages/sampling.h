@@ -14,8 +14,9 @@
 oq_status oq_sampling_plan(oq_sampler *sampler, oq_device *device, const oq_checkpoint *checkpoint,
                            const oq_settings *settings, oq_error *err);
 
-/* Fills in this rank's sampled windows. It needs as much memory as the block loop, and gives it back. */
+/* Fills in this rank's sampled windows. It needs as much memory as the block loop, and gives it back. But if the device
+ * held all the originals, they move to the optional `originals`. */
 oq_status oq_sample_windows(oq_device *device, const oq_checkpoint *checkpoint, const oq_settings *settings,
-                            oq_samples *samples, const oq_progress *progress, oq_error *err);
+                            oq_samples *samples, oq_store *originals, const oq_progress *progress, oq_error *err);
 
 #endif
