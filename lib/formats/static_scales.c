@@ -49,11 +49,13 @@ static float fp8_scale(float peak) {
     return oq_within(peak / oq_describe_levels(OQ_FP8_LEVELS).highest, OQ_MIN_SCALE, OQ_MAX_SCALE);
 }
 
-/* NVFP4's takes the scale of the loudest group to the top of E4M3. */
+/* NVFP4's takes the scale of the loudest group near the top of E4M3. As a power of two it moves only exponents, so the
+ * file rounds inputs just as calibration did without it. */
 oq_status oq_put_input_scales(oq_tensor_writer *writer, const oq_scheme *scheme, const oq_node *linear, float peak,
                               oq_error *err) {
     oq_activation_grid inputs = scheme->activations;
-    float scale = is_global(inputs) ? oq_describe_levels(OQ_FP4_LEVELS).highest / fp8_scale(peak) : fp8_scale(peak);
+    float scale = is_global(inputs) ? oq_power_of_two_below(oq_describe_levels(OQ_FP4_LEVELS).highest / fp8_scale(peak))
+                                    : fp8_scale(peak);
     for (size_t i = 0; i < oq_node_layers(linear); i++)
         OQ_TRY(oq_writer_put_floats(writer, oq_node_layer(linear, i).name, input_ending(inputs), &scale, OQ_F32, err));
     return OQ_OK;

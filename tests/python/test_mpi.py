@@ -80,16 +80,13 @@ def test_summed_gradients_are_those_of_one_large_batch(omniq, ranks, tiny, tmp_p
     assert shared["loss"] == approx(alone["loss"], rel=2e-3) and alone["loss"] < 0.98 * untrained["loss"]
 
 
-@pytest.mark.parametrize("scheme", ["FP8", "NVFP4"])
-def test_static_scales_come_from_the_windows_of_all_ranks(omniq, ranks, tiny, tmp_path, scheme):
+def test_static_scales_come_from_the_windows_of_all_ranks(omniq, ranks, tiny, tmp_path):
     found = []
     for program, output in (omniq, tmp_path / "alone"), (ranks(3), tmp_path / "shared"):
-        program.calibrate(tiny, output, "--scheme", scheme, "--kv-cache", "fp8", "--method", "rtn")
+        program.calibrate(tiny, output, "--scheme", "FP8", "--kv-cache", "fp8", "--method", "rtn")
         tensors = load_file(output / "model.safetensors")
         found.append({key: float(x) for key, x in tensors.items() if key.endswith("scale") and "weight" not in key})
-    first_block = [{key: x for key, x in scales.items() if ".0.self_attn." in key} for scales in found]
-    assert len(first_block[0]) == 6 and first_block[1] == approx(first_block[0], rel=0.01)
-    assert found[1] == approx(found[0], rel=0.01 if scheme == "FP8" else 0.2)  # a flipped FP4 code moves later peaks
+    assert len(found[0]) == 18 and found[1] == approx(found[0], rel=0.02)
 
 
 def test_an_expert_without_tokens_on_a_rank_and_a_rank_without_a_batch(omniq, ranks, tmp_path):

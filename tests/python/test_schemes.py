@@ -157,6 +157,13 @@ def test_static_scales_are_the_peaks_of_the_finished_model(omniq, model, tmp_pat
     assert {key: 448 * float(stored[key]) for key in peaks} == approx({k: float(v) for k, v in peaks.items()}, rel=0.15)
 
 
+def test_nvfp4_rounds_inputs_in_the_file_as_in_calibration(omniq, model, tmp_path):
+    """A power of two moves only the exponents of the groups' scales."""
+    omniq.calibrate(model, tmp_path / "out", "--scheme", "NVFP4", "--method", "rtn")
+    scales = [x for key, x in tensors_of(tmp_path / "out").items() if key.endswith("input_global_scale")]
+    assert len(scales) == 14 and all(x.frexp().mantissa == 0.5 for x in scales)
+
+
 def test_the_cache_is_rounded_as_in_transformers(omniq, model, tmp_path):
     flags = ["--scheme", "W8A16", "--method", "rtn"]
     omniq.calibrate(model, tmp_path / "plain", *flags)
