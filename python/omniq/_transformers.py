@@ -6,6 +6,8 @@ from omniq._flags import PathName
 
 # As lib/formats/compressed_tensors.c writes it, to stop transformers from running on random experts.
 NEEDS_CONVERSION = "packed experts, for vLLM or omniq.load"
+# The config and the weights both need these.
+WHERE_FROM = {"cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"}
 
 
 def register_experts(model_type: str) -> None:
@@ -29,9 +31,14 @@ def load(model: PathName, **options: Any) -> Any:
     """
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(model)
+    place = {key: value for key, value in options.items() if key in WHERE_FROM}
+    config = transformers.AutoConfig.from_pretrained(model, **place)
     quantization = getattr(config, "quantization_config", {})
     if quantization.get("quantization_status") == NEEDS_CONVERSION:
         register_experts(config.get_text_config().model_type)
         quantization["quantization_status"] = "compressed"
-    return getattr(transformers, config.architectures[0]).from_pretrained(model, config=config, **options)
+        # from_pretrained applies no options to a config that it is given.
+        own = [key for key in options if hasattr(config, key) and key not in ("dtype", "quantization_config")]
+        config.update({key: options.pop(key) for key in own})
+        options["config"] = config
+    return getattr(transformers, config.architectures[0]).from_pretrained(model, **options)

@@ -83,6 +83,8 @@ def test_our_loader_takes_only_experts_that_transformers_decodes_right(omniq, pa
     omniq.calibrate(model, tmp_path / "out")
     assert_loads_and_scores_alike(omniq, model, tmp_path / "out", torch.float32, 1e-4, loader=package.load)
     assert scores(load(model), model / "tokens.npy") == before
+    assert package.load(tmp_path, subfolder="out", output_hidden_states=True).config.output_hidden_states
+    assert package.load(tmp_path, subfolder="model", output_hidden_states=True).config.output_hidden_states
     with pytest.raises(ValueError, match=r"omniq\.load"):
         load(tmp_path / "out")
     omniq.calibrate(model, tmp_path / "nvfp4", "--scheme", "NVFP4A16", "--method", "rtn")
