@@ -230,6 +230,7 @@ static void steps_neither_wait_for_the_device_nor_allocate(void **state) {
         oq_error err;
         oq_calibrate_options options = options_for((tiny_model){.config = tiny_llama});
         options.let = OQ_ON;
+        options.wbits = 3; /* so that LET wins both times, and its fold is checked */
         options.epochs = 2;
         options.rounding_steps = i ? 30 : 2;
         options.batch_size = i ? 1 : 15;

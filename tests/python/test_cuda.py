@@ -157,18 +157,18 @@ def one_empty_block(directory, width, mlp_width, heads, kv_heads):
 
 
 @pytest.mark.parametrize(
-    ("shape", "gigabytes", "windows", "streams_of_omniquant"),
+    ("shape", "gigabytes", "windows", "streams"),
     [
         ((4096, 11008, 32, 32), 12, 64, "host"),
         ((8192, 28672, 64, 8), 40, 32, "device"),  # all 128 windows would take 37 GB of the host's memory
     ],
     ids=["7b", "70b"],
 )
-def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, windows, streams_of_omniquant):
+def test_large_blocks_fit_modest_cards(card, tmp_path, shape, gigabytes, windows, streams):
     model = one_empty_block(tmp_path, *shape)
     usable = gigabytes * 10**9 - 10**9  # the driver keeps some
     best = ["--nsamples", windows, "--sampled-tokens", 0]  # these cards could not hold a whole model to sample from
-    for flags, streams in (best, "host"), (["--method", "omniquant"], streams_of_omniquant):
+    for flags in best, ["--method", "omniquant"]:
         arguments = [model, "--calib", model / "tokens.npy", "--dry-run", *flags]
         plan = card(memory_mib=usable >> 20).result("calibrate", *arguments)
         assert plan["device_memory_bytes"] < usable and plan["streams"] == streams

@@ -81,7 +81,8 @@ def test_progress_and_notes_go_to_stderr_unless_quiet(package, tiny, tmp_path, c
 SLOW = {"wbits": 3, "batch_size": 2, "rounding_steps": 150, "device": "cpu"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SLOW.items()]
 CALL = f"""
-import omniq, sys
+import omniq, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start out ignoring it
 try:
     omniq.calibrate(sys.argv[1], sys.argv[2], calib=sys.argv[3], **{SLOW})
 except KeyboardInterrupt:
