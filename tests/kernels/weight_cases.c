@@ -147,7 +147,7 @@ static oq_fake_quant_op given_inputs(trial *t) {
         float *units = between(t, 2 * runs, largest / 2, largest);
         for (size_t i = 0; i < groups; i++) {
             float multiple = (float)(1 + pick(t, (size_t)op.grid.max_sub_scale));
-            fits[2 * i] = copysignf(multiple * units[i / (groups / runs) * 2], fits[2 * i]);
+            fits[2 * i] = copysignf(multiple * units[i * op.grid.group_size / OQ_SUPER_BLOCK * 2], fits[2 * i]);
         }
         op.given.super_scales = input(t, "given super-scales", AS_F32, units, 2 * runs);
     }
