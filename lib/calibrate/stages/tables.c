@@ -49,7 +49,9 @@ static void gather_hessian(table *t, bool is_head) {
     }
 }
 
-static oq_fake_quant_op load_strip(const table *t, size_t first_row, size_t rows, void *staging) {
+/* Gives the op that converts the strip, unrounded. */
+static oq_fake_quant_op upload_strip(const table *t, size_t first_row, size_t rows) {
+    void *staging = t->streams->runner->slab;
     oq_fake_quant_op convert = {.rows = rows,
                                 .columns = t->layer.columns,
                                 .original = staging,
@@ -57,7 +59,6 @@ static oq_fake_quant_op load_strip(const table *t, size_t first_row, size_t rows
                                 .temp_weight = t->weight};
     size_t row_bytes = convert.columns * oq_float_size(convert.original_type);
     t->device->ops->upload(t->device, staging, t->tensor->data + first_row * row_bytes, rows * row_bytes);
-    t->device->ops->fake_quant_forward(t->device, &convert);
     oq_release_pages(t->tensor->data + first_row * row_bytes, rows * row_bytes);
     return convert;
 }
@@ -69,8 +70,7 @@ static oq_recorded_slice lay_out_rows(const table *t, size_t rows, oq_arena *are
     return slice;
 }
 
-static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded_slice out) {
-    oq_fake_quant_op op = load_strip(t, first_row, rows, t->streams->runner->slab);
+static void fit_grids(const table *t, oq_fake_quant_op op, oq_recorded_slice out) {
     op.grid = oq_layer_grid(&t->layer);
     op.codes = out.codes;
     op.group_grid = out.grids;
@@ -78,14 +78,15 @@ static void fit_grids(const table *t, size_t first_row, size_t rows, oq_recorded
     t->device->ops->fake_quant_forward(t->device, &op);
 }
 
-/* Fitting the grids rounds the weights in place, so GPTQ loads them again. */
+/* Fitting the grids leaves rounded weights, and GPTQ needs the unrounded ones. */
 static oq_status round_strip(const table *t, size_t first_row, size_t rows, oq_error *err) {
     oq_recorded_slice out = lay_out_rows(t, t->strip_rows, &(oq_arena){t->scratch, 0});
     size_t columns = t->layer.columns;
-    fit_grids(t, first_row, rows, out);
+    oq_fake_quant_op convert = upload_strip(t, first_row, rows);
+    fit_grids(t, convert, out);
     if (!t->gptq)
         return OQ_OK;
-    load_strip(t, first_row, rows, t->streams->runner->slab);
+    t->device->ops->fake_quant_forward(t->device, &convert);
     oq_gptq_layer layer = {.rows = rows,
                            .columns = columns,
                            .tokens = &t->tokens,
