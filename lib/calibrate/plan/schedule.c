@@ -58,7 +58,7 @@ static size_t steps_for(const oq_settings *settings, size_t alone, size_t fewest
     return smaller(larger(shared, smaller(alone, fewest)), MOST_EPOCHS * batches);
 }
 
-/* It adds up to a third to the time of `quick`, and has earned nothing there on a fine grid. */
+/* It adds up to a third to the time of `quick`, and on a fine grid its gain there is unclear. */
 static size_t usual_fisher_tokens(const oq_settings *settings, const oq_preset *chosen) {
     if (chosen == oq_find_preset("quick") && settings->scheme.grid.bits >= 4)
         return 0;
