@@ -83,7 +83,7 @@ static oq_status encode(oq_chats *chats, const char *text, size_t size, oq_buffe
 static oq_status render(oq_chats *chats, json_t *messages, const json_t *record, const oq_progress *progress,
                         oq_buffer *ids, bool *is_rendered, oq_error *err) {
     if (!chats->templates.templates)
-        OQ_TRY(oq_chat_templates_read(chats->model, &chats->templates, err));
+        OQ_TRY(oq_chat_templates_read(chats->model.path, &chats->templates, err));
     const char *source = oq_chat_template(&chats->templates, oq_is_filled(json_object_get(record, "tools"))), *text;
     if (!source)
         return OQ_OK;

@@ -10,7 +10,7 @@
 
 /* Set the first four, and leave the rest zero. */
 typedef struct {
-    const char *model;       /* as for oq_tokenizer_open */
+    oq_tokenizer_source model;
     const oq_reader *reader; /* may be NULL */
     bool drops_roles, is_scored;
 

@@ -9,7 +9,7 @@
 
 /* The sources read so far. They are all of one kind, so `ids` stays empty if there is text or a chat. */
 typedef struct {
-    const char *first_name, *model_directory;
+    const char *first_name;
     size_t n_sources;
     size_t vocabulary, window_length;
     oq_text_options options;
@@ -40,7 +40,7 @@ static oq_status gather_windows(gathering *all, const char *name, oq_span bytes,
     all->window_length = length;
     oq_token_file file = {name, (const int32_t *)all->ids.data + first, all->ids.size / sizeof(int32_t) - first, length,
                           NULL};
-    return oq_refuse_padding(file, all->model_directory, err);
+    return oq_refuse_padding(file, all->chats.model, err);
 }
 
 static oq_status gather_bytes(gathering *all, const char *name, oq_source_kind kind, oq_span bytes, oq_error *err) {
@@ -88,19 +88,19 @@ static oq_status append_chats(const oq_buffer *chats, oq_corpus *corpus, oq_erro
 }
 
 static oq_status tokenize(gathering *all, oq_corpus *corpus, oq_error *err) {
-    const char *model_directory = all->model_directory;
+    oq_tokenizer_source model = all->chats.model;
     if (!all->chats.tokenizer)
-        OQ_TRY(oq_tokenizer_open(model_directory, &all->chats.tokenizer, err));
+        OQ_TRY(oq_tokenizer_open(model, &all->chats.tokenizer, err));
     oq_tokenizer *tokenizer = all->chats.tokenizer;
     corpus->bos = oq_tokenizer_bos(tokenizer);
     if (all->text.size)
         OQ_TRY(oq_tokenizer_encode(tokenizer, all->text.data, all->text.size, &corpus->ids, &corpus->count, err));
     OQ_TRY(append_chats(&all->chats.ids, corpus, err));
     oq_token_file file = {all->n_sources > 1 ? "the text" : all->first_name, corpus->ids, corpus->count, 0, tokenizer};
-    OQ_TRY(oq_refuse_padding(file, model_directory, err));
+    OQ_TRY(oq_refuse_padding(file, model, err));
     if (!corpus->count)
         return OQ_FAIL(err, OQ_ERR_INPUT, "the tokenizer in %s knows none of the characters in %s; give other text",
-                       model_directory, all->first_name);
+                       model.path, all->first_name);
     int32_t highest = corpus->bos;
     for (size_t i = 0; i < corpus->count; i++)
         highest = corpus->ids[i] > highest ? corpus->ids[i] : highest;
@@ -108,21 +108,20 @@ static oq_status tokenize(gathering *all, oq_corpus *corpus, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "the tokenizer in %s gives the id %d, outside the model's vocabulary of %zu; use the tokenizer "
                        "that belongs to these weights, or take tokens that were added later out of the text",
-                       model_directory, (int)highest, all->vocabulary);
+                       model.path, (int)highest, all->vocabulary);
     return OQ_OK;
 }
 
 oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_text_options options,
-                         const char *model_directory, size_t vocabulary, oq_corpus *corpus, oq_error *err) {
+                         oq_tokenizer_source model, size_t vocabulary, oq_corpus *corpus, oq_error *err) {
     *corpus = (oq_corpus){.bos = -1};
     if (!n_sources)
         return OQ_FAIL(err, OQ_ERR_INPUT, "there is no text to read; name a .txt, .jsonl, .json, .csv or .npy file");
     gathering all = {.first_name = sources[0].name,
-                     .model_directory = model_directory,
                      .n_sources = n_sources,
                      .vocabulary = vocabulary,
                      .options = options,
-                     .chats = {.model = model_directory,
+                     .chats = {.model = model,
                                .reader = options.reader,
                                .drops_roles = options.drops_roles,
                                .is_scored = options.is_scored}};

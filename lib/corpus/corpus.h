@@ -6,6 +6,7 @@
 
 #include "lib/corpus/document.h"
 #include "lib/corpus/source.h"
+#include "lib/tokenizer/source.h"
 
 typedef struct {
     int32_t *ids;
@@ -16,11 +17,11 @@ typedef struct {
 } oq_corpus;
 
 /* Reads text (plain, JSON or CSV) or .npy ids, either of them perhaps gzipped, but not a mix of the two. Texts are
- * joined with a blank line and encoded by the tokenizer in `model_directory`, which .npy files do not need. Chats that
+ * joined with a blank line and encoded by the model's tokenizer, which .npy files do not need. Chats that
  * went through the template follow them. Every id is below `vocabulary`, and padding is refused. After a failure there
  * is nothing to free. */
 oq_status oq_corpus_read(const oq_text_source *sources, size_t n_sources, oq_text_options options,
-                         const char *model_directory, size_t vocabulary, oq_corpus *corpus, oq_error *err);
+                         oq_tokenizer_source model, size_t vocabulary, oq_corpus *corpus, oq_error *err);
 void oq_corpus_free(oq_corpus *corpus);
 
 #endif

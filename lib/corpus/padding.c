@@ -103,7 +103,7 @@ static bool is_marker(const char *token, size_t length) {
 
 /* A tokenizer may pad with a token that no config names. Ids need no tokenizer, so one that does not open is no fault.
  */
-static oq_status mark_from_tokenizer(tallies all, const char *model, oq_error *err) {
+static oq_status mark_from_tokenizer(tallies all, oq_tokenizer_source model, oq_error *err) {
     oq_tokenizer *tokenizer = NULL;
     oq_status status = OQ_OK;
     for (size_t id = 0; id < all.vocabulary && status == OQ_OK; id++) {
@@ -124,7 +124,7 @@ static oq_status mark_from_tokenizer(tallies all, const char *model, oq_error *e
     return status;
 }
 
-static oq_status check_windows(tallies all, oq_token_file file, const char *model, oq_error *err) {
+static oq_status check_windows(tallies all, oq_token_file file, oq_tokenizer_source model, oq_error *err) {
     size_t length = file.window_length;
     for (size_t first = 0; first < file.count; first += length)
         count_runs(all, file.ids, first, first + length);
@@ -165,12 +165,12 @@ static oq_status check_text(tallies all, oq_token_file file, oq_error *err) {
     return OQ_OK;
 }
 
-oq_status oq_refuse_padding(oq_token_file file, const char *model, oq_error *err) {
+oq_status oq_refuse_padding(oq_token_file file, oq_tokenizer_source model, oq_error *err) {
     tallies all = {NULL, 1};
     for (size_t i = 0; i < file.count; i++)
         all.vocabulary = (size_t)file.ids[i] < all.vocabulary ? all.vocabulary : (size_t)file.ids[i] + 1;
     all.of = calloc(all.vocabulary, sizeof *all.of);
-    oq_status status = all.of ? mark_from_model(all, model, err) : OQ_NO_MEMORY(err);
+    oq_status status = all.of ? mark_from_model(all, model.path, err) : OQ_NO_MEMORY(err);
     if (status == OQ_OK)
         status = file.tokenizer ? check_text(all, file, err) : check_windows(all, file, model, err);
     free(all.of);

@@ -12,7 +12,7 @@ typedef struct {
     const oq_tokenizer *tokenizer; /* or else what made the ids from text */
 } oq_token_file;
 
-/* Refuses a file that has padding. `model` is the directory or the GGUF file. */
-oq_status oq_refuse_padding(oq_token_file file, const char *model, oq_error *err);
+/* Refuses a file that has padding. */
+oq_status oq_refuse_padding(oq_token_file file, oq_tokenizer_source model, oq_error *err);
 
 #endif

@@ -85,7 +85,7 @@ typedef struct {
 static oq_status encode_prompt(prompting *p, oq_error *err) {
     const char *text = p->job->prompt;
     size_t count;
-    oq_status status = oq_tokenizer_open(p->job->model->model.tokenizer_directory.text, &p->tokenizer, err);
+    oq_status status = oq_tokenizer_open(oq_model_tokenizer(&p->job->model->model), &p->tokenizer, err);
     if (status == OQ_OK)
         status = oq_tokenizer_encode(p->tokenizer, text, strlen(text), &p->prompt, &count, err);
     if (status != OQ_OK) {

@@ -101,6 +101,10 @@ const char *oq_model_directory_of(const oq_model *model, const char *name) {
     return oq_directory_has(model->directory.text, name) ? model->directory.text : model->base_directory.text;
 }
 
+oq_tokenizer_source oq_model_tokenizer(const oq_model *model) {
+    return (oq_tokenizer_source){model->tokenizer_directory.text, model->family->tokenizer};
+}
+
 static oq_status add_side_files(const oq_model *model, const char *directory, json_t *names, oq_error *err) {
     json_t *found;
     OQ_TRY(oq_list_side_files(directory, &found, err));

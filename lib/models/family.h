@@ -4,6 +4,7 @@
 #define OQ_MODELS_FAMILY_H
 
 #include "lib/models/engines.h"
+#include "lib/tokenizer/source.h"
 
 typedef struct {
     const char *base; /* a prefix that some checkpoints leave off every name */
@@ -42,6 +43,7 @@ typedef struct {
     oq_llama_cpp_traits llama_cpp;
     oq_mlx_lm_traits mlx_lm;
     oq_pytorch_traits pytorch;
+    oq_tokenizer_traits tokenizer;
 
     const oq_wrapper *wrapper; /* set in the copy that a wrapped model gets, with the wrapper's names */
 } oq_family;

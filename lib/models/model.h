@@ -60,6 +60,8 @@ void oq_model_free(oq_model *model);
  * come from one of them. */
 const char *oq_model_directory_of(const oq_model *model, const char *name);
 
+oq_tokenizer_source oq_model_tokenizer(const oq_model *model);
+
 /* The names of the side files of both, sorted. Release them after a failure too. */
 oq_status oq_model_side_files(const oq_model *model, json_t **names, oq_error *err);
 

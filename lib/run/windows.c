@@ -15,7 +15,7 @@ oq_status oq_read_corpus_files(const char *const *paths, size_t n_paths, oq_text
         return OQ_NO_MEMORY(err);
     for (size_t i = 0; i < n_paths; i++)
         sources[i].name = paths[i];
-    oq_status status = oq_corpus_read(sources, n_paths, options, model->tokenizer_directory.text,
+    oq_status status = oq_corpus_read(sources, n_paths, options, oq_model_tokenizer(model),
                                       model->architecture.vocabulary, corpus, err);
     free(sources);
     return status;

@@ -12,7 +12,7 @@ typedef struct {
     json_t *special_tokens; /* by the names that templates use, such as bos_token */
 } oq_chat_templates;
 
-/* `model` is as for oq_tokenizer_open. Free them, also after a failure. */
+/* `model` is a directory or a GGUF file. Free them, also after a failure. */
 oq_status oq_chat_templates_read(const char *model, oq_chat_templates *found, oq_error *err);
 void oq_chat_templates_free(oq_chat_templates *found);
 

@@ -173,10 +173,9 @@ static bool only_marks_spaces(const oq_stages *stages, bool *marked, bool *prefi
 }
 
 /* Gemma 4's files differ from Gemma 3's in no setting. Its rules also force a BOS, so no other model gets them. */
-static oq_status prefer_gemma4(const oq_tokenizer_parts *parts, size_t rows, const char *model_type,
-                               oq_gguf_splitting *splitting, oq_error *err) {
-    if (!oq_span_starts_with(oq_span_of(model_type), OQ_SPAN("gemma4")) || splitting->space_prefix ||
-        !oq_bpe_has_merges(parts->bpe))
+static oq_status prefer_gemma4(const oq_tokenizer_parts *parts, size_t rows, oq_gguf_splitting *splitting,
+                               oq_error *err) {
+    if (splitting->space_prefix || !oq_bpe_has_merges(parts->bpe))
         return OQ_OK;
     oq_span unmerged;
     OQ_TRY(find_unmerged(parts, rows, true, &unmerged, err));
@@ -185,7 +184,7 @@ static oq_status prefer_gemma4(const oq_tokenizer_parts *parts, size_t rows, con
     return OQ_OK;
 }
 
-oq_status oq_name_splitting(const oq_tokenizer_parts *parts, size_t rows, const char *model_type,
+oq_status oq_name_splitting(const oq_tokenizer_parts *parts, size_t rows, bool splits_lines,
                             oq_gguf_splitting *splitting, oq_error *err) {
     for (size_t i = 0; i < parts->pre_tokenizer.count; i++)
         if (oq_stages_settings(&parts->pre_tokenizer, i).kind == OQ_STAGE_SPELL_BYTES)
@@ -198,7 +197,7 @@ oq_status oq_name_splitting(const oq_tokenizer_parts *parts, size_t rows, const 
         !only_marks_spaces(&parts->pre_tokenizer, &marked, &splitting->space_prefix) || !marked)
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
                        "with byte fallback, llama.cpp marks spaces and cannot normalize or split text in another way");
-    return prefer_gemma4(parts, rows, model_type, splitting, err);
+    return splits_lines ? prefer_gemma4(parts, rows, splitting, err) : OQ_OK;
 }
 
 static oq_status add_step(oq_stages *stages, step s, oq_error *err) {

@@ -22,7 +22,7 @@ typedef struct {
 } oq_gguf_splitting;
 
 /* Refuses a tokenizer that llama.cpp has no rules for. It looks at the tokens whose ids are below `rows`. */
-oq_status oq_name_splitting(const oq_tokenizer_parts *parts, size_t rows, const char *model_type,
+oq_status oq_name_splitting(const oq_tokenizer_parts *parts, size_t rows, bool splits_lines,
                             oq_gguf_splitting *splitting, oq_error *err);
 
 /* True for the expressions that those rules use and that take linear time. */

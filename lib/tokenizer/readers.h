@@ -3,14 +3,15 @@
 #define OQ_TOKENIZER_READERS_H
 
 #include "lib/tokenizer/parts.h"
+#include "lib/tokenizer/source.h"
 
 /* A reader gets empty parts. The caller frees them, also after a failure. */
-oq_status oq_read_tokenizer_json(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
-oq_status oq_read_vocab_and_merges(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
-oq_status oq_read_tokenizer_model(const char *directory, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_tokenizer_json(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_vocab_and_merges(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err);
+oq_status oq_read_tokenizer_model(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err);
 oq_status oq_read_gguf_tokenizer(const char *path, oq_tokenizer_parts *parts, oq_error *err);
 
 /* Picks the reader as oq_tokenizer_open describes, and gives the path of its main file. */
-oq_status oq_read_tokenizer(const char *model, oq_tokenizer_parts *parts, oq_path *path, oq_error *err);
+oq_status oq_read_tokenizer(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_path *path, oq_error *err);
 
 #endif

@@ -183,8 +183,8 @@ static oq_status add_scores(const describer *d, json_t *metadata, oq_error *err)
     return OQ_OK;
 }
 
-static oq_status describe_vocabulary(describer *d, const json_t *config, json_t *metadata, oq_error *err) {
-    oq_status status = oq_name_splitting(&d->parts, d->count, name_in(config, "model_type", ""), &d->splitting, err);
+static oq_status describe_vocabulary(describer *d, bool splits_lines, json_t *metadata, oq_error *err) {
+    oq_status status = oq_name_splitting(&d->parts, d->count, splits_lines, &d->splitting, err);
     if (status != OQ_OK)
         return OQ_FAIL(err, status, "GGUF cannot hold this tokenizer: %s; choose another --format", err->message);
     d->tokens = calloc(d->count + 1, sizeof *d->tokens);
@@ -322,22 +322,23 @@ static oq_status describe_special_tokens(const char *directory, const char *gene
     return status;
 }
 
-oq_status oq_describe_tokenizer(const char *directory, const char *generation_directory, const json_t *config,
+oq_status oq_describe_tokenizer(oq_tokenizer_source source, const char *generation_directory, const json_t *config,
                                 size_t vocabulary, json_t *metadata, oq_error *err) {
-    if (!oq_has_tokenizer_files(directory))
+    if (!oq_has_tokenizer_files(source.path))
         return json_object_set_new(metadata, OQ_GGML "model", json_string("no_vocab")) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
     describer d = {.count = vocabulary};
     oq_path path;
-    oq_status status = oq_read_tokenizer(directory, &d.parts, &path, err);
+    oq_status status = oq_read_tokenizer(source, &d.parts, &path, err);
     if (status == OQ_OK) {
-        status = describe_vocabulary(&d, config, metadata, err);
+        status = describe_vocabulary(&d, source.traits.splits_lines, metadata, err);
         if (status != OQ_OK)
             oq_add_context(err, "%s", path.text);
     }
     if (status == OQ_OK)
-        status = describe_special_tokens(directory, generation_directory, config, &d.parts, vocabulary, metadata, err);
+        status =
+            describe_special_tokens(source.path, generation_directory, config, &d.parts, vocabulary, metadata, err);
     if (status == OQ_OK)
-        status = oq_describe_chat_templates(directory, metadata, err);
+        status = oq_describe_chat_templates(source.path, metadata, err);
     oq_tokenizer_parts_free(&d.parts);
     free(d.tokens);
     oq_buffer_free(&d.merges);

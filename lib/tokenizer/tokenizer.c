@@ -34,20 +34,20 @@ static oq_status refuse_missing(const char *directory, oq_error *err) {
                             : "no tokenizer.json, nor an older kind of tokenizer");
 }
 
-oq_status oq_read_tokenizer(const char *model, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
+oq_status oq_read_tokenizer(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
     parts->bos = OQ_NO_TOKEN;
-    OQ_TRY(oq_path_join(path, model, "tokenizer.json", err));
+    OQ_TRY(oq_path_join(path, source.path, "tokenizer.json", err));
     if (oq_is_file(path->text))
-        return oq_read_tokenizer_json(model, parts, err);
-    OQ_TRY(oq_path_join(path, model, "vocab.json", err));
-    if (oq_is_file(path->text) && oq_directory_has(model, "merges.txt"))
-        return oq_read_vocab_and_merges(model, parts, err);
-    OQ_TRY(oq_path_join(path, model, "tokenizer.model", err));
+        return oq_read_tokenizer_json(source, parts, err);
+    OQ_TRY(oq_path_join(path, source.path, "vocab.json", err));
+    if (oq_is_file(path->text) && oq_directory_has(source.path, "merges.txt"))
+        return oq_read_vocab_and_merges(source, parts, err);
+    OQ_TRY(oq_path_join(path, source.path, "tokenizer.model", err));
     if (oq_is_file(path->text))
-        return oq_read_tokenizer_model(model, parts, err);
-    if (oq_find_gguf(model, path))
+        return oq_read_tokenizer_model(source, parts, err);
+    if (oq_find_gguf(source.path, path))
         return oq_read_gguf_tokenizer(path->text, parts, err);
-    return refuse_missing(model, err);
+    return refuse_missing(source.path, err);
 }
 
 bool oq_has_tokenizer_files(const char *directory) {
@@ -60,11 +60,11 @@ bool oq_has_tokenizer_files(const char *directory) {
     return found;
 }
 
-oq_status oq_tokenizer_open(const char *model, oq_tokenizer **tokenizer, oq_error *err) {
+oq_status oq_tokenizer_open(oq_tokenizer_source source, oq_tokenizer **tokenizer, oq_error *err) {
     *tokenizer = calloc(1, sizeof **tokenizer);
     if (!*tokenizer)
         return OQ_NO_MEMORY(err);
-    oq_status status = oq_read_tokenizer(model, &(*tokenizer)->parts, &(*tokenizer)->path, err);
+    oq_status status = oq_read_tokenizer(source, &(*tokenizer)->parts, &(*tokenizer)->path, err);
     if (status == OQ_ERR_UNSUPPORTED)
         oq_set_message(err, "%s; " USE_IDS, err->message);
     if (status != OQ_OK) {

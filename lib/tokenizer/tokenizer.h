@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "lib/status.h"
+#include "lib/tokenizer/source.h"
 
 /* One thread at a time may use it. */
 typedef struct oq_tokenizer oq_tokenizer;
@@ -15,7 +16,7 @@ bool oq_has_tokenizer_files(const char *directory);
 
 /* Reads the first that the directory has of tokenizer.json, vocab.json with merges.txt, and tokenizer.model, or else
  * the GGUF file that oq_find_gguf finds. It must describe BPE. A part that is not supported is refused by name. */
-oq_status oq_tokenizer_open(const char *model, oq_tokenizer **tokenizer, oq_error *err);
+oq_status oq_tokenizer_open(oq_tokenizer_source source, oq_tokenizer **tokenizer, oq_error *err);
 
 /* Accepts NULL. */
 void oq_tokenizer_close(oq_tokenizer *tokenizer);

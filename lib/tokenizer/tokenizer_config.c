@@ -21,31 +21,31 @@ static oq_status blame(const char *directory, const char *name, oq_status status
     return oq_blame_file(path.text, status, err);
 }
 
-static bool is_class(const oq_tokenizer_class *class, const char *name, const char *model_type) {
-    if (class->forced_on && fnmatch(class->forced_on, model_type, 0) == 0)
-        return true;
-    if (!class->name)
-        return !class->forced_on;
-    if (!name)
-        return class->model_type && oq_span_starts_with(oq_span_of(model_type), oq_span_of(class->model_type));
-    size_t length = strlen(class->name);
-    return strncmp(name, class->name, length) == 0 && (!name[length] || strcmp(name + length, "Fast") == 0);
+static const oq_tokenizer_class *find_class(const oq_tokenizer_class *classes, size_t n_classes, const char *name) {
+    for (const oq_tokenizer_class *class = classes; class < classes + n_classes; class ++) {
+        size_t length = class->name ? strlen(class->name) : 0;
+        if (!class->name ||
+            (name && strncmp(name, class->name, length) == 0 && (!name[length] || strcmp(name + length, "Fast") == 0)))
+            return class;
+    }
+    return NULL;
 }
 
-static oq_status choose_class(const char *directory, const char *vocabulary_file, const oq_tokenizer_class *classes,
-                              size_t n_classes, oq_tokenizer_config *config, oq_error *err) {
+static oq_status choose_class(oq_tokenizer_source source, const char *vocabulary_file,
+                              const oq_tokenizer_class *classes, size_t n_classes, oq_tokenizer_config *config,
+                              oq_error *err) {
     json_t *model = NULL;
-    OQ_TRY(oq_json_read_if_present(directory, "config.json", &model, err));
+    OQ_TRY(oq_json_read_if_present(source.path, "config.json", &model, err));
     const char *name = name_in(config->settings, "tokenizer_class", name_in(model, "tokenizer_class", NULL));
-    const char *model_type = name_in(model, "model_type", "");
-    for (size_t i = 0; i < n_classes && !config->class; i++)
-        if (is_class(&classes[i], name, model_type))
-            config->class = &classes[i];
+    if (source.traits.overrules || !name)
+        config->class = find_class(classes, n_classes, source.traits.class);
+    if (!config->class)
+        config->class = name ? find_class(classes, n_classes, name) : &classes[n_classes - 1];
     if (!config->class)
         oq_set_message(err,
                        "%s has no tokenizer.json, and %s is not supported with the tokenizer_class %.100s; write one "
                        "with transformers' AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)",
-                       directory, vocabulary_file, name ? name : "left out");
+                       source.path, vocabulary_file, name);
     json_decref(model);
     return config->class ? OQ_OK : OQ_ERR_UNSUPPORTED;
 }
@@ -198,19 +198,19 @@ static oq_status list_entries(const char *directory, oq_tokenizer_config *config
     return oq_buffer_append(entries, specials->data, specials->size, err);
 }
 
-oq_status oq_tokenizer_config_read(const char *directory, const char *vocabulary_file,
+oq_status oq_tokenizer_config_read(oq_tokenizer_source source, const char *vocabulary_file,
                                    const oq_tokenizer_class *classes, size_t n_classes, oq_tokenizer_config *config,
                                    oq_error *err) {
     *config = (oq_tokenizer_config){0};
-    OQ_TRY(oq_json_read_if_present(directory, SETTINGS, &config->settings, err));
+    OQ_TRY(oq_json_read_if_present(source.path, SETTINGS, &config->settings, err));
     if (json_array_size(field(config->settings, "fast_tokenizer_files")))
         return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
                        "%s: fast_tokenizer_files in " SETTINGS " gives each release of transformers a tokenizer of its "
                        "own; copy the one that you mean to tokenizer.json, and remove the key",
-                       directory);
-    OQ_TRY(choose_class(directory, vocabulary_file, classes, n_classes, config, err));
+                       source.path);
+    OQ_TRY(choose_class(source, vocabulary_file, classes, n_classes, config, err));
     oq_buffer specials = {0};
-    oq_status status = list_entries(directory, config, &specials, err);
+    oq_status status = list_entries(source.path, config, &specials, err);
     oq_buffer_free(&specials);
     return status;
 }

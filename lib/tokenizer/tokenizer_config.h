@@ -4,14 +4,13 @@
 #define OQ_TOKENIZER_TOKENIZER_CONFIG_H
 
 #include "lib/tokenizer/parts.h"
+#include "lib/tokenizer/source.h"
 
 /* A tokenizer class of transformers, with the defaults that it gives to settings. */
 typedef struct {
-    const char *name;       /* without "Fast"; NULL stands for any */
-    const char *model_type; /* it serves those that start so, where no file names a class; may be NULL */
+    const char *name; /* without "Fast"; NULL stands for any */
     const char *bos, *eos, *unk, *pad, *mask;
     bool add_bos;
-    const char *forced_on; /* optional: a glob for the model_types that get this class whatever the files name */
 } oq_tokenizer_class;
 
 typedef struct {
@@ -23,8 +22,9 @@ typedef struct {
     json_t *special_tokens_map, *added_tokens; /* kept because the entries point into them */
 } oq_tokenizer_config;
 
-/* `classes` are those that can read `vocabulary_file`; any other is refused. Free the config, also after a failure. */
-oq_status oq_tokenizer_config_read(const char *directory, const char *vocabulary_file,
+/* `classes` are those that can read `vocabulary_file`; any other is refused. The last serves if neither the
+ * files nor the family name one. Free the config, also after a failure. */
+oq_status oq_tokenizer_config_read(oq_tokenizer_source source, const char *vocabulary_file,
                                    const oq_tokenizer_class *classes, size_t n_classes, oq_tokenizer_config *config,
                                    oq_error *err);
 void oq_tokenizer_config_free(oq_tokenizer_config *config);

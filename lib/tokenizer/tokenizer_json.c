@@ -188,19 +188,11 @@ static oq_status read_model(const json_t *model, oq_tokenizer_parts *parts, oq_e
 /* The classes that name special tokens of their own build a tokenizer afresh from the vocabulary. The rest load the
  * file. */
 static const oq_tokenizer_class classes[] = {
-    {.forced_on = "phi3"},
-    {.forced_on = "mistral"},
-    {.forced_on = "mixtral"},
-    {.forced_on = "granite"},
-    {.forced_on = "granitemoe*"},
-    {.forced_on = "olmo[23]"},
-    {.forced_on = "minimax_m2"},
-    {"Qwen3_5Tokenizer", NULL, .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT, .forced_on = "qwen3_5*"},
-    {"Qwen2Tokenizer", "qwen", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT, .forced_on = "qwen2"},
-    {"GemmaTokenizer", "gemma", .bos = "<bos>", .eos = "<eos>", .unk = "<unk>", .pad = "<pad>", .mask = "<mask>"},
-    {"GPT2Tokenizer", "gpt2", .bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT},
-    {"GPT2Tokenizer", "opt", .bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT},
-    {"LlamaTokenizer", NULL, .bos = "<s>", .eos = "</s>", .unk = "<unk>"},
+    {"Qwen3_5Tokenizer", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT},
+    {"Qwen2Tokenizer", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT},
+    {"GemmaTokenizer", .bos = "<bos>", .eos = "<eos>", .unk = "<unk>", .pad = "<pad>", .mask = "<mask>"},
+    {"GPT2Tokenizer", .bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT},
+    {"LlamaTokenizer", .bos = "<s>", .eos = "</s>", .unk = "<unk>"},
     {0},
 };
 
@@ -269,18 +261,17 @@ static bool is_byte_level(const json_t *stage) {
     return found;
 }
 
-oq_status oq_read_tokenizer_json(const char *directory, oq_tokenizer_parts *parts, oq_error *err) {
+oq_status oq_read_tokenizer_json(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err) {
     oq_path path;
     json_t *root;
-    OQ_TRY(oq_path_join(&path, directory, "tokenizer.json", err));
+    OQ_TRY(oq_path_join(&path, source.path, "tokenizer.json", err));
     OQ_TRY(oq_json_read_escaping_keys(path.text, &root, err));
     oq_tokenizer_class possible[OQ_COUNT(classes)];
     memcpy(possible, classes, sizeof classes);
     if (is_byte_level(field(root, "pre_tokenizer"))) /* which Llama's class is not used for */
         possible[OQ_COUNT(classes) - 2] = (oq_tokenizer_class){0};
     oq_tokenizer_config config;
-    oq_status status =
-        oq_tokenizer_config_read(directory, "tokenizer.json", possible, OQ_COUNT(possible), &config, err);
+    oq_status status = oq_tokenizer_config_read(source, "tokenizer.json", possible, OQ_COUNT(possible), &config, err);
     if (status == OQ_OK)
         status = oq_blame_file(path.text, read_root(root, &config, parts, err), err);
     oq_tokenizer_config_free(&config);

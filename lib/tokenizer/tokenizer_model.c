@@ -12,10 +12,10 @@
 
 /* A class that names no BOS takes the model's. */
 static const oq_tokenizer_class classes[] = {
-    {"GemmaTokenizer", "gemma", .bos = "<bos>", .eos = "<eos>", .pad = "<pad>", .add_bos = true},
-    {"LlamaTokenizer", "", .add_bos = true},
+    {"GemmaTokenizer", .bos = "<bos>", .eos = "<eos>", .pad = "<pad>", .add_bos = true},
     {.name = "PreTrainedTokenizer"},
     {.name = "TokenizersBackend"},
+    {"LlamaTokenizer", .add_bos = true},
 };
 
 static oq_status add_replace(oq_stages *stages, oq_span regex, oq_span content, oq_error *err) {
@@ -129,17 +129,17 @@ static oq_status assemble(oq_sentencepiece *model, oq_tokenizer_config *config, 
     return oq_add_token_entries(&config->entries, model->n_pieces, config->bos, parts, err);
 }
 
-oq_status oq_read_tokenizer_model(const char *directory, oq_tokenizer_parts *parts, oq_error *err) {
+oq_status oq_read_tokenizer_model(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err) {
     oq_path path;
     oq_mapped_file file;
-    OQ_TRY(oq_path_join(&path, directory, "tokenizer.model", err));
+    OQ_TRY(oq_path_join(&path, source.path, "tokenizer.model", err));
     OQ_TRY(oq_map_description(path.text, &file, err));
     oq_sentencepiece model;
     oq_tokenizer_config config = {0};
     oq_span bytes = {(const char *)file.data, file.size};
     oq_status status = oq_blame_file(path.text, oq_sentencepiece_parse(bytes, &model, err), err);
     if (status == OQ_OK)
-        status = oq_tokenizer_config_read(directory, "tokenizer.model", classes, OQ_COUNT(classes), &config, err);
+        status = oq_tokenizer_config_read(source, "tokenizer.model", classes, OQ_COUNT(classes), &config, err);
     if (status == OQ_OK)
         status = oq_blame_file(path.text, assemble(&model, &config, parts, err), err);
     oq_tokenizer_config_free(&config);

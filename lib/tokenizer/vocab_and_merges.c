@@ -12,10 +12,9 @@
 enum { QWEN35, QWEN2, GPT2 };
 
 static const oq_tokenizer_class classes[] = {
-    [QWEN35] = {"Qwen3_5Tokenizer", NULL, .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT,
-                .forced_on = "qwen3_5*"},
-    [QWEN2] = {"Qwen2Tokenizer", "qwen", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT},
-    [GPT2] = {"GPT2Tokenizer", "", .bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT},
+    [QWEN35] = {"Qwen3_5Tokenizer", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT},
+    [QWEN2] = {"Qwen2Tokenizer", .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = END_OF_TEXT},
+    [GPT2] = {"GPT2Tokenizer", .bos = END_OF_TEXT, .eos = END_OF_TEXT, .unk = END_OF_TEXT},
 };
 
 static oq_status add_stages(const oq_tokenizer_config *config, oq_tokenizer_parts *parts, oq_error *err) {
@@ -92,11 +91,11 @@ static oq_status assemble(const char *directory, const oq_tokenizer_config *conf
     return oq_add_token_entries(&config->entries, parts->vocabulary.count, config->bos, parts, err);
 }
 
-oq_status oq_read_vocab_and_merges(const char *directory, oq_tokenizer_parts *parts, oq_error *err) {
+oq_status oq_read_vocab_and_merges(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_error *err) {
     oq_tokenizer_config config;
-    oq_status status = oq_tokenizer_config_read(directory, "vocab.json", classes, OQ_COUNT(classes), &config, err);
+    oq_status status = oq_tokenizer_config_read(source, "vocab.json", classes, OQ_COUNT(classes), &config, err);
     if (status == OQ_OK)
-        status = assemble(directory, &config, parts, err);
+        status = assemble(source.path, &config, parts, err);
     oq_tokenizer_config_free(&config);
     return status;
 }

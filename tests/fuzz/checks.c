@@ -9,6 +9,8 @@
 #include "lib/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
 
+#define HERE ((oq_tokenizer_source){.path = "."})
+
 static bool lies_in(const oq_tensor *tensor, oq_mapped_file file) {
     uintptr_t offset = (uintptr_t)tensor->data - (uintptr_t)file.data;
     return offset <= file.size && tensor->bytes <= file.size - offset;
@@ -50,7 +52,7 @@ static oq_status encode(oq_tokenizer *tokenizer, oq_span text, oq_error *err) {
 oq_status fuzz_use_tokenizer(oq_span text, oq_error *err) {
     enum { EMBEDDING_ROWS = 48 };
     oq_tokenizer *tokenizer;
-    OQ_TRY(oq_tokenizer_open(".", &tokenizer, err));
+    OQ_TRY(oq_tokenizer_open(HERE, &tokenizer, err));
     oq_status status = encode(tokenizer, text, err);
     if (status == OQ_OK)
         status =
@@ -60,7 +62,7 @@ oq_status fuzz_use_tokenizer(oq_span text, oq_error *err) {
     /* GGUF cannot hold every sound tokenizer, so this may refuse. */
     oq_error refusal;
     json_t *metadata = json_object();
-    fuzz_require(oq_describe_tokenizer(".", ".", NULL, EMBEDDING_ROWS, metadata, &refusal) != OQ_ERR_MEMORY);
+    fuzz_require(oq_describe_tokenizer(HERE, ".", NULL, EMBEDDING_ROWS, metadata, &refusal) != OQ_ERR_MEMORY);
     json_decref(metadata);
     return status;
 }

@@ -13,6 +13,8 @@
 #include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
+#define HERE ((oq_tokenizer_source){.path = "."})
+
 enum { HEADER_BYTES = 100000000, MEGA = 1 << 20 };
 
 /* Of the processor's time, so that a busy machine does not matter. It is enough under the sanitizers too. */
@@ -108,7 +110,7 @@ static oq_status tokenize(const char *name, size_t size, size_t letters) {
     oq_tokenizer *tokenizer;
     int32_t *ids = NULL;
     size_t count;
-    oq_status status = oq_tokenizer_open(".", &tokenizer, &err);
+    oq_status status = oq_tokenizer_open(HERE, &tokenizer, &err);
     if (status == OQ_OK)
         status = oq_tokenizer_encode(tokenizer, file.data, file.size, &ids, &count, &err);
     free(ids);
@@ -345,7 +347,7 @@ static void marks(void **state) {
     oq_tokenizer *tokenizer;
     int32_t *ids;
     size_t count;
-    assert_ok(oq_tokenizer_open(".", &tokenizer, &err));
+    assert_ok(oq_tokenizer_open(HERE, &tokenizer, &err));
     for (size_t i = 0; i < 100; i++) {
         put_list("a", "\u0301", 500, "");
         put_repeated("\u0323", 500);

@@ -358,7 +358,10 @@ def test_markers_that_tokenizer_json_lacks(listing, model_type, describe, print_
     assert written["eos_token_id"] == theirs.eos_token_id
 
 
-@pytest.mark.parametrize("model_type", ["granite", "granitemoe", "olmo2", "olmo3", "minimax_m2", "qwen3_5_moe"])
+OVERRULED = "granite olmo2 olmo3 minimax_m2 phi3 glm4 glm4_moe ministral ministral3 mistral3 mixtral qwen2 qwen3_5_moe"
+
+
+@pytest.mark.parametrize("model_type", [*OVERRULED.split(), "llama", "smollm3"])  # the last two are not
 def test_classes_that_transformers_overrules(model_type, print_ids, tmp_path):
     kinds.qwen35().save(str(tmp_path / "tokenizer.json"))
     named = "PreTrainedTokenizerFast" if "qwen" in model_type else "GPT2Tokenizer"

@@ -3,5 +3,5 @@ foreach name : ['bpe', 'corpus', 'document', 'tokenizer', 'tokenizer_files']
 endforeach
 
 # For the Python tests.
-executable('print_ids', 'print_ids.c', dependencies: corpus)
-executable('write_vocabulary', 'write_vocabulary.c', dependencies: corpus)
+executable('print_ids', 'print_ids.c', 'family.c', dependencies: omniq)
+executable('write_vocabulary', 'write_vocabulary.c', 'family.c', dependencies: omniq)

@@ -11,6 +11,7 @@
 #include "lib/corpus/corpus.h"
 #include "lib/io/json.h"
 #include "lib/tokenizer/tokenizer.h"
+#include "tests/text/family.h"
 
 static void print_list(const int32_t *ids, size_t count) {
     putchar('[');
@@ -65,7 +66,7 @@ static oq_status print_texts(oq_tokenizer *tokenizer, const json_t *lists, oq_er
 static oq_status convert_stdin(const char *model, oq_status (*print)(oq_tokenizer *, const json_t *, oq_error *),
                                oq_error *err) {
     oq_tokenizer *tokenizer;
-    OQ_TRY(oq_tokenizer_open(model, &tokenizer, err));
+    OQ_TRY(oq_tokenizer_open(with_family(model), &tokenizer, err));
     json_error_t problem;
     json_t *items = json_loadf(stdin, JSON_ALLOW_NUL, &problem);
     oq_status status = items ? print(tokenizer, items, err) : OQ_FAIL(err, OQ_ERR_INPUT, "stdin: %s", problem.text);
@@ -81,7 +82,8 @@ static oq_status print_corpus(const char *model, size_t vocabulary, char **paths
     for (size_t i = 0; i < n_paths; i++)
         sources[i].name = paths[i];
     oq_corpus corpus;
-    oq_status status = oq_corpus_read(sources, n_paths, (oq_text_options){0}, model, vocabulary, &corpus, err);
+    oq_status status =
+        oq_corpus_read(sources, n_paths, (oq_text_options){0}, with_family(model), vocabulary, &corpus, err);
     free(sources);
     OQ_TRY(status);
     printf("{\"bos\": %d, \"window_length\": %zu, \"crc32\": %u, \"ids\": ", (int)corpus.bos, corpus.window_length,

@@ -5,6 +5,8 @@
 #include "lib/corpus/corpus.h"
 #include "tests/text/fixtures.h"
 
+#define HERE ((oq_tokenizer_source){.path = "."})
+
 #define NAMED(name, literal)                                                                                           \
     { (name), (literal), sizeof(literal) - 1 }
 #define NPY_OF_SHAPE(shape, elements)                                                                                  \
@@ -13,7 +15,7 @@
 #define ONE_WINDOW NPY_OF_SHAPE("(1, 2)", TWO_IDS)
 
 static oq_status read_all(const oq_text_source *sources, size_t count, oq_corpus *corpus, oq_error *err) {
-    return oq_corpus_read(sources, count, (oq_text_options){0}, ".", TINY_VOCABULARY, corpus, err);
+    return oq_corpus_read(sources, count, (oq_text_options){0}, HERE, TINY_VOCABULARY, corpus, err);
 }
 
 static oq_status read_bytes(const void *data, size_t size, oq_corpus *corpus, oq_error *err) {
@@ -141,11 +143,11 @@ static void ids_must_be_in_the_vocabulary(void **state) {
     static const oq_text_source windows = NAMED("ids", ONE_WINDOW), prose = NAMED("prose", "ab");
     oq_error err;
     oq_corpus corpus;
-    assert_refused(oq_corpus_read(&windows, 1, (oq_text_options){0}, ".", 6, &corpus, &err), "id 6 at [0, 1]");
+    assert_refused(oq_corpus_read(&windows, 1, (oq_text_options){0}, HERE, 6, &corpus, &err), "id 6 at [0, 1]");
     write_tokenizer(TINY_MODEL);
-    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, ".", AB, &corpus, &err), "id 2, outside");
+    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, HERE, AB, &corpus, &err), "id 2, outside");
     write_tokenizer(TINY_MODEL ", " TEMPLATE(BOS_ITEM ", " TEXT_ITEM));
-    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, ".", BOS, &corpus, &err), "id 6, outside");
+    assert_refused(oq_corpus_read(&prose, 1, (oq_text_options){0}, HERE, BOS, &corpus, &err), "id 6, outside");
 }
 
 static void refusals_name_the_file_and_the_cause(void **state) {

@@ -2,6 +2,8 @@
 #include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
+#define HERE ((oq_tokenizer_source){.path = "."})
+
 #define WITH(members) TINY_MODEL ", " members
 #define BPE_WITH(members) "'model': {" TINY_VOCAB ", " members "}"
 #define SPLIT_AT(regex) WITH("'pre_tokenizer': {'type': 'Split', 'pattern': {'Regex': '" regex "'}}")
@@ -14,7 +16,7 @@ typedef struct {
 static oq_status encode(const char *members, const char *text, encoded *result, oq_error *err) {
     write_tokenizer(members);
     oq_tokenizer *tokenizer;
-    OQ_TRY(oq_tokenizer_open(".", &tokenizer, err));
+    OQ_TRY(oq_tokenizer_open(HERE, &tokenizer, err));
     result->bos = oq_tokenizer_bos(tokenizer);
     oq_status status = oq_tokenizer_encode(tokenizer, text, strlen(text), &result->ids, &result->count, err);
     oq_tokenizer_close(tokenizer);
@@ -126,13 +128,13 @@ static void a_missing_file_points_to_npy(void **state) {
     (void)state;
     oq_error err;
     oq_tokenizer *tokenizer;
-    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "token ids in a .npy");
+    assert_refused(oq_tokenizer_open(HERE, &tokenizer, &err), "token ids in a .npy");
     scratch_write_text("merges.txt", "");
-    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "merges.txt but no vocab.json");
+    assert_refused(oq_tokenizer_open(HERE, &tokenizer, &err), "merges.txt but no vocab.json");
     require(rename("merges.txt", "vocab.json") == 0);
-    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "vocab.json but no merges.txt");
+    assert_refused(oq_tokenizer_open(HERE, &tokenizer, &err), "vocab.json but no merges.txt");
     scratch_write_text("vocab.txt", "");
-    assert_refused(oq_tokenizer_open(".", &tokenizer, &err), "vocab.txt (WordPiece) is not supported");
+    assert_refused(oq_tokenizer_open(HERE, &tokenizer, &err), "vocab.txt (WordPiece) is not supported");
     assert_null(tokenizer);
 }
 

@@ -5,6 +5,8 @@
 #include "lib/tokenizer/tokenizer.h"
 #include "tests/text/fixtures.h"
 
+#define HERE ((oq_tokenizer_source){.path = "."})
+
 #define LFS_POINTER "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12345\n"
 
 /* A SentencePiece model in protobuf, with the pieces <unk>, <s>, a, b and ab. */
@@ -15,7 +17,7 @@
 
 static oq_status open_and_encode(oq_error *err) {
     oq_tokenizer *tokenizer;
-    OQ_TRY(oq_tokenizer_open(".", &tokenizer, err));
+    OQ_TRY(oq_tokenizer_open(HERE, &tokenizer, err));
     int32_t *ids;
     size_t count;
     oq_span text = OQ_SPAN(" <s>aab  é<unk>b ");

@@ -5,11 +5,12 @@
 
 #include "lib/io/tensor_writer.h"
 #include "lib/tokenizer/to_gguf.h"
+#include "tests/text/family.h"
 
 static oq_status write_file(char **argv, json_t **config, json_t *metadata, oq_tensor_writer *writer, oq_error *err) {
     uint64_t bytes;
     OQ_TRY(oq_json_read_if_present(argv[1], "config.json", config, err));
-    OQ_TRY(oq_describe_tokenizer(argv[1], argv[1], *config, strtoul(argv[2], NULL, 10), metadata, err));
+    OQ_TRY(oq_describe_tokenizer(with_family(argv[1]), argv[1], *config, strtoul(argv[2], NULL, 10), metadata, err));
     OQ_TRY(oq_writer_lay_out_gguf(writer, metadata, &bytes, err));
     OQ_TRY(oq_make_directories(argv[4], err));
     OQ_TRY(oq_writer_create(writer, argv[4], NULL, err));

@@ -206,6 +206,6 @@ oq_status oq_read_calibration_text(const oq_calibrate_options *options, const oq
                                .reader = options->reader,
                                .drops_roles = options->chat_template == OQ_OFF};
     return options->n_calib ? oq_read_corpus_files(options->calib, options->n_calib, reading, model, corpus, err)
-                            : oq_corpus_read(&builtin, 1, reading, model->tokenizer_directory.text,
+                            : oq_corpus_read(&builtin, 1, reading, oq_model_tokenizer(model),
                                              model->architecture.vocabulary, corpus, err);
 }

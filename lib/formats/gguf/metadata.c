@@ -246,9 +246,8 @@ oq_status oq_gguf_lay_out(oq_tensor_writer *writer, const oq_scheme *scheme, con
     oq_status status =
         !add_own_keys(model, metadata)
             ? OQ_NO_MEMORY(err)
-            : oq_describe_tokenizer(model->tokenizer_directory.text,
-                                    oq_model_directory_of(model, "generation_config.json"), oq_model_text_config(model),
-                                    model->architecture.vocabulary, metadata, err);
+            : oq_describe_tokenizer(oq_model_tokenizer(model), oq_model_directory_of(model, "generation_config.json"),
+                                    oq_model_text_config(model), model->architecture.vocabulary, metadata, err);
     if (status == OQ_OK &&
         !describe_origin(origin, model->family->llama_cpp.strips_spaces && has_phi3_tokens(metadata), metadata))
         status = OQ_NO_MEMORY(err);

@@ -37,6 +37,7 @@ const oq_family oq_family_glm4 = {
     .pytorch = {.vllm.limits = OQ_ONLY_SILU,
                 .gaps = OQ_NOT_IN_GPTQMODEL,
                 .aliases = {{".gate_up_proj", ".gate_proj"}, {".gate_up_proj", ".up_proj"}}},
+    .tokenizer = {.overrules = true},
 };
 
 static void read_moe(oq_config config, oq_architecture *model) {
@@ -82,4 +83,5 @@ const oq_family oq_family_glm4_moe = {
                   .describe = oq_describe_deepseek_experts, .restore = restore_moe},
     .mlx_lm = {true, .rules.limits = OQ_ONLY_SILU | OQ_ONLY_UNTIED | OQ_NO_ROPE_SCALING, .keys = moe_keys},
     .pytorch = {.vllm.limits = OQ_ONLY_SILU, .gaps = OQ_NOT_IN_GPTQMODEL},
+    .tokenizer = {.overrules = true},
 };

@@ -55,4 +55,5 @@ const oq_family oq_family_granite = {
                   .describe = describe, .restore = restore},
     .mlx_lm = {true, .rules.limits = OQ_ONLY_SILU | OQ_HEADS_FILL_WIDTH, .keys = mlx_keys},
     .pytorch = {.vllm.limits = OQ_ONLY_SILU, .gaps = OQ_NOT_IN_GPTQMODEL},
+    .tokenizer = {.overrules = true},
 };

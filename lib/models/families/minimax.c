@@ -49,4 +49,5 @@ const oq_family oq_family_minimax_m2 = {
                 .gaps = OQ_NOT_IN_GPTQMODEL,
                 .complete = complete,
                 .aliases = {{".block_sparse_moe.", ".mlp."}}},
+    .tokenizer = {.overrules = true},
 };

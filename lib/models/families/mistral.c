@@ -35,6 +35,7 @@ const oq_family oq_family_mistral = {
     .llama_cpp = {IN_LLAMA_CPP(OQ_AS_MISTRAL), .is_alias = true},
     .mlx_lm = {true, {OQ_AS_MISTRAL, .windows = OQ_MIXED_WINDOWS}, .keys = mistral_keys},
     .pytorch.vllm.limits = OQ_ONLY_SILU,
+    .tokenizer = {.overrules = true},
 };
 
 const oq_family oq_family_ministral = {
@@ -45,6 +46,7 @@ const oq_family oq_family_ministral = {
     .build_block = oq_llama_block,
     .llama_cpp = {IN_LLAMA_CPP(OQ_AS_MISTRAL), .is_alias = true},
     .pytorch.gaps = OQ_NOT_IN_GPTQMODEL,
+    .tokenizer = {.overrules = true},
 };
 
 static void read_ministral3(oq_config config, oq_architecture *model) {
@@ -102,6 +104,7 @@ const oq_family oq_family_ministral3 = {
                   .describe = describe_ministral3, .restore = restore_ministral3},
     .mlx_lm = {true, .rules.limits = OQ_AS_MISTRAL, .rope = OQ_ROPE_PARAMETERS_AS_GIVEN},
     .pytorch = {.vllm.limits = OQ_ONLY_SILU, .gaps = OQ_NOT_IN_GPTQMODEL, .complete = complete_ministral3},
+    .tokenizer = {.overrules = true},
 };
 
 const oq_wrapper oq_wrapper_mistral3 = {
@@ -136,4 +139,5 @@ const oq_family oq_family_mixtral = {
     .llama_cpp = {IN_LLAMA_CPP(OQ_AS_MISTRAL)},
     .mlx_lm = {true, .rules.limits = OQ_AS_MISTRAL | OQ_NO_ROPE_SCALING | OQ_HEADS_FILL_WIDTH, .packs_routers = true},
     .pytorch = {.vllm.limits = OQ_ONLY_SILU, .gaps = OQ_NOT_IN_GPTQMODEL},
+    .tokenizer = {.overrules = true},
 };

@@ -64,6 +64,7 @@ const oq_family oq_family_olmo2 = {
     .llama_cpp = {"olmo2", true, .rules.limits = IN_LLAMA_CPP, .names = oq_sandwich_names},
     .mlx_lm = {true, .rules.limits = OQ_ONLY_SILU},
     .pytorch.gaps = OQ_NOT_IN_GPTQMODEL,
+    .tokenizer = {.overrules = true},
 };
 
 const oq_family oq_family_olmo3 = {
@@ -77,4 +78,5 @@ const oq_family oq_family_olmo3 = {
                   .restore = restore},
     .mlx_lm = {true, {OQ_ONLY_SILU, olmo3_unapplied, OQ_ANY_WINDOWS}, .keys = olmo3_keys},
     .pytorch.gaps = OQ_NOT_IN_GPTQMODEL,
+    .tokenizer = {.overrules = true},
 };

@@ -29,4 +29,5 @@ const oq_family oq_family_phi3 = {
                   .strips_spaces = true},
     .mlx_lm = {true, .rules.limits = OQ_AS_MISTRAL | OQ_HEADS_FILL_WIDTH},
     .pytorch.gaps = OQ_NOT_IN_GPTQMODEL,
+    .tokenizer = {.overrules = true},
 };
