@@ -54,6 +54,7 @@ struct oq_wrapper {
     oq_outer_names names;
     const char *towers[6]; /* the other modules, by a part of their names */
     bool tied;             /* unless the config says */
+    bool ties_by_text;     /* also if its text_config says so, as transformers 4 saved it */
     bool may_be_flat;      /* older configs have no text_config */
     bool lacks_logit_cap;  /* whatever its text_config says */
     bool runs_in_mlx_lm;

@@ -25,6 +25,8 @@ static void read_architecture(oq_model *model, oq_config whole) {
                          "per_layer_config is set, but omniq reads one config for all layers");
     const oq_wrapper *wrapper = model->family->wrapper;
     architecture->tied = oq_config_flag(whole, "tie_word_embeddings", wrapper ? wrapper->tied : architecture->tied);
+    if (wrapper && wrapper->ties_by_text)
+        architecture->tied |= oq_config_flag(config, "tie_word_embeddings", false);
     if (wrapper && wrapper->lacks_logit_cap)
         architecture->logit_cap = 0;
     if (!architecture->embedding_width)

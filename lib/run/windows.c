@@ -71,7 +71,8 @@ oq_status oq_cut_scored_windows(const oq_corpus *corpus, const oq_model *model, 
     size_t usual = tokens < 2 ? 2 : tokens < USUAL_SCORED_LENGTH ? tokens : USUAL_SCORED_LENGTH;
     *windows = (oq_windows){0};
     OQ_TRY(oq_choose_length(corpus, model, length_flag, length, usual, &windows->length, err));
-    windows->count = tokens / windows->length;
+    size_t repeats_bos = has_bos && model->family->tokenizer.needed_bos, stride = windows->length - repeats_bos;
+    windows->count = (tokens - repeats_bos) / stride;
     if (!windows->count)
         return OQ_FAIL(err, OQ_ERR_INPUT,
                        "too little text: --text has %zu token%s, and one window needs %zu; give more, or a smaller %s",
@@ -84,7 +85,13 @@ oq_status oq_cut_scored_windows(const oq_corpus *corpus, const oq_model *model, 
     windows->ids = calloc(windows->count * windows->length, sizeof *windows->ids);
     if (!windows->ids)
         return OQ_NO_MEMORY(err);
-    windows->ids[0] = corpus->bos;
-    memcpy(windows->ids + has_bos, corpus->ids, (windows->count * windows->length - has_bos) * sizeof *windows->ids);
+    const int32_t *next = corpus->ids;
+    for (size_t i = 0; i < windows->count; i++) {
+        int32_t *window = windows->ids + i * windows->length;
+        size_t skipped = i ? repeats_bos : has_bos;
+        window[0] = corpus->bos;
+        memcpy(window + skipped, next, (windows->length - skipped) * sizeof *window);
+        next += windows->length - skipped;
+    }
     return OQ_OK;
 }

@@ -28,7 +28,8 @@ oq_status oq_choose_length(const oq_corpus *corpus, const oq_model *model, const
                            size_t usual, size_t *length, oq_error *err);
 
 /* As published perplexities are taken: one BOS at the very start, windows that do not overlap, and the rest dropped.
- * `length` and `most` may be OQ_AUTO, and `length_flag` is for a message. Free the ids. */
+ * A family that needs its BOS gets one in every window. `length` and `most` may be OQ_AUTO, and `length_flag` is for a
+ * message. Free the ids. */
 oq_status oq_cut_scored_windows(const oq_corpus *corpus, const oq_model *model, int64_t length, const char *length_flag,
                                 int64_t most, const oq_progress *progress, oq_windows *windows, oq_error *err);
 

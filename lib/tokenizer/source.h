@@ -9,6 +9,7 @@ typedef struct {
     const char *class; /* transformers' for files that name none; NULL for the one that loads tokenizer.json as it is */
     bool overrules;    /* it takes that class whatever the files name */
     bool splits_lines; /* llama.cpp has rules for it that split at newlines alone, and merge by rank */
+    const char *needed_bos; /* without it in front, the model predicts badly, and some of its tokenizers add none */
 } oq_tokenizer_traits;
 
 typedef struct {

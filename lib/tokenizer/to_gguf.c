@@ -300,6 +300,21 @@ static oq_status add_roles(const sources *s, json_t *metadata, oq_error *err) {
     return json_object_update_new(metadata, flags) == 0 ? OQ_OK : OQ_NO_MEMORY(err);
 }
 
+/* Markers that the model must never sample, such as those for images. */
+static oq_status add_suppressed(const sources *s, json_t *metadata, oq_error *err) {
+    const json_t *ids = field(s->generation, "suppress_tokens");
+    json_t *list = NULL;
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        int32_t id = id_at(s, ids, i);
+        if (id == OQ_NO_TOKEN)
+            continue;
+        list = list ? list : add_list(metadata, OQ_GGML "suppress_tokens");
+        if (json_array_append_new(list, json_integer(id)) != 0)
+            return OQ_NO_MEMORY(err);
+    }
+    return OQ_OK;
+}
+
 static oq_status read_sources(const char *directory, const char *generation_directory, sources *s, oq_error *err) {
     OQ_TRY(oq_json_read_if_present(directory, "tokenizer_config.json", &s->settings, err));
     if (!field(s->settings, "added_tokens_decoder")) /* which supersedes it, as in transformers */
@@ -316,6 +331,8 @@ static oq_status describe_special_tokens(const char *directory, const char *gene
     oq_status status = read_sources(directory, generation_directory, &s, err);
     if (status == OQ_OK)
         status = add_roles(&s, metadata, err);
+    if (status == OQ_OK)
+        status = add_suppressed(&s, metadata, err);
     json_decref(s.settings);
     json_decref(s.special_tokens_map);
     json_decref(s.generation);

@@ -18,14 +18,15 @@ static const char *const other_formats[][2] = {{"vocab.txt", "WordPiece"},
                                                {"spiece.model", "SentencePiece, usually Unigram"},
                                                {"sentencepiece.bpe.model", "SentencePiece with shifted ids"},
                                                {"tekken.json", "Mistral's own format"},
-                                               {"qwen.tiktoken", "tiktoken"}};
+                                               {"qwen.tiktoken", "tiktoken"},
+                                               {"tiktoken.model", "tiktoken"}};
 
 static oq_status refuse_missing(const char *directory, oq_error *err) {
     for (size_t i = 0; i < OQ_COUNT(other_formats); i++)
         if (oq_directory_has(directory, other_formats[i][0]))
             return OQ_FAIL(err, OQ_ERR_UNSUPPORTED,
                            "%s has no tokenizer.json, and %s (%s) is not supported; copy a tokenizer.json from the "
-                           "original model",
+                           "original model, if it has one",
                            directory, other_formats[i][0], other_formats[i][1]);
     bool vocab = oq_directory_has(directory, "vocab.json"), merges = oq_directory_has(directory, "merges.txt");
     return OQ_FAIL(err, OQ_ERR_INPUT, "%s has %s; copy it from the original model; " USE_IDS, directory,
@@ -34,7 +35,7 @@ static oq_status refuse_missing(const char *directory, oq_error *err) {
                             : "no tokenizer.json, nor an older kind of tokenizer");
 }
 
-oq_status oq_read_tokenizer(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
+static oq_status read_files(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
     parts->bos = OQ_NO_TOKEN;
     OQ_TRY(oq_path_join(path, source.path, "tokenizer.json", err));
     if (oq_is_file(path->text))
@@ -48,6 +49,14 @@ oq_status oq_read_tokenizer(oq_tokenizer_source source, oq_tokenizer_parts *part
     if (oq_find_gguf(source.path, path))
         return oq_read_gguf_tokenizer(path->text, parts, err);
     return refuse_missing(source.path, err);
+}
+
+oq_status oq_read_tokenizer(oq_tokenizer_source source, oq_tokenizer_parts *parts, oq_path *path, oq_error *err) {
+    OQ_TRY(read_files(source, parts, path, err));
+    const oq_vocabulary *lists[] = {&parts->added, &parts->vocabulary};
+    for (size_t i = 0; source.traits.needed_bos && parts->bos == OQ_NO_TOKEN && i < OQ_COUNT(lists); i++)
+        parts->bos = oq_vocabulary_find(lists[i], oq_span_of(source.traits.needed_bos));
+    return OQ_OK;
 }
 
 bool oq_has_tokenizer_files(const char *directory) {

@@ -21,7 +21,7 @@ oq_status oq_tokenizer_open(oq_tokenizer_source source, oq_tokenizer **tokenizer
 /* Accepts NULL. */
 void oq_tokenizer_close(oq_tokenizer *tokenizer);
 
-/* The token that the tokenizer puts before a text, or -1. */
+/* The token that the tokenizer puts before a text, or else the one that the family needs there, or -1. */
 int32_t oq_tokenizer_bos(const oq_tokenizer *tokenizer);
 
 /* Encodes UTF-8 text, adding no BOS or EOS. Special tokens spelled out in the text get their ids. Free `ids`. */

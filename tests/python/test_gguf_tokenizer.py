@@ -121,9 +121,9 @@ def gemma4(tmp_path):
     return kinds.converted(**GEMMA)
 
 
-def save_gemma4(parts, directory):
+def save_gemma4(parts, directory, add_bos=True):
     markers = ["<|turn>", "<|channel>", '<|"|>']
-    tokenizer = GemmaTokenizer(**parts, add_bos_token=True, extra_special_tokens=markers).backend_tokenizer
+    tokenizer = GemmaTokenizer(**parts, add_bos_token=add_bos, extra_special_tokens=markers).backend_tokenizer
     tokenizer.save(str(directory / "tokenizer.json"))
     return tokenizer
 
@@ -135,6 +135,23 @@ def test_gemma4(gemma4, describe, check, tmp_path):
     found = metadata(file)
     types = [TokenType(kind).name for kind in found["token_type"][-3:]]
     assert (found["model"], types) == ("gemma4", ["CONTROL", "USER_DEFINED", "USER_DEFINED"])
+
+
+def test_gemma4_gets_the_bos_that_its_instruction_models_leave_to_the_template(gemma4, describe, check, tmp_path):
+    tokenizer = save_gemma4(gemma4, tmp_path, add_bos=False)
+    bos, ids = tokenizer.token_to_id("<bos>"), tokenizer.encode(PROSE).ids
+    assert bos not in ids
+    check(describe(tokenizer.get_vocab_size()), PROSE, [bos, *ids])
+
+
+@pytest.mark.parametrize(("listed", "kept"), [([7, 10**6, 5], [7, 5]), ([10**6], None), (None, None)])
+def test_suppressed_tokens(listed, kept, gemma4, describe, tmp_path):
+    size = save_gemma4(gemma4, tmp_path).get_vocab_size()
+    write_json(tmp_path, generation_config={"suppress_tokens": listed})
+    file = describe(size)
+    assert metadata(file).get("suppress_tokens") == kept
+    if kept:  # llama.cpp refuses a file that has any other type
+        assert GGUFReader(file).fields["tokenizer.ggml.suppress_tokens"].types[-1].name == "INT32"
 
 
 @pytest.mark.parametrize(("token", "merges"), [(".\n", [(".", "\n")]), ("\n" * 9, [])], ids=["mixed", "unmerged"])

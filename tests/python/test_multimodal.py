@@ -32,13 +32,25 @@ def gemma_inputs():
     return with_image(4) | {"pixel_values": torch.rand(1, 36, 12), "image_position_ids": places}
 
 
+def unified_inputs():
+    places = torch.cartesian_prod(torch.arange(2), torch.arange(2))[None]
+    return with_image(4) | {"pixel_values": torch.rand(1, 4, 108), "image_position_ids": places}
+
+
+def muse_inputs():
+    return with_image(4) | {"pixel_values": torch.randn(16, 24), "image_grid_thw": torch.tensor([[1, 4, 4]])}
+
+
 CASES = {
     "qwen2.5 vl": (QWEN_TOKENS, qwen_inputs),
     "qwen3 vl": (QWEN_TOKENS, qwen_inputs),
     "qwen3 vl moe": (QWEN_TOKENS, qwen_inputs),
+    "qwen3.5": (QWEN_TOKENS, qwen_inputs),
     "qwen3.5 moe": (QWEN_TOKENS, qwen_inputs),
     "mistral3": ({"image_token_index": IMAGE}, mistral_inputs),
     "gemma4": ({"image_token_id": IMAGE}, gemma_inputs),
+    "gemma4 unified": ({"image_token_id": IMAGE}, unified_inputs),
+    "muse glimmer": ({"image_token_id": IMAGE}, muse_inputs),
 }
 
 

@@ -223,7 +223,7 @@ const oq_family oq_family_gemma4_text = {
     .llama_cpp = {IN_LLAMA_CPP},
     .mlx_lm = {true, IN_MLX_LM},
     IN_PYTORCH,
-    .tokenizer = {.splits_lines = true},
+    .tokenizer = {.splits_lines = true, .needed_bos = "<bos>"},
 };
 
 const oq_family oq_family_gemma4_unified_text = {
@@ -235,7 +235,7 @@ const oq_family oq_family_gemma4_unified_text = {
     .llama_cpp = {IN_LLAMA_CPP, .is_alias = true},
     .mlx_lm = {IN_MLX_LM},
     IN_PYTORCH,
-    .tokenizer = {.splits_lines = true},
+    .tokenizer = {.splits_lines = true, .needed_bos = "<bos>"},
 };
 
 const oq_wrapper oq_wrapper_gemma4 = {

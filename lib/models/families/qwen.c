@@ -130,6 +130,7 @@ const oq_wrapper oq_wrapper_qwen2_5_vl = {
     .names = {OQ_LLAMA_OUTER, .final_norm = "model.norm",
               .renamings = {{"model.language_model.", "model."}, {"model.visual.", "visual."}}},
     .towers = {"visual"},
+    .ties_by_text = true,
     .may_be_flat = true,
     .runs_in_mlx_lm = true,
 };
