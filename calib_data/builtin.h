@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-extern const unsigned char oq_builtin_text[];
-extern const uint32_t oq_builtin_text_size;
+/* The short passages, and the long documents. */
+extern const unsigned char oq_builtin_text[], oq_long_text[];
+extern const uint32_t oq_builtin_text_size, oq_long_text_size;
 
 #endif

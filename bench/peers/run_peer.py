@@ -31,7 +31,10 @@ def is_packed(args: argparse.Namespace) -> bool:
 
 def run_autoround(model: Any, tokenizer: Any, windows: torch.Tensor, args: argparse.Namespace) -> Quantized:
     from auto_round import AutoRound
+    from auto_round.data_type import nvfp
 
+    # AutoRound leaves NVFP4 uncompiled. Compiled, its rounding gives the same bits, five times as fast on a CPU.
+    nvfp.cast_to_fp4 = torch.compile(nvfp.cast_to_fp4)
     grid = {"bits": args.bits, "group_size": args.group_size, "sym": args.symmetric}
     if args.scheme:
         grid = {"scheme": args.scheme.removesuffix("A16")} | ({} if is_packed(args) else {"act_bits": 16})

@@ -89,7 +89,6 @@ oq_status oq_prepare_direct(oq_job *job, oq_error *err) {
     oq_calibrate_options plain = *options;
     OQ_TRY(job->source.model.family->is_unknown ? check_unknown(job, err) : check_conversion(job, &plain, err));
     OQ_TRY(oq_choose_settings(&plain, &job->source.model, job->device, settings, err));
-    settings->windows = settings->length = 0;
     OQ_TRY(oq_export_plan(&job->export, &job->source, settings->format, &settings->scheme,
                           oq_layout_for(options->output, options->max_shard_size), err));
     for (oq_layer_walk w = {.model = &job->source.model}; oq_next_layer(&w);)

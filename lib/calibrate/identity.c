@@ -19,13 +19,15 @@ json_t *oq_job_identity(const oq_job *job) {
     static const char *const causes[] = {"--compute-type", "--method",   "--effort", "--seed",
                                          "--seqlen",       "--nsamples", "--format", "--target-bits"};
     const oq_settings *s = &job->settings;
+    json_t *text_first = job->options->n_calib ? json_null() : NULL; /* how much built-in text is read follows too */
     json_t *identity =
-        json_pack("{s:o, s:o, s:o, s:I, s:I}", "model", checksum(job->shared->weights_crc32), "config.json",
-                  checksum(oq_json_crc32(job->source.model.config)), "calibration text", checksum(job->samples.crc32),
-                  "BOS token", (json_int_t)job->samples.bos, "number of ranks", (json_int_t)s->ranks);
+        json_pack("{s:o, s:o, s:o*, s:I, s:I}", "model", checksum(job->shared->weights_crc32), "config.json",
+                  checksum(oq_json_crc32(job->source.model.config)), "calibration text", text_first, "BOS token",
+                  (json_int_t)job->samples.bos, "number of ranks", (json_int_t)s->ranks);
     int failed = 0;
     for (size_t i = 0; i < OQ_COUNT(causes); i++)
         failed |= json_object_set(identity, causes[i], json_null());
+    failed |= json_object_set_new(identity, "calibration text", checksum(job->samples.crc32));
     oq_calibrate_options settled = oq_settled_options(s);
     settled.device.compute_type = compute_type(job);
     /* Blocks that were saved without these stages are as good to go on from, so only what was asked for counts. */

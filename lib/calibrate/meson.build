@@ -1,6 +1,6 @@
 sources += files('calibrate.c', 'checking.c', 'estimate.c', 'identity.c', 'job.c', 'method.c', 'options.c', 'prepare.c',
   'report.c', 'state.c', 'direct.c', 'widths.c', 'plan/budget.c', 'plan/presets.c', 'plan/samples.c', 'plan/schedule.c',
-  'plan/settings.c', 'plan/work.c', 'report/outcome.c', 'report/timing.c', 'stages/cholesky.c', 'stages/compare.c',
+  'plan/settings.c', 'plan/text.c', 'plan/work.c', 'report/outcome.c', 'report/timing.c', 'stages/cholesky.c', 'stages/compare.c',
   'stages/fisher.c', 'stages/gptq.c', 'stages/gptq_experts.c', 'stages/gptq_solver.c', 'stages/learned_rounding.c',
   'stages/let_start.c', 'stages/lwc_let.c', 'stages/peaks.c',
   'stages/polish.c', 'stages/propagate.c', 'stages/rtn.c',

@@ -6,6 +6,7 @@
 #include "lib/calibrate/options.h"
 #include "lib/calibrate/plan/budget.h"
 #include "lib/calibrate/plan/schedule.h"
+#include "lib/calibrate/plan/text.h"
 #include "lib/calibrate/stages/sampling.h"
 #include "lib/calibrate/stages/sensitivity.h"
 #include "lib/formats/card.h"
@@ -194,7 +195,7 @@ static oq_status choose_work(oq_job *job, oq_error *err) {
     if (options->target_bits != OQ_AUTO)
         OQ_TRY(plan_budget(job, err));
     if (!corpus->ids)
-        OQ_TRY(oq_read_calibration_text(options, model, &job->sharing, corpus, err));
+        OQ_TRY(oq_read_calibration_text(options, model, &job->settings, &job->sharing, corpus, err));
     OQ_TRY(oq_cut_samples(options, model, corpus, &job->progress, &job->settings, &job->samples, err));
     double cramped = !job->settings.samples_quickly; /* all ranks must take the same steps, whatever their cards */
     OQ_TRY(oq_sum_over_ranks(options->team, &cramped, 1, err));

@@ -63,7 +63,8 @@ def test_the_commands_find_their_modules(prefix, tiny):
             prefix / "bin/omniq-calibrate", tiny, "--dry-run", "--calib", tiny / "tokens.npy", *flags, **variables
         )
         assert ("this build has no" in done.stderr) == (not list(prefix.rglob(f"omniq-{module}.so")))
-    assert (prefix / "share/omniq/calibration.txt.gz").stat().st_size > 50_000
+    for name in "calibration.txt.gz", "calibration-long.txt.gz":
+        assert (prefix / "share/omniq" / name).stat().st_size > 50_000
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -8,7 +8,10 @@
 
 typedef struct {
     const char *name;
-    size_t windows, length;
+    struct {
+        size_t windows, length, gpu_length;
+        size_t tokens, most; /* more windows are taken until each input of the widest layer has these, up to `most` */
+    } text;
     struct {
         size_t batch_tokens, epochs;
     } paper;

@@ -4,11 +4,9 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "calib_data/builtin.h"
 #include "kernels/philox.h"
-#include "lib/notify.h"
+#include "lib/calibrate/plan/text.h"
 
-#define MIN_WINDOWS ((size_t)4)
 #define GOLDEN_RATIO 1.618033988749895
 
 void oq_permute(size_t *order, const uint32_t *words, size_t count) {
@@ -17,33 +15,6 @@ void oq_permute(size_t *order, const uint32_t *words, size_t count) {
         order[i] = other == i ? i : order[other];
         order[other] = i;
     }
-}
-
-static oq_status choose_count(const oq_calibrate_options *options, const oq_corpus *corpus, size_t stride,
-                              const oq_progress *progress, oq_settings *settings, oq_error *err) {
-    size_t available = corpus->count / stride;
-    size_t needed = options->nsamples == OQ_AUTO ? MIN_WINDOWS : (size_t)options->nsamples;
-    if (available < needed && corpus->window_length)
-        return OQ_FAIL(err, OQ_ERR_INPUT, "too little text: the .npy file has %zu windows, and %zu are needed",
-                       available, needed);
-    if (available < needed)
-        return OQ_FAIL(err, OQ_ERR_INPUT,
-                       "too little text: %s has %zu tokens, and %zu windows of %zu need %zu; give more with --calib, "
-                       "or use a smaller %s",
-                       options->n_calib ? "--calib" : "the built-in text", corpus->count, needed, settings->length,
-                       needed * stride, needed > MIN_WINDOWS ? "--nsamples or --seqlen" : "--seqlen");
-    if (options->nsamples != OQ_AUTO) {
-        settings->windows = needed;
-    } else if (corpus->window_length) {
-        settings->windows = available;
-    } else if (available < settings->windows) {
-        oq_note(progress,
-                "note: the text fills only %zu windows of %zu tokens, where --effort %s would take %zu windows; more "
-                "text would lower the error",
-                available, settings->length, settings->effort, settings->windows);
-        settings->windows = available;
-    }
-    return OQ_OK;
 }
 
 /* Each window cut from text starts with a BOS where the tokenizer has one, as every real input does. */
@@ -123,9 +94,8 @@ static void keep_own_share(oq_samples *samples, size_t rank, size_t ranks) {
 
 oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *model, const oq_corpus *corpus,
                          const oq_progress *progress, oq_settings *settings, oq_samples *samples, oq_error *err) {
-    OQ_TRY(oq_choose_length(corpus, model, "--seqlen", options->seqlen, settings->length, &settings->length, err));
+    OQ_TRY(oq_choose_windows(options, model, corpus, progress, settings, err));
     size_t stride = settings->length - (corpus->bos >= 0);
-    OQ_TRY(choose_count(options, corpus, stride, progress, settings, err));
     size_t count = settings->windows, held_out = count < 16 ? 1 : count / 16;
     *samples = (oq_samples){.all_training = count - held_out,
                             .all_given = count - held_out,
@@ -196,16 +166,4 @@ oq_status oq_copy_samples(const oq_samples *from, oq_samples *to, oq_error *err)
 void oq_samples_free(oq_samples *samples) {
     free_windows(samples->windows);
     free_windows(samples->fresh);
-}
-
-oq_status oq_read_calibration_text(const oq_calibrate_options *options, const oq_model *model,
-                                   const oq_progress *progress, oq_corpus *corpus, oq_error *err) {
-    oq_text_source builtin = {"the built-in text", oq_builtin_text, oq_builtin_text_size};
-    oq_text_options reading = {.field = options->text_field,
-                               .progress = progress,
-                               .reader = options->reader,
-                               .drops_roles = options->chat_template == OQ_OFF};
-    return options->n_calib ? oq_read_corpus_files(options->calib, options->n_calib, reading, model, corpus, err)
-                            : oq_corpus_read(&builtin, 1, reading, oq_model_tokenizer(model),
-                                             model->architecture.vocabulary, corpus, err);
 }

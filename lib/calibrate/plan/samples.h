@@ -18,10 +18,6 @@ typedef struct {
 
 void oq_samples_free(oq_samples *samples);
 
-/* Reads --calib, or the built-in text. */
-oq_status oq_read_calibration_text(const oq_calibrate_options *options, const oq_model *model,
-                                   const oq_progress *progress, oq_corpus *corpus, oq_error *err);
-
 /* Settles `settings->windows` and `settings->length`, and takes this rank's share of the windows. */
 oq_status oq_cut_samples(const oq_calibrate_options *options, const oq_model *model, const oq_corpus *corpus,
                          const oq_progress *progress, oq_settings *settings, oq_samples *samples, oq_error *err);

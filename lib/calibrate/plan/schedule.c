@@ -13,6 +13,8 @@
 
 /* More earn little, and each needs room for its input to every block. */
 #define MOST_FISHER_TOKENS ((size_t)16384)
+/* With more, the streams of a 7B model would leave the memory of a usual host for its disk. */
+#define MOST_SAMPLED_TOKENS ((size_t)131072)
 
 static size_t count_or(int64_t asked, size_t usual) {
     return asked == OQ_AUTO ? usual : (size_t)asked;
@@ -99,11 +101,13 @@ static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size
     settings->forgoes_sampling = !is_asked && chosen->sampled.tokens && !settings->samples_quickly;
     if (settings->forgoes_sampling || !(is_asked || chosen->sampled.tokens))
         return;
-    size_t wanted = windows_on_each_rank(
-        settings, count_or(options->sampled_tokens, chosen->sampled.tokens * settings->widest_inputs));
+    size_t by_width = smaller(chosen->sampled.tokens * settings->widest_inputs, MOST_SAMPLED_TOKENS);
+    size_t wanted = windows_on_each_rank(settings, count_or(options->sampled_tokens, by_width));
     size_t for_blocks = smaller(wanted, chosen->sampled.most * (training_windows / settings->ranks));
-    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch
-                            : smaller(chosen->sampled.batches / settings->ranks, batches * 2 * MOST_EPOCHS);
+    /* Long windows make fewer batches of the same text, or a large model would get an offset for each weight. */
+    size_t batch_tokens = larger(settings->batch * settings->length, chosen->best.batch_tokens);
+    size_t usual = chosen->sampled.batches * chosen->best.batch_tokens / batch_tokens / settings->ranks;
+    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch : smaller(usual, batches * 2 * MOST_EPOCHS);
     if (has_steps)
         fresh = smaller(fresh, settings->polish_steps * 3 / 4);
     if (coarsest_top(settings) <= 15 && can_move_codes(settings, fresh)) {

@@ -3,7 +3,6 @@
 #include "kernels/sizes.h"
 #include "lib/calibrate/plan/presets.h"
 #include "lib/formats/compressed_floats.h"
-#include "lib/formats/context.h"
 #include "lib/formats/gguf/choice.h"
 #include "lib/models/patterns.h"
 #include "lib/models/widths.h"
@@ -28,8 +27,10 @@ static bool is_packed(const oq_model *model, const char *table) {
 static oq_status survey_layer(void *context, const oq_node *node, const oq_layer *layer, oq_error *err) {
     (void)err;
     survey *s = context;
-    if (node->kind == OQ_NODE_LINEAR)
+    if (node->kind == OQ_NODE_LINEAR) {
         s->active += layer->rows * layer->columns * node->rows_per_token / node->copies;
+        s->widest = larger(s->widest, layer->columns * node->copies / node->rows_per_token);
+    }
     if (!oq_is_quantized(node, layer))
         return OQ_OK;
 
@@ -37,7 +38,6 @@ static oq_status survey_layer(void *context, const oq_node *node, const oq_layer
     oq_float_type type = oq_tensor_type(oq_model_find(s->model, stored.name, ".weight"));
     s->weights_of_type[type] += layer->rows * layer->columns;
     s->bytes += layer->rows * layer->columns * oq_float_size(type);
-    s->widest = larger(s->widest, layer->columns);
     fit_groups(s, layer->columns);
     return OQ_OK;
 }
@@ -189,9 +189,7 @@ oq_status oq_choose_settings(const oq_calibrate_options *given, oq_model *model,
     settings->effort = chosen->name;
     /* Sampling reads all weights again and again, so a GPU must hold them, and its caches beside them. */
     settings->samples_quickly = device->is_host || oq_fits_device(device, settings->original_linear_bytes / 2 * 3);
-    settings->windows = chosen->windows;
-    oq_context context = oq_declared_context(settings->format->kind, model);
-    settings->length = context.cause ? smaller(chosen->length, context.tokens) : chosen->length;
+    settings->on_gpu = !device->is_host;
     return OQ_OK;
 }
 

@@ -13,9 +13,10 @@ typedef struct {
     oq_scheme scheme;
     uint64_t linear_weights, original_linear_bytes; /* of the quantized layers */
     uint64_t active_weights;                        /* in all blocks, those that one token passes through */
-    size_t widest_inputs;                           /* of a quantized layer */
-    bool samples_quickly;                           /* the device has room for that */
-    bool forgoes_sampling;                          /* since it has not */
+    size_t widest_inputs;                           /* of a layer; an expert's over its share of the tokens */
+    bool on_gpu;
+    bool samples_quickly;  /* the device has room for that */
+    bool forgoes_sampling; /* since it has not */
 
     bool learns; /* anything at all */
     bool lwc, let;
@@ -23,7 +24,7 @@ typedef struct {
     bool trains_both;       /* with LET and without, so that the held-out loss can choose at the end */
     bool spreads_positions; /* training windows skip ahead among the learned positions */
     bool second_order;
-    size_t windows, length; /* the preset's wish, until the text has been read */
+    size_t windows, length; /* once the text has been read */
 
     size_t ranks;
     size_t batch;               /* on each rank */
