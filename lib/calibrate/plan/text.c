@@ -1,5 +1,7 @@
 #include "lib/calibrate/plan/text.h"
 
+#include <assert.h>
+
 #include "calib_data/builtin.h"
 #include "kernels/sizes.h"
 #include "lib/calibrate/plan/presets.h"
@@ -15,6 +17,7 @@ typedef struct {
 } cut;
 
 static size_t windows_in(const oq_corpus *corpus, size_t length) {
+    assert(length >= 2);
     return corpus->count / (length - (corpus->bos >= 0));
 }
 

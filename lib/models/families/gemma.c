@@ -168,7 +168,7 @@ const oq_family oq_family_gemma = {
     .build_block = oq_llama_block,
     .llama_cpp = {"gemma", .rules.limits = LIMITS | OQ_ONLY_TIED},
     .mlx_lm = {true, .rules.limits = LIMITS | OQ_ONLY_TIED | OQ_NO_ROPE_SCALING},
-    .tokenizer = {"GemmaTokenizer", .needed_bos = "<bos>"},
+    .tokenizer = {.class = "GemmaTokenizer", .needed_bos = "<bos>"},
 };
 
 const oq_family oq_family_gemma2 = {
@@ -181,7 +181,7 @@ const oq_family oq_family_gemma2 = {
                   .names = oq_sandwich_names, .describe = describe_gemma2, .restore = restore_gemma2},
     .mlx_lm = {true, {LIMITS | OQ_ONLY_TIED | OQ_NO_ROPE_SCALING, .unapplied = gemma2_unapplied}, .keys = gemma2_keys},
     .pytorch.vllm = {OQ_ONLY_TIED | OQ_NO_PACKED_HEAD, .unapplied = gemma2_in_vllm},
-    .tokenizer = {"GemmaTokenizer", .needed_bos = "<bos>"},
+    .tokenizer = {.class = "GemmaTokenizer", .needed_bos = "<bos>"},
 };
 
 const oq_family oq_family_gemma3_text = {
@@ -193,7 +193,7 @@ const oq_family oq_family_gemma3_text = {
     .llama_cpp = {"gemma3", .rules = {LIMITS | OQ_IN_PERIODS, gemma3_in_llama_cpp, OQ_ANY_WINDOWS},
                   .names = oq_sandwich_names, .describe = oq_describe_window, .restore = restore_gemma3},
     .mlx_lm = {true, {LIMITS | OQ_IN_PERIODS, gemma3_in_mlx_lm, OQ_ANY_WINDOWS}, .keys = gemma3_keys},
-    .tokenizer = {"GemmaTokenizer", .needed_bos = "<bos>"},
+    .tokenizer = {.class = "GemmaTokenizer", .needed_bos = "<bos>"},
 };
 
 const oq_wrapper oq_wrapper_gemma3 = {

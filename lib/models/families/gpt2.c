@@ -93,5 +93,5 @@ const oq_family oq_family_gpt2 = {
                {"transformer.", "model."},
                .keys = mlx_keys},
     .pytorch = {.vllm.unapplied = unapplied_by_vllm, .gaps = OQ_DEQUANTIZED | OQ_NO_GPTQ_IN_TRANSFORMERS},
-    .tokenizer = {"GPT2Tokenizer"},
+    .tokenizer = {.class = "GPT2Tokenizer"},
 };

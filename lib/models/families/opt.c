@@ -70,5 +70,5 @@ const oq_family oq_family_opt = {
     .read_config = read_config,
     .build_block = build_block,
     .pytorch = {.vllm.limits = OQ_NO_PACKED_HEAD, .gaps = OQ_NO_KV_SCALES_IN_TRANSFORMERS},
-    .tokenizer = {"GPT2Tokenizer"},
+    .tokenizer = {.class = "GPT2Tokenizer"},
 };

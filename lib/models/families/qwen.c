@@ -42,7 +42,7 @@ const oq_family oq_family_qwen2 = {
     .build_block = oq_llama_block,
     .llama_cpp = {"qwen2", .rules.limits = QWEN2_LIMITS},
     .mlx_lm = {true, .rules.limits = QWEN2_LIMITS},
-    .tokenizer = {"Qwen2Tokenizer", .overrules = true},
+    .tokenizer = {.class = "Qwen2Tokenizer", .overrules = true},
 };
 
 static void read_qwen2_moe(oq_config config, oq_architecture *model) {
@@ -92,7 +92,7 @@ const oq_family oq_family_qwen2_moe = {
                .packs_routers = true,
                .keys = oq_qwen_expert_keys},
     .pytorch.vllm.limits = OQ_ONLY_SILU,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 static void read_qwen2_vl(oq_config config, oq_architecture *model) {
@@ -120,7 +120,7 @@ const oq_family oq_family_qwen2_5_vl_text = {
     .build_block = oq_llama_block,
     .llama_cpp = {"qwen2vl", .rules.limits = QWEN2_LIMITS, .describe = describe_qwen2_vl},
     .mlx_lm.rules.limits = QWEN2_LIMITS,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 const oq_wrapper oq_wrapper_qwen2_5_vl = {
@@ -155,7 +155,7 @@ const oq_family oq_family_qwen3 = {
     .llama_cpp = {"qwen3", .rules.limits = OQ_AS_MISTRAL},
     .mlx_lm = {true, .rules.limits = OQ_AS_MISTRAL},
     .pytorch.vllm.limits = OQ_ONLY_SILU,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 static void read_sparse(oq_config config, oq_experts experts, size_t expert_width, oq_architecture *model) {
@@ -192,7 +192,7 @@ const oq_family oq_family_qwen3_moe = {
     .llama_cpp = {"qwen3moe", .rules.limits = SPARSE_LIMITS},
     .mlx_lm = {true, SPARSE_IN_MLX_LM},
     .pytorch.vllm.limits = OQ_ONLY_SILU,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 static void read_qwen3_vl(oq_config config, oq_architecture *model) {
@@ -236,7 +236,7 @@ const oq_family oq_family_qwen3_vl_text = {
     .llama_cpp = {"qwen3vl", .rules.limits = OQ_AS_MISTRAL, .describe = describe_qwen3_vl},
     .mlx_lm.rules.limits = OQ_AS_MISTRAL,
     .pytorch.vllm.limits = OQ_ONLY_SILU,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 static int complete_qwen3_vl_moe(const oq_facts *facts, json_t *config) {
@@ -255,7 +255,7 @@ const oq_family oq_family_qwen3_vl_moe_text = {
     .llama_cpp = {"qwen3vlmoe", .rules.limits = SPARSE_LIMITS, .describe = describe_qwen3_vl},
     .mlx_lm = {SPARSE_IN_MLX_LM},
     .pytorch = {.vllm.limits = OQ_ONLY_SILU, .complete = complete_qwen3_vl_moe},
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 const oq_wrapper oq_wrapper_qwen3_vl = {

@@ -206,7 +206,7 @@ const oq_family oq_family_qwen3_5_text = {
     .llama_cpp = {"qwen35", IN_LLAMA_CPP, .tiles_value_heads = true, .describe = describe_qwen3_5},
     .mlx_lm = {IN_MLX_LM, .rope = OQ_ROPE_PARAMETERS_AS_GIVEN},
     IN_PYTORCH,
-    .tokenizer = {"Qwen3_5Tokenizer", .overrules = true},
+    .tokenizer = {.class = "Qwen3_5Tokenizer", .overrules = true},
 };
 
 const oq_family oq_family_qwen3_5_moe_text = {
@@ -219,7 +219,7 @@ const oq_family oq_family_qwen3_5_moe_text = {
     .llama_cpp = {"qwen35moe", IN_LLAMA_CPP, .tiles_value_heads = true, .describe = describe_qwen3_5},
     .mlx_lm = {IN_MLX_LM, .rope = OQ_ROPE_PARAMETERS_AS_GIVEN},
     IN_PYTORCH,
-    .tokenizer = {"Qwen3_5Tokenizer", .overrules = true},
+    .tokenizer = {.class = "Qwen3_5Tokenizer", .overrules = true},
 };
 
 const oq_family oq_family_qwen3_next = {
@@ -232,7 +232,7 @@ const oq_family oq_family_qwen3_next = {
     .llama_cpp = {"qwen3next", IN_LLAMA_CPP, .describe = describe_next},
     .mlx_lm = {true, IN_MLX_LM},
     .pytorch.vllm.limits = OQ_ONLY_SILU | OQ_NO_PACKED_HEAD,
-    .tokenizer = {"Qwen2Tokenizer"},
+    .tokenizer = {.class = "Qwen2Tokenizer"},
 };
 
 const oq_wrapper oq_wrapper_qwen3_5 = {
