@@ -1,112 +1,148 @@
-"""How much text a run takes by default, and in windows of what length."""
+"""Windows that would give a misleading score are refused: padded ones, and those beyond the model's positions."""
 
-import zlib
-from pathlib import Path
+import json
 
 import numpy as np
 import pytest
-from reference_models import make_model
-from tokenizers import Tokenizer, models, pre_tokenizers
+from reference_models import edit_config
+from tokenizers import Tokenizer, models
 
-DATA = Path(__file__).resolve().parents[2] / "calib_data"
-SHORT = [DATA / f"text/{name}.txt" for name in ("reference", "prose", "dialogue", "code", "numbers", "languages")]
+EOS, PAD, UNDECLARED, TOKENIZERS_PAD, SPACE, DASH = 90, 91, 92, 2, 1, 5
 
 
 @pytest.fixture
-def make(tmp_path):
-    """Each byte is a token."""
-
-    def model(family="llama", **settings):
-        sizes = {"vocab_size": 256, "num_hidden_layers": 1, "max_position_embeddings": 4096}
-        directory = make_model(tmp_path / "model", family, **sizes | settings)
-        alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-        tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        tokenizer.save(str(directory / "tokenizer.json"))
-        return directory
-
-    return model
+def model(tiny):
+    edit_config(tiny, pad_token_id=PAD, max_position_embeddings=32)
+    (tiny / "generation_config.json").write_text(json.dumps({"eos_token_id": [89, EOS]}))
+    tokenizer = Tokenizer(models.BPE({"a": 0, " ": 1}, []))
+    tokenizer.add_special_tokens(["<pad>"])
+    tokenizer.save(str(tiny / "tokenizer.json"))
+    (tiny / "text.txt").write_text("a " * 600)
+    return tiny
 
 
-def plan(omniq, model, *flags):
-    return omniq.result("calibrate", model, "--dry-run", *flags)
+def windows(path, *runs):
+    """Each run is an id and the cells that it fills."""
+    ids = np.random.default_rng(0).integers(1, 89, (16, 32))
+    for token, cells in runs:
+        ids[cells] = token
+    np.save(path / "ids.npy", ids)
+    return path / "ids.npy"
 
 
-def windows(report):
-    return report["calibration"]["nsamples"], report["calibration"]["seqlen"]
+def refusal(omniq, *arguments):
+    done = omniq.run(*arguments)
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    return done.stderr
 
 
-def text_of(size, directory):
-    path = directory / "own.txt"
-    path.write_bytes(bytes(np.random.default_rng(0).integers(97, 123, size, np.uint8)))
-    return path
-
-
-def test_a_wide_layer_gets_more_windows(omniq, make):
-    model = make(intermediate_size=12288)
-    found = [windows(plan(omniq, model, "--effort", effort)) for effort in ("quick", "standard", "thorough")]
-    assert found == [(2 * 12288 // 128, 128), (8 * 12288 // 256, 256), (12 * 12288 // 512, 512)]
-    assert windows(plan(omniq, model, "--effort", "quick", "--seqlen", 64)) == (2 * 12288 // 64, 64)
-    assert windows(plan(omniq, model, "--effort", "quick", "--seqlen", 256)) == (128, 256)
-    assert windows(plan(omniq, model, "--effort", "quick", "--nsamples", 16)) == (16, 128)
-
-
-def test_an_expert_counts_by_its_share_of_the_tokens_up_to_a_limit(omniq, make):
-    model = make("qwen3_moe", num_experts=64, num_experts_per_tok=1, moe_intermediate_size=32, hidden_size=576)
-    assert windows(plan(omniq, model, "--effort", "quick")) == (65536 // 128, 128)
-
-
-def test_a_gpu_takes_long_windows(card, make, tmp_path):
-    model = make()
-    for flags, expected in [
-        ([], (64, 2048)),
-        (["--effort", "standard"], (64, 2048)),
-        (["--effort", "quick"], (128, 128)),
-        (["--seqlen", 512], (128, 512)),
-        (["--nsamples", 128], (128, 2048)),
-        (["--calib", model / "tokens.npy"], (8, 40)),
-    ]:
-        report = plan(card(), model, *flags)
-        assert windows(report) == expected and not any("fills only" in note for note in report["notes"]), flags
+def each_command(model, path, tmp_path):
+    sweep = ["sweep", model, "-o", tmp_path / "sweep", "--dry-run"]
+    return [
+        ["calibrate", model, "--dry-run", "--calib", path],
+        ["eval", model, "--text", path],
+        [*sweep, "--calib", path],
+        [*sweep, "--calib", model / "tokens.npy", "--text", path],
+    ]
 
 
 @pytest.mark.parametrize(
-    ("size", "flags", "expected"),
-    [(70000, [], (64, 1024)), (70000, ["--nsamples", 128], (128, 512)), (3000, [], (5, 512))],
+    "runs",
+    [
+        [(PAD, np.s_[:, 4:])],
+        [(PAD, np.s_[:, :20])],
+        [(PAD, np.s_[:, 30:])],
+        [(PAD, np.s_[:])],
+        [(PAD, np.s_[3, 1:12])],
+        [(EOS, np.s_[:, 9]), (EOS, np.s_[15, 27:])],
+        [(0, np.s_[:, 9]), (0, np.s_[2, 24:])],
+        [(UNDECLARED, np.s_[:4, 26:])],
+        [(TOKENIZERS_PAD, np.s_[:, 9]), (TOKENIZERS_PAD, np.s_[15, 27:])],
+        [(SPACE, np.s_[:, 12:])],
+        [(-100, np.s_[:, 20:])],
+    ],
+    ids=[
+        "right",
+        "left",
+        "short",
+        "all",
+        "after a BOS",
+        "EOS in the last row",
+        "zeros",
+        "undeclared",
+        "the tokenizer's",
+        "spaces",
+        "labels",
+    ],
 )
-def test_a_gpus_windows_grow_only_as_far_as_the_text_fills_them(card, make, tmp_path, size, flags, expected):
-    assert windows(plan(card(), make(), "--calib", text_of(size, tmp_path), *flags)) == expected
+def test_padding_is_refused(omniq, model, tmp_path, runs):
+    for command in each_command(model, windows(tmp_path, *runs), tmp_path):
+        message = refusal(omniq, *command)
+        assert "padding" in message and "ids.npy has" in message and f"the id {runs[0][0]} " in message
 
 
-def test_a_gpus_windows_stay_within_the_models_positions(card, make):
-    assert windows(plan(card(), make(max_position_embeddings=1500))) == (64, 1024)
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [(EOS, np.s_[:, 31]), (EOS, np.s_[:, 0]), (EOS, np.s_[3, 9:12])],
+        [(UNDECLARED, np.s_[:, :2])],
+        [(0, np.s_[:, :2])],
+        [(DASH, np.s_[::2, 8:20]), (DASH, np.s_[1, 20:]), (DASH, np.s_[3, :12])],
+        [(SPACE, np.s_[:4, 12:])],
+        [(UNDECLARED, np.s_[2, 25:]), (UNDECLARED, np.s_[3, :7])],
+    ],
+    ids=[
+        "packed documents",
+        "two BOS",
+        "two BOS of id 0",
+        "ruled lines",
+        "indented code",
+        "one line across two windows",
+    ],
+)
+def test_runs_in_real_text_are_not_padding(omniq, model, tmp_path, runs):
+    assert omniq.result("eval", model, "--text", windows(tmp_path, *runs))["tokens"] == 16 * 31
 
 
-def test_long_windows_do_not_multiply_the_sampled_text(card, make):
-    model = make(intermediate_size=1024)
-    short, long = (plan(card(), model, "--wbits", 3, "--seqlen", length) for length in (512, 2048))
-    assert short["training"]["sampled_tokens"] == long["training"]["sampled_tokens"] == 24 * 1024 + 192 * 512
+def test_padding_that_text_spells_out_is_refused(omniq, model, tmp_path):
+    path = tmp_path / "decoded.txt"
+    path.write_text("a" * 99 + "<pad>" * 20)
+    assert "<pad> stands 20 times in a row" in refusal(omniq, "eval", model, "--text", path)
 
 
-def test_a_wide_layer_gets_a_limited_amount_of_sampled_text(card, make):
-    assert plan(card(), make(intermediate_size=12288), "--wbits", 8)["training"]["sampled_tokens"] == 131072
+TRAINED = {"original_max_position_embeddings": 16}
 
 
-def test_the_long_documents_join_only_where_the_short_passages_run_out(omniq, make):
-    model = make()
-    text = "".join(path.read_text() for path in SHORT)
-    ids = Tokenizer.from_file(str(model / "tokenizer.json")).encode(text.rstrip("\n")).ids
-    most = len(ids) // 2048
-    enough, more = (plan(omniq, model, "--seqlen", 2048, "--nsamples", count) for count in (most, 4 * most))
-    assert enough["calibration"]["crc32"] == zlib.crc32(np.array(ids, np.int32)) != more["calibration"]["crc32"]
-    assert windows(more) == (4 * most, 2048)
-    done = omniq.run("calibrate", model, "--dry-run", "--seqlen", 2048, "--nsamples", 10000)
-    assert done.returncode == 2 and "too little text: the built-in text has" in done.stderr
+@pytest.mark.parametrize(
+    ("scaling", "limit"),
+    [
+        (None, 32),
+        ({"rope_type": "linear", "factor": 2.0}, 64),
+        ({"rope_type": "dynamic", "factor": 1.5}, 48),
+        ({"rope_type": "yarn", "factor": 4.0}, 128),
+        ({"rope_type": "yarn", "factor": 4.0} | TRAINED, 64),
+        ({"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0} | TRAINED, 32),
+        ({"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4} | TRAINED, 32),
+    ],
+)
+def test_seqlen_ends_at_the_models_positions(omniq, model, scaling, limit):
+    edit_config(model, rope_scaling=scaling)
+    for command in ["eval", model, "--text"], ["calibrate", model, "--dry-run", "--calib"]:
+        assert omniq.run(*command, model / "text.txt", "--seqlen", limit).returncode == 0
+        message = refusal(omniq, *command, model / "text.txt", "--seqlen", limit + 1)
+        assert f"the model's {limit} positions; use --seqlen {limit} or less" in message
+    assert omniq.result("eval", model, "--text", model / "text.txt")["seqlen"] == 32
 
 
-def test_earlier_work_on_fewer_windows_is_refused_by_their_flag_and_kept_with_it(omniq, make, tmp_path):
-    sweep = ["sweep", make(), "-o", tmp_path / "sweep", "--method", "rtn", "--seqlen", 32, "--nsamples"]
-    assert omniq.run(*sweep, 4).returncode == 0
-    done = omniq.run(*sweep, 10000)
-    assert done.returncode == 2 and "another --nsamples (4, against 10000 here)" in done.stderr
-    assert omniq.run(*sweep, 4).returncode == 0
+def test_rows_end_at_the_models_positions(omniq, model, tmp_path):
+    np.save(tmp_path / "long.npy", np.random.default_rng(0).integers(0, 89, (4, 33)))
+    for command in each_command(model, tmp_path / "long.npy", tmp_path):
+        assert "33 tokens, more than the model's 32 positions" in refusal(omniq, *command)
+
+
+def test_the_references_positions_count_too(omniq, model, tmp_path):
+    reference = omniq.tiny_model(tmp_path / "reference")
+    edit_config(reference, max_position_embeddings=20)
+    command = ["eval", model, "--reference", reference, "--text", model / "text.txt"]
+    assert omniq.result(*command)["seqlen"] == 20
+    assert "the reference's 20 positions" in refusal(omniq, *command, "--seqlen", 21)
