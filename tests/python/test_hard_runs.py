@@ -88,3 +88,19 @@ def test_trouble_ends_no_worse_than_rtn_and_with_a_note(omniq, tmp_path, method,
 
 def test_a_sound_run_has_no_notes(omniq, tiny, tmp_path):
     assert omniq.calibrate(tiny, tmp_path / "out")["notes"] == []
+
+
+def test_clipping_that_loses_does_not_take_let_with_it(omniq, tmp_path):
+    """Plain rounding is exact in the MLP's second layer, and LET evens out the first one's columns."""
+    model = make_model(tmp_path / "model", "gpt2", n_layer=1)
+    tensors = load_file(model / "model.safetensors")
+    second = tensors["transformer.h.0.mlp.c_proj.weight"]
+    second.copy_((torch.randint(0, 4, second.shape) - 1) / 8)
+    tensors["transformer.h.0.ln_2.weight"][::8] /= 30
+    tensors["transformer.h.0.ln_2.bias"][::8] /= 30
+    tensors["transformer.h.0.mlp.c_fc.weight"][::8] *= 30
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    flags = ["--format", "dense", "--wbits", 2, "--layer-bits", "c_fc=8", "--ignore", "attn", "--epochs", 0]
+    flags += ["--rounding-steps", 0, "--polish-steps", 0]
+    block = omniq.calibrate(model, tmp_path / "out", "--let", *flags)["blocks"][0]
+    assert block["let"] and not block["lwc"] and block["loss"] < 0.5 * block["rtn_loss"]

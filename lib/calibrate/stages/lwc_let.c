@@ -77,6 +77,9 @@ oq_status oq_learn_lwc_and_let(oq_tuner *t, const oq_let_start *start, const oq_
         OQ_TRY(start_let(t, start, settings, &with_let, err));
     if (with_let)
         OQ_TRY(train(t, settings, OQ_LET, err));
+    /* GPTQ will search for the grids, so a clipping that loses to plain rounding must not take LET with it. */
+    if (with_let && settings->lwc && settings->second_order && !t->best.transforms)
+        OQ_TRY(oq_judge(t, OQ_AS_STORED, OQ_LET, err));
     if (t->best.transforms & OQ_LET)
         OQ_TRY(verify_let(t, &dropped, err));
     if (settings->lwc && (settings->trains_both || !with_let || dropped)) {
