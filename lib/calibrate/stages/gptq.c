@@ -41,6 +41,7 @@ void oq_gptq_lay_out(oq_gptq *gptq, const oq_runner *runner, oq_arenas *arenas) 
     size_t operand_size = oq_float_size(runner->device->compute_type);
     gptq->inputs = oq_take(&arenas->device, tokens * gptq->solver.columns, operand_size);
     gptq->misses = oq_take(&arenas->device, tokens * width, operand_size);
+    oq_sinks_lay_out(&gptq->sinks, runner, gptq->solver.columns, &arenas->device);
     gptq->miss_factors = oq_take(&arenas->device, width, sizeof(float));
     gptq->host_gains = oq_take(&arenas->host, 2 * width, sizeof(float));
     gptq->input_drift = oq_take(&arenas->device, width * width, sizeof(float));
@@ -207,16 +208,40 @@ static void add_products(const gathering *g, size_t tokens, bool to_earlier) {
         g->device->ops->product(g->device, &op);
 }
 
+static double all_tokens(const gathering *g) {
+    return (double)(g->streams->samples->all_training * g->block->shape.length);
+}
+
+/* The solver's system is free until it starts, and has room for these rows of the weights. */
+static float *room_for_weights(const gathering *g, size_t rows) {
+    return oq_solver_lay_out(&g->own->solver, rows, g->columns, false).inputs.system;
+}
+
+static oq_sinks describe_sinks(const gathering *g) {
+    return (oq_sinks){.buffers = &g->own->sinks,
+                      .device = g->device,
+                      .rows = miss_width(g),
+                      .columns = g->columns,
+                      .trust = oq_trust_in_drift(g->columns, all_tokens(g)),
+                      .drift = drift_of(g),
+                      .weight = g->skips_product ? g->block->nodes[g->linear].temp_weight : NULL,
+                      .float_weight = room_for_weights(g, g->rows)};
+}
+
 static oq_status gather(const gathering *g, double passes, oq_error *err) {
     size_t end = g->streams->n_training;
+    oq_sinks sinks = describe_sinks(g);
     if (has_miss_factors(g))
         OQ_TRY(upload_miss_factors(g, err));
     for (size_t first = 0, count; first < end; first += count) {
         count = oq_runner_batch(g->streams->runner, first, end);
         take_batch(g, first, count);
         add_products(g, count * g->block->shape.length, first);
+        if (g->original)
+            oq_collect_sinks(&sinks, g->own->inputs, g->own->misses, count, g->block->shape.length);
         OQ_TRY(oq_meter_add(g->streams->meter, passes * (double)count, err));
     }
+    oq_add_sinks(&sinks);
     oq_cache_move(&g->streams->cache, &g->block->graph, g->input);
     OQ_TRY(oq_all_reduce(g->streams->team, g->device, OQ_SUM, g->hessian, g->columns * g->columns, err));
     return g->original
@@ -224,10 +249,9 @@ static oq_status gather(const gathering *g, double passes, oq_error *err) {
                : OQ_OK;
 }
 
-/* The solver's system is free until it starts, and holds the weights in float meanwhile. */
 static void carry_drift_through_weights(const gathering *g, const oq_gptq_layer *layer) {
     size_t n = g->columns;
-    float *weights = oq_solver_lay_out(&g->own->solver, layer->rows, n, false).inputs.system;
+    float *weights = room_for_weights(g, layer->rows);
     g->device->ops->reorder(g->device, &(oq_reorder_op){.rows = layer->rows,
                                                         .columns = n,
                                                         .x = layer->weight,
@@ -246,7 +270,7 @@ static void carry_drift_through_weights(const gathering *g, const oq_gptq_layer 
 }
 
 static oq_status round_rows(const gathering *g, oq_row_slice slice, oq_share rows, oq_error *err) {
-    double tokens = (double)(g->streams->samples->all_training * g->block->shape.length);
+    double tokens = all_tokens(g);
     oq_gptq_layer layer = oq_rows_to_round(g->block, g->linear, slice, rows, g->own->search);
     layer.tokens = &tokens;
     layer.hessian = g->hessian;

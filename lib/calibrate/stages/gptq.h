@@ -9,6 +9,7 @@
 
 #include "lib/calibrate/stages/fisher.h"
 #include "lib/calibrate/stages/gptq_solver.h"
+#include "lib/calibrate/stages/sinks.h"
 #include "lib/calibrate/train/tuner.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     const oq_fisher *fisher;     /* optional */
     bool search;                 /* for each group's grid */
     oq_operand *inputs, *misses; /* of a batch */
+    oq_sink_buffers sinks;
     float *input_drift, *stacked_hessian;
     float *miss_factors, *host_gains; /* for a writer whose result passes norms */
     size_t stacked_columns;           /* the most that a linear has which is rounded in several parts */

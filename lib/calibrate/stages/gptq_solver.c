@@ -78,8 +78,8 @@ static void order_columns(const rounding *r, size_t copy, const float *energies)
 }
 
 /* A fit to few tokens also fits their noise, which then adds to the error on any other text. */
-static float trust_in_drift(const oq_gptq_layer *layer, size_t copy) {
-    double scarcity = (double)layer->columns / fmax(layer->tokens[copy], 1);
+float oq_trust_in_drift(size_t columns, double tokens) {
+    double scarcity = (double)columns / fmax(tokens, 1);
     return (float)(1 / (1 + (1.5 + fmin(2 * scarcity, 1)) * sqrt(scarcity)));
 }
 
@@ -106,12 +106,12 @@ static void set_up(const rounding *r) {
         if (layer->drift_of_target)
             oq_put_in_order(r->inputs, add_damped_weights);
         for (size_t copy = 0, at = 0; copy < r->inputs->batch.count; copy++, at += r->inputs->batch.bytes)
-            ops->blend(r->device, &(oq_blend_op){weights, trust_in_drift(layer, copy), 0, oq_offset(errors, at),
-                                                 oq_offset(r->z, at)});
+            ops->blend(r->device, &(oq_blend_op){weights, oq_trust_in_drift(r->n, layer->tokens[copy]), 0,
+                                                 oq_offset(errors, at), oq_offset(r->z, at)});
     }
     oq_put_in_order(r->inputs, take_weights);
     if (layer->drift_of_target)
-        ops->blend(r->device, &(oq_blend_op){weights, 0, 1 - trust_in_drift(layer, 0), r->z, errors});
+        ops->blend(r->device, &(oq_blend_op){weights, 0, 1 - oq_trust_in_drift(r->n, *layer->tokens), r->z, errors});
 }
 
 /* Every `step`th row, from `first` on, and their Z [count, columns]. */

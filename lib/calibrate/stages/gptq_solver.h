@@ -67,6 +67,9 @@ typedef struct {
     size_t copy_rows; /* from one to the next, in the weights, codes, grids and super-scales */
 } oq_gptq_layer;
 
+/* The share of a drift that the solver makes up for. */
+float oq_trust_in_drift(size_t columns, double tokens);
+
 oq_status oq_gptq_solve(const oq_gptq_solver *solver, const oq_gptq_layer *layer, oq_error *err);
 
 /* The product that writes the lower triangle of the Hessian, or adds to it. */
