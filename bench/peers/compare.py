@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
-from rows import LABELS, MEASURED, OURS, PEERS, Row, Setting, digest, keep, kept_rows, name_text, row_path
+from rows import LABELS, MEASURED, OURS, PEERS, SAMPLED, Row, Setting, digest, keep, kept_rows, name_text, row_path
 from scoring import score
 from summary import plot, table
 from texts import cut_windows, within_limit
@@ -37,8 +37,9 @@ def locate(model: str) -> str:
 def command_of(tool: str, s: Setting, directory: str, windows: Path, output: Path, build: Path) -> list[str]:
     shared: list[object] = ["--group-size", s.group_size, "--threads", s.threads, "--seed", s.seed, "--output", output]
     shared += ["--device", s.device, *(["--symmetric"] if s.symmetric else [])]
-    if tool in PEERS:
-        own = [sys.executable, Path(__file__).with_name("run_peer.py"), tool, directory]
+    if tool not in OURS:
+        peer = "autoround" if tool == SAMPLED else tool
+        own = [sys.executable, Path(__file__).with_name("run_peer.py"), peer, directory]
         own += ["--windows", windows, "--bits", s.bits]
     else:
         own = [build / "tools" / "omniq-calibrate", directory, "--calib", windows, "--wbits", s.bits]
@@ -84,7 +85,7 @@ def processor(setting: Setting) -> str:
 
 
 def version_of(tool: str, build: Path) -> str:
-    return digest(Path(__file__).with_name("requirements.txt") if tool in PEERS else build / "tools/omniq-calibrate")
+    return digest(Path(__file__).with_name("requirements.txt") if tool not in OURS else build / "tools/omniq-calibrate")
 
 
 def is_kept(args: argparse.Namespace, setting: Setting, tool: str) -> bool:
@@ -96,6 +97,12 @@ def is_kept(args: argparse.Namespace, setting: Setting, tool: str) -> bool:
     return False
 
 
+def add_sampled_text(windows: Path, directory: str, setting: Setting, build: Path) -> None:
+    command = [build / "bench/sampled-text", directory, windows, setting.bits, setting.seed]
+    lines = subprocess.check_output([str(word) for word in command], text=True).splitlines()
+    np.save(windows, np.concatenate([np.load(windows), np.loadtxt(lines, dtype=np.int64, ndmin=2)]))
+
+
 def measure(args: argparse.Namespace, setting: Setting, tool: str) -> Row:
     directory = str(Path(locate(setting.model)).resolve())
     scratch = args.work.resolve() / "runs" / row_path(args.work, setting, tool).stem
@@ -103,11 +110,13 @@ def measure(args: argparse.Namespace, setting: Setting, tool: str) -> Row:
     scratch.mkdir(parents=True)
     windows, output, log = scratch / "windows.npy", scratch / "model", scratch / "run.log"
     np.save(windows, cut_windows(directory, args.calib, setting.nsamples, setting.seqlen, setting.seed).numpy())
+    if tool == SAMPLED:
+        add_sampled_text(windows, directory, setting, args.build)
     sizes = setting.score_windows, setting.score_seqlen
     held_out = [cut_windows(directory, text, *sizes, None).to(setting.device) for text in args.text]
     command = command_of(tool, setting, directory, windows, output, args.build.resolve())
     figures = run_measured(command, setting, log)
-    if tool in PEERS:
+    if tool not in OURS:
         figures |= json.loads(log.with_suffix(".out").read_text().splitlines()[-1])
     scores = tuple(score(output, directory, held_out, setting.bits, setting.group_size))
     shutil.rmtree(output)
@@ -152,7 +161,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--text must differ from --calib")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: PyTorch finds no GPU")
-    if set(args.tools) & set(OURS) and not (args.build / "tools" / "omniq-calibrate").exists():
+    if set(args.tools) - set(PEERS) and not (args.build / "tools" / "omniq-calibrate").exists():
         parser.error(f"omniq is not built in {args.build}; run scripts/quickstart, or name a build with --build")
     return args
 

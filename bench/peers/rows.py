@@ -7,23 +7,26 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 PEERS = {"autoround": "AutoRound", "gptq": "GPTQ", "awq": "AWQ"}
+SAMPLED = "autoround-sampled"  # shows what the text earns, and is no peer as users run it
+BASE = ["--effort", "quick", "--polish-steps", "0"]  # of the ablations, which each change one stage
 OURS = {
     "rtn": ("RTN", ["--method", "rtn"]),
     "omniquant": ("omniq, paper's method", ["--method", "omniquant", "--effort", "standard"]),
     "quick": ("omniq quick", ["--effort", "quick"]),
     "standard": ("omniq standard", ["--effort", "standard"]),
     "thorough": ("omniq thorough", ["--effort", "thorough"]),
-    "no-let": ("standard without LET", ["--effort", "standard", "--no-let"]),
-    "no-search": ("standard without LWC or the grid search", ["--effort", "standard", "--no-lwc"]),
-    "no-second-order": ("standard without error feedback", ["--effort", "standard", "--no-second-order"]),
-    "no-fisher": ("standard with one-sided feedback", ["--effort", "standard", "--fisher-tokens", "0"]),
-    "no-sampling": ("standard without sampled text", ["--effort", "standard", "--sampled-tokens", "0"]),
-    "no-rounding": ("standard without learned rounding", ["--effort", "standard", "--rounding-steps", "0"]),
-    "no-polish": ("standard without polishing", ["--effort", "standard", "--polish-steps", "0"]),
+    "base": ("base: quick without polishing", BASE),
+    "no-let": ("base without LET", [*BASE, "--no-let"]),
+    "no-search": ("base without LWC or the grid search", [*BASE, "--no-lwc"]),
+    "no-second-order": ("base without error feedback", [*BASE, "--no-second-order"]),
+    "no-fisher": ("base with one-sided feedback", [*BASE, "--fisher-tokens", "0"]),
+    "sampling": ("base with sampled text", [*BASE, "--sampled-tokens", "15360"]),
+    "rounding": ("base with learned rounding", [*BASE, "--rounding-steps", "48"]),
+    "long-rounding": ("base with a long schedule of learned rounding", [*BASE, "--rounding-steps", "256"]),
 }
 ROWS = "rows-2"  # the number rises when a row's fields change
 MEASURED = Path(__file__).with_name("measured")  # a work directory with the peers' rows of docs/results.md
-LABELS = PEERS | {tool: label for tool, (label, _) in OURS.items()}
+LABELS = PEERS | {SAMPLED: "AutoRound with omniq's sampled text"} | {tool: label for tool, (label, _) in OURS.items()}
 
 
 @dataclass(frozen=True, order=True)

@@ -1,5 +1,6 @@
 """Windows of token ids, from plain text or from chats."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ def render_chat(tokenizer: Any, messages: list[dict[str, str]]) -> str:
     return "".join(f"{message['role']}: {message['content']}\n\n" for message in messages)
 
 
+@functools.cache
 def read_ids(model: str, path: Path) -> list[int]:
     """Each line of a .jsonl file is a chat: an object with "messages"."""
     tokenizer = AutoTokenizer.from_pretrained(model)

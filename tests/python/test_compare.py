@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 import torch
+from compare import add_sampled_text
 from pytest import approx
 from reference_models import make_model
 from rows import Row, Score, Setting, keep, kept_rows
@@ -70,3 +71,14 @@ def test_rows_are_kept_and_compared_only_with_peers_of_the_same_setting(tmp_path
     assert "| 4 | 0 | omniq standard | 0.0500 | 0.1500 | 0.1000 | 0.25 | 6.00 | 30 | 0.30 | 60 | 1 |" in lines
     assert "| 4 | 0 | omniq quick | 0.1000 | 0.3000 | 0.2000 | 0.50 | 6.00 | 20 |  | 40 | 1 |" in lines
     assert "| 3 | 0 | omniq standard | 0.4500 | 1.3500 | 0.9000 |  | 6.00 | 10 |  | 20 | 1 |" in lines
+
+
+def test_a_peer_gets_as_much_sampled_text_as_omniq_does(omniq, build_dir, tmp_path):
+    model = make_model(tmp_path / "model", "llama")
+    given = np.load(model / "tokens.npy")
+    plan = omniq.calibrate(model, tmp_path / "out", "--dry-run", "--effort", "standard", "--wbits", 3)
+    setting = Setting("m", "a.txt@1", (), *given.shape, 1, 40, 64, False, 1, seed=0, bits=3)
+    add_sampled_text(model / "tokens.npy", str(model), setting, build_dir)
+    before, sampled = np.split(np.load(model / "tokens.npy"), [len(given)])
+    assert np.array_equal(before, given) and sampled.size == plan["training"]["sampled_tokens"]
+    assert len(np.unique(sampled)) > 30 and sampled.max() < 120
