@@ -252,13 +252,7 @@ static oq_status gather(const gathering *g, double passes, oq_error *err) {
 static void carry_drift_through_weights(const gathering *g, const oq_gptq_layer *layer) {
     size_t n = g->columns;
     float *weights = room_for_weights(g, layer->rows);
-    g->device->ops->reorder(g->device, &(oq_reorder_op){.rows = layer->rows,
-                                                        .columns = n,
-                                                        .x = layer->weight,
-                                                        .x_stride = n,
-                                                        .of_operands = true,
-                                                        .y = weights,
-                                                        .y_stride = n});
+    oq_to_floats(g->device, layer->weight, layer->rows, n, 1, weights);
     g->device->ops->product(g->device, &(oq_product_op){.rows = layer->rows,
                                                         .columns = n,
                                                         .inner = n,

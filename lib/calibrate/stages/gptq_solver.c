@@ -321,6 +321,13 @@ oq_product_op oq_hessian_op(const oq_operand *x, size_t tokens, size_t columns, 
                            .precision = precision};
 }
 
+void oq_to_floats(oq_device *device, const oq_operand *x, size_t rows, size_t columns, size_t step, float *y) {
+    oq_reorder_op op = {.rows = rows, .columns = columns, .x = x, .x_stride = step * columns, .of_operands = true};
+    op.y = y;
+    op.y_stride = columns;
+    device->ops->reorder(device, &op);
+}
+
 oq_gptq_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_row_slice slice, oq_share rows, bool search) {
     size_t columns = block->graph.nodes[linear].layers[0].columns, first_row = slice.first_row + rows.first;
     size_t first_group = slice.first_group + rows.first * oq_grid_groups(&slice.grid, columns);

@@ -76,6 +76,9 @@ oq_status oq_gptq_solve(const oq_gptq_solver *solver, const oq_gptq_layer *layer
 oq_product_op oq_hessian_op(const oq_operand *x, size_t tokens, size_t columns, bool add, oq_precision precision,
                             float *hessian);
 
+/* Copies every `step`th row of x to y [rows, columns]. */
+void oq_to_floats(oq_device *device, const oq_operand *x, size_t rows, size_t columns, size_t step, float *y);
+
 /* Some rows of a linear's slice, with their weights and their places in the record. The Hessian is left to fill in. */
 oq_gptq_layer oq_rows_to_round(const oq_block *block, oq_value linear, oq_row_slice slice, oq_share rows, bool search);
 

@@ -1,6 +1,7 @@
 #include "lib/calibrate/stages/sinks.h"
 
 #include "kernels/sizes.h"
+#include "lib/calibrate/stages/gptq_solver.h"
 
 #define USUAL_ROOM ((size_t)128)
 
@@ -10,24 +11,16 @@ void oq_sinks_lay_out(oq_sink_buffers *buffers, const oq_runner *runner, size_t 
     buffers->misses = oq_take(arena, buffers->room * runner->checkpoint->model.architecture.width, sizeof(float));
 }
 
-/* Copies every `step`th row. */
-static void to_floats(oq_device *device, const oq_operand *x, size_t rows, size_t columns, size_t step, float *y) {
-    oq_reorder_op op = {.rows = rows, .columns = columns, .x = x, .x_stride = step * columns, .of_operands = true};
-    op.y = y;
-    op.y_stride = columns;
-    device->ops->reorder(device, &op);
-}
-
 void oq_collect_sinks(oq_sinks *s, const oq_operand *inputs, const oq_operand *misses, size_t windows, size_t length) {
     if (s->count + windows > s->buffers->room)
         oq_add_sinks(s);
-    to_floats(s->device, inputs, windows, s->columns, length, s->buffers->inputs + s->count * s->columns);
-    to_floats(s->device, misses, windows, s->rows, length, s->buffers->misses + s->count * s->rows);
+    oq_to_floats(s->device, inputs, windows, s->columns, length, s->buffers->inputs + s->count * s->columns);
+    oq_to_floats(s->device, misses, windows, s->rows, length, s->buffers->misses + s->count * s->rows);
     s->count += windows;
 }
 
 static void subtract_outputs(const oq_sinks *s) {
-    to_floats(s->device, s->weight, s->rows, s->columns, 1, s->float_weight);
+    oq_to_floats(s->device, s->weight, s->rows, s->columns, 1, s->float_weight);
     s->device->ops->product(s->device, &(oq_product_op){.rows = s->count,
                                                         .columns = s->rows,
                                                         .inner = s->columns,
