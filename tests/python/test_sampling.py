@@ -66,7 +66,7 @@ def test_the_held_out_windows_stay_the_given_ones(omniq, tiny, tmp_path):
         (["--polish-steps", 2000], 7),
         (["--wbits", 8], 7),
         (["--effort", "quick"], 0),
-        (["--effort", "thorough"], 14),
+        (["--effort", "thorough"], 28),
         (["--method", "omniquant"], 0),
     ],
 )
@@ -109,7 +109,7 @@ def test_polishing_moves_codes_on_fresh_text(omniq, tmp_path):
     for steps in (0, 20, 128):
         flags = [*BRIEF, "--format", "mlx", "--wbits", 2, "--no-second-order", "--no-let", "--polish-steps", steps]
         report = omniq.calibrate(model, tmp_path / str(steps), *flags)
-        assert sampled(report) == 40 * (29 if steps < 128 else 29 + 80 * 6)  # for the blocks, and in fresh batches
+        assert sampled(report) == 40 * (60 if steps < 128 else 60 + 80 * 6)  # for the blocks, and in fresh batches
         kl.append(kl_on(omniq, model, tmp_path / str(steps), model / "unseen.npy"))
         matrices.append(some_codes(tmp_path / str(steps)))
     assert np.array_equal(matrices[0], matrices[1]) and not np.array_equal(matrices[0], matrices[2])

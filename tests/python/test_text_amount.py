@@ -85,7 +85,14 @@ def test_a_gpus_windows_stay_within_the_models_positions(card, make):
 def test_long_windows_do_not_multiply_the_sampled_text(card, make):
     model = make(intermediate_size=1024)
     short, long = (plan(card(), model, "--wbits", 3, "--seqlen", length) for length in (512, 2048))
-    assert short["training"]["sampled_tokens"] == long["training"]["sampled_tokens"] == 24 * 1024 + 192 * 512
+    assert short["training"]["sampled_tokens"] == long["training"]["sampled_tokens"] == 48 * 1536 + 384 * 512
+
+
+def test_no_fresh_text_is_sampled_for_too_many_weights(omniq, make):
+    """Both are equally wide, but the deeper has more than 100 weights for each of 96 × 256 fresh tokens."""
+    for layers, fresh in [(2, 96 * 256), (16, 0)]:
+        model = make(intermediate_size=1536, num_hidden_layers=layers)
+        assert plan(omniq, model, "--wbits", 3)["training"]["sampled_tokens"] == 12 * 1536 + fresh
 
 
 def test_a_wide_layer_gets_a_limited_amount_of_sampled_text(card, make):

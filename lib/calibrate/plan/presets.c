@@ -10,7 +10,7 @@ enum { QUICK, STANDARD, THOROUGH };
 static const oq_preset presets[] = {
     [QUICK] = {"quick", {128, 128, 128, 2, 65536}, {128, 1}, {256, 4, 0, 16, 4}, {0, 1, 0}},
     [STANDARD] = {"standard", {128, 256, 2048, 8, 262144}, {512, 2}, {256, 16, 48, 48, 12}, {12, 1, 96}},
-    [THOROUGH] = {"thorough", {128, 512, 2048, 12, 262144}, {1024, 8}, {512, 32, 256, 192, 24}, {24, 2, 192}},
+    [THOROUGH] = {"thorough", {128, 512, 2048, 12, 262144}, {1024, 8}, {512, 32, 256, 192, 24}, {48, 4, 384}},
 };
 
 const oq_preset *oq_find_preset(const char *name) {

@@ -10,11 +10,15 @@
 #define STEPS_FOR_ACTIVATIONS 8
 /* Fresh ones, for each channel of the residual stream. With far fewer, moving codes does more harm than good. */
 #define TOKENS_FOR_CODES 96
+/* For each fresh token. Every weight's error is noise in the others' gradients, so with more, codes gain too slowly. */
+#define WEIGHTS_FOR_CODES 100
 
 /* More earn little, and each needs room for its input to every block. */
 #define MOST_FISHER_TOKENS ((size_t)16384)
 /* With more, the streams of a 7B model would leave the memory of a usual host for its disk. */
 #define MOST_SAMPLED_TOKENS ((size_t)131072)
+/* A narrow model still gains from as much text as one with so many inputs, and gets it cheaply. */
+#define FEWEST_INPUTS ((size_t)1536)
 
 static size_t count_or(int64_t asked, size_t usual) {
     return asked == OQ_AUTO ? usual : (size_t)asked;
@@ -89,6 +93,7 @@ static bool can_move_codes(const oq_settings *settings, size_t fresh_batches) {
     size_t tokens = fresh_batches * settings->batch * settings->length * settings->ranks;
     /* Summing a gradient for each weight would take linked GPUs longer than the step. */
     return tokens >= TOKENS_FOR_CODES * settings->scheme.model->architecture.width &&
+           tokens * WEIGHTS_FOR_CODES >= settings->linear_weights &&
            2 * fresh_batches >= steps_with(settings, fresh_batches) &&
            !(settings->options.team && settings->options.team->is_linked);
 }
@@ -101,13 +106,15 @@ static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size
     settings->forgoes_sampling = !is_asked && chosen->sampled.tokens && !settings->samples_quickly;
     if (settings->forgoes_sampling || !(is_asked || chosen->sampled.tokens))
         return;
-    size_t by_width = smaller(chosen->sampled.tokens * settings->widest_inputs, MOST_SAMPLED_TOKENS);
+    size_t inputs = larger(settings->widest_inputs, FEWEST_INPUTS);
+    size_t by_width = smaller(chosen->sampled.tokens * inputs, MOST_SAMPLED_TOKENS);
     size_t wanted = windows_on_each_rank(settings, count_or(options->sampled_tokens, by_width));
     size_t for_blocks = smaller(wanted, chosen->sampled.most * (training_windows / settings->ranks));
     /* Long windows make fewer batches of the same text, or a large model would get an offset for each weight. */
     size_t batch_tokens = larger(settings->batch * settings->length, chosen->best.batch_tokens);
     size_t usual = chosen->sampled.batches * chosen->best.batch_tokens / batch_tokens / settings->ranks;
-    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch : smaller(usual, batches * 2 * MOST_EPOCHS);
+    usual = smaller(usual, MOST_EPOCHS * (1 + chosen->sampled.most) * batches);
+    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch : usual;
     if (has_steps)
         fresh = smaller(fresh, settings->polish_steps * 3 / 4);
     if (coarsest_top(settings) <= 15 && can_move_codes(settings, fresh)) {
