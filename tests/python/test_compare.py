@@ -14,6 +14,7 @@ from scoring import score
 from summary import table
 from texts import cut_windows, within_limit
 from tokenizers import Tokenizer, models, pre_tokenizers
+from train_tiny import orthogonalize
 from transformers import PreTrainedTokenizerFast
 
 
@@ -82,3 +83,10 @@ def test_a_peer_gets_as_much_sampled_text_as_omniq_does(omniq, build_dir, tmp_pa
     before, sampled = np.split(np.load(model / "tokens.npy"), [len(given)])
     assert np.array_equal(before, given) and sampled.size == plan["training"]["sampled_tokens"]
     assert len(np.unique(sampled)) > 30 and sampled.max() < 120
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_the_tiny_models_steps_keep_only_the_singular_vectors(shape):
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    assert torch.allclose(orthogonalize(gradient), left @ right, atol=1e-3)
