@@ -22,6 +22,7 @@ OURS = {
     "no-fisher": ("base with one-sided feedback", [*BASE, "--fisher-tokens", "0"]),
     "sampling": ("base with sampled text", [*BASE, "--sampled-tokens", "15360"]),
     "rounding": ("base with learned rounding", [*BASE, "--rounding-steps", "48"]),
+    "polishing": ("base with polishing", ["--effort", "quick", "--polish-steps", "48"]),
     "long-rounding": ("base with a long schedule of learned rounding", [*BASE, "--rounding-steps", "256"]),
 }
 ROWS = "rows-2"  # the number rises when a row's fields change
