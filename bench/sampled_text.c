@@ -18,7 +18,6 @@ static oq_status sample(oq_job *job, oq_error *err) {
         return OQ_FAIL(err, OQ_ERR_INPUT, "this run samples no text");
     OQ_TRY(oq_sample_windows(job->device, &job->source, &job->settings, samples, NULL, NULL, err));
     print_windows(samples->windows, samples->n_given, samples->n_training);
-    print_windows(samples->fresh, 0, samples->fresh.count);
     return OQ_OK;
 }
 

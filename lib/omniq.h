@@ -115,6 +115,7 @@ typedef struct {          /* NOLINT(clang-analyzer-optin.performance.Padding): f
 
     int64_t fisher_tokens;  /* for two-sided error feedback; 0 leaves it out */
     int64_t sampled_tokens; /* that the original model writes, beside the calibration text; 0 leaves them out */
+    int64_t fresh_tokens;   /* more of those, for polishing alone, which then moves codes */
 
     const oq_reader *reader; /* may be NULL */
     oq_switch chat_template; /* OQ_OFF for --no-chat-template */

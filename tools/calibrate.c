@@ -19,6 +19,9 @@ static void print_plan(const json_t *report) {
         printf("training         effort %s: %.0f windows of %.0f tokens, %.0f epochs, batches of %.0f\n",
                text_at(training, "effort"), number_at(text, "nsamples"), number_at(text, "seqlen"),
                number_at(training, "epochs"), number_at(training, "batch_size"));
+    double sampled = number_at(training, "sampled_tokens"), fresh = number_at(training, "fresh_tokens");
+    if (sampled + fresh > 0)
+        printf("sampled text     %.0f tokens for the blocks, and %.0f fresh ones for polishing\n", sampled, fresh);
     const char *type = text_at(report, "compute_type");
     const char *search_type = strcmp(type, text_at(report, "search_type")) == 0 ? "" : text_at(report, "search_type");
     printf("device           %s (%s), %s%s%s\n", text_at(report, "device"), text_at(report, "device_description"), type,

@@ -23,6 +23,7 @@ OURS = {
     "sampling": ("base with sampled text", [*BASE, "--sampled-tokens", "15360"]),
     "rounding": ("base with learned rounding", [*BASE, "--rounding-steps", "48"]),
     "polishing": ("base with polishing", ["--effort", "quick", "--polish-steps", "48"]),
+    "fresh": ("base with polishing that moves codes", ["--effort", "quick", "--fresh-tokens", "24576"]),
     "long-rounding": ("base with a long schedule of learned rounding", [*BASE, "--rounding-steps", "256"]),
 }
 ROWS = "rows-2"  # the number rises when a row's fields change

@@ -33,6 +33,7 @@ json_t *oq_job_identity(const oq_job *job) {
     /* Blocks that were saved without these stages are as good to go on from, so only what was asked for counts. */
     settled.fisher_tokens = job->options->fisher_tokens;
     settled.sampled_tokens = job->options->sampled_tokens;
+    settled.fresh_tokens = job->options->fresh_tokens;
     settled.polish_steps = (int64_t)s->unsampled_polish_steps;
     failed |= oq_add_options_to_identity(&settled, identity);
 

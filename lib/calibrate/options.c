@@ -61,6 +61,15 @@ oq_status oq_check_schedule(const oq_calibrate_options *options, const oq_settin
     if (options->sampled_tokens > 0)
         OQ_TRY(
             oq_model_require_lm_head(settings->scheme.model, "so it cannot write --sampled-tokens; leave it out", err));
+    if (options->fresh_tokens > 0)
+        OQ_TRY(
+            oq_model_require_lm_head(settings->scheme.model, "so it cannot write --fresh-tokens; leave it out", err));
+    size_t fresh_steps = settings->fresh_windows / settings->batch;
+    if (fresh_steps > settings->polish_steps)
+        return OQ_FAIL(err, OQ_ERR_INPUT,
+                       "--fresh-tokens fills %zu steps of polishing, which is more than --polish-steps; raise that, or "
+                       "leave it out",
+                       fresh_steps);
     oq_context context = oq_declared_context(settings->format->kind, settings->scheme.model);
     if (context.cause && settings->length > context.tokens)
         return OQ_FAIL(err, OQ_ERR_INPUT,

@@ -43,6 +43,11 @@ static const char *without_second_order(const void *options) {
     return either(unless_best(o), o->second_order == OQ_OFF ? WITH("--no-second-order") : NULL);
 }
 
+static const char *without_polishing(const void *options) {
+    const oq_calibrate_options *o = options;
+    return either(unless_best(o), o->polish_steps == 0 ? WITH("--polish-steps 0") : NULL);
+}
+
 static const char *without_lwc_and_let(const void *options) {
     const oq_calibrate_options *o = options;
     return either(if_rtn(o), o->lwc == OQ_OFF && o->let == OQ_OFF ? WITH("--no-lwc and --no-let") : NULL);
@@ -228,8 +233,11 @@ const oq_option_row oq_option_table[] = {
         "Passes for LWC and LET, in steps of --batch-size N windows (default: by effort).",
         CALIBRATE(epochs), RANGE(0, MANY), .why_idle = without_lwc_and_let,
         .identity = OQ_ALWAYS, .report = {"training", "epochs"}},
-    {"--sampled-tokens", OQ_TAKES_INTEGER, "N", "More text, which the model writes itself (default: by effort).",
+    {"--sampled-tokens", OQ_TAKES_INTEGER, "N",
+        "Text that the model writes; --fresh-tokens N is for polishing (default: by effort).",
         CALIBRATE(sampled_tokens), RANGE(0, MANY), .why_idle = unless_best, .report = {"training", "sampled_tokens"}},
+    {"--fresh-tokens", OQ_TAKES_INTEGER, "N",
+        CALIBRATE(fresh_tokens), RANGE(0, MANY), .why_idle = without_polishing, .report = {"training", "fresh_tokens"}},
     {"--fisher-tokens", OQ_TAKES_INTEGER, "N", "Tokens that show which errors cost the most (default: by effort).",
         CALIBRATE(fisher_tokens), RANGE(0, MANY), .why_idle = without_second_order,
         .report = {"training", "fisher_tokens"}},

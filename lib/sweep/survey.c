@@ -93,7 +93,7 @@ static void note_kept_files(oq_sweep_job *sweep, const oq_point *point, const ch
                 point->name);
 }
 
-/* The identity leaves out the steps that sampled text adds by default, so that points made without any still count. */
+/* The identity leaves out the steps that fresh text adds by default, so that points made without any still count. */
 static bool is_polished_otherwise(const oq_point *point, const json_t *found) {
     const json_t *training = json_object_get(found, "training");
     return json_object_get(training, "sampled_tokens") &&

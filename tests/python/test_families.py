@@ -225,7 +225,7 @@ def test_an_expert_that_no_token_reaches_is_sound_and_reported(omniq, tmp_path):
     block = json.loads((tmp_path / "out/omniq-report.json").read_text())["blocks"][0]
     assert block["starved_experts"] == [2]
     assert block["expert_tokens"][2] == 0
-    assert sum(block["expert_tokens"]) == 2 * (7 + 7) * 40  # given and sampled windows
+    assert sum(block["expert_tokens"]) == 2 * (7 + 28) * 40  # given and sampled windows
 
     omniq.calibrate(model, tmp_path / "rtn", "--method", "rtn", "--format", "dense")
     x = torch.randn(2000, 64)

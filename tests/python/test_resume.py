@@ -186,7 +186,7 @@ def test_two_runs_cannot_write_one_output(omniq, model, tmp_path):
     assert second.returncode == 2 and "another run is writing" in second.stderr
 
 
-POLISHING = ["--rounding-steps", 0, "--polish-steps", 200, "--sampled-tokens", 9000]
+POLISHING = ["--rounding-steps", 0, "--polish-steps", 200, "--sampled-tokens", 500, "--fresh-tokens", 9000]
 
 
 def stop_polishing(omniq, model, output, last="block-3"):

@@ -60,19 +60,49 @@ def test_the_held_out_windows_stay_the_given_ones(omniq, tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "windows"),
+    ("flags", "expected"),
     [
-        ([], 7),
-        (["--polish-steps", 2000], 7),
-        (["--wbits", 8], 7),
-        (["--effort", "quick"], 0),
-        (["--effort", "thorough"], 28),
-        (["--method", "omniquant"], 0),
+        ([], (28, 0, 8)),
+        (["--polish-steps", 2000], (28, 0, 2000)),
+        (["--effort", "quick"], (0, 0, 8)),
+        (["--effort", "quick", "--fresh-tokens", 4801], (0, 21 * 6, 28)),
+        (["--effort", "thorough"], (28, 20 * 7, 27)),
+        (["--effort", "thorough", "--polish-steps", 2000], (28, 1500 * 7, 2000)),
+        (["--effort", "thorough", "--sampled-tokens", 40000], (1000, 20 * 7, 27)),
+        (["--effort", "thorough", "--sampled-tokens", 0], (0, 0, 4)),
+        (["--effort", "thorough", "--fresh-tokens", 0], (28, 0, 4)),
+        (["--effort", "thorough", "--wbits", 8], (28, 0, 0)),
+        (["--method", "omniquant"], (0, 0, 0)),
     ],
 )
-def test_the_given_text_limits_what_a_preset_samples(omniq, tmp_path, flags, windows):
+def test_sampled_windows_fresh_windows_and_steps_for_seven_given_windows(omniq, tmp_path, flags, expected):
     model = make_model(tmp_path / "model", "llama")
-    assert sampled(omniq.calibrate(model, tmp_path / "out", "--dry-run", *flags)) == windows * 40
+    bits = [] if "--wbits" in flags else ["--wbits", 3]
+    plan = omniq.calibrate(model, tmp_path / "out", "--dry-run", *bits, *flags)["training"]
+    assert (plan["sampled_tokens"] / 40, plan["fresh_tokens"] / 40, plan["polish_steps"]) == expected
+
+
+def test_the_printed_plan_shows_the_sampled_text(omniq, tiny):
+    flags = [
+        "--calib",
+        tiny / "tokens.npy",
+        "--dry-run",
+        "--batch-size",
+        1,
+        "--sampled-tokens",
+        48,
+        "--fresh-tokens",
+        72,
+    ]
+    assert "48 tokens for the blocks, and 72 fresh ones" in omniq.run("calibrate", tiny, *flags).stdout
+
+
+@pytest.mark.parametrize(("steps", "cause"), [(0, "no effect with --polish-steps 0"), (19, "fills 20 steps")])
+def test_fresh_text_that_polishing_would_not_reach_is_refused(omniq, tmp_path, steps, cause):
+    model = make_model(tmp_path / "model", "llama")
+    flags = ["--calib", model / "tokens.npy", "--dry-run", "--fresh-tokens", 4800, "--polish-steps", steps]
+    done = omniq.run("calibrate", model, *flags)
+    assert done.returncode == 2 and cause in done.stderr
 
 
 def test_a_gpu_samples_by_default_only_if_it_holds_the_model(card, build_dir, tmp_path):
@@ -106,22 +136,13 @@ def test_polishing_moves_codes_on_fresh_text(omniq, tmp_path):
     np.save(model / "tokens.npy", np.random.default_rng(0).integers(0, 120, (64, 40)))
     np.save(model / "unseen.npy", np.random.default_rng(1).integers(0, 120, (64, 40)))
     kl, matrices = [], []
-    for steps in (0, 20, 128):
+    for steps, fresh in [(0, []), (20, []), (128, ["--fresh-tokens", 19200])]:
         flags = [*BRIEF, "--format", "mlx", "--wbits", 2, "--no-second-order", "--no-let", "--polish-steps", steps]
-        report = omniq.calibrate(model, tmp_path / str(steps), *flags)
-        assert sampled(report) == 40 * (60 if steps < 128 else 60 + 80 * 6)  # for the blocks, and in fresh batches
+        omniq.calibrate(model, tmp_path / str(steps), *flags, "--sampled-tokens", 2400, *fresh)
         kl.append(kl_on(omniq, model, tmp_path / str(steps), model / "unseen.npy"))
         matrices.append(some_codes(tmp_path / str(steps)))
     assert np.array_equal(matrices[0], matrices[1]) and not np.array_equal(matrices[0], matrices[2])
     assert kl[2] < 0.9 * min(kl[:2])
-
-
-def test_a_few_fresh_windows_among_many_steps_are_left_to_the_blocks(omniq, tiny, tmp_path):
-    flags = [*BRIEF, "--wbits", 3, "--polish-steps", 40, "--sampled-tokens", 600, "--format", "mlx"]
-    flags += ["--no-second-order", "--no-let", "--no-lwc"]
-    assert omniq.calibrate(tiny, tmp_path / "polished", *flags)["whole_model"]["kept"] == "polished"
-    omniq.calibrate(tiny, tmp_path / "rtn", "--wbits", 3, "--method", "rtn", "--format", "mlx")
-    assert np.array_equal(some_codes(tmp_path / "polished"), some_codes(tmp_path / "rtn"))
 
 
 def test_a_budget_is_measured_on_the_given_text_alone(omniq, tiny, tmp_path):
@@ -131,9 +152,10 @@ def test_a_budget_is_measured_on_the_given_text_alone(omniq, tiny, tmp_path):
     assert more["whole_model"]["rtn_kl"] == pytest.approx(without["whole_model"]["rtn_kl"], rel=1e-4)
 
 
-def test_a_sweep_does_not_take_a_polished_point_for_an_unpolished_one(omniq, tiny, tmp_path):
+def test_a_sweep_does_not_take_a_long_polishing_for_a_short_one(omniq, tiny, tmp_path):
     np.save(tiny / "tokens.npy", np.random.default_rng(0).integers(0, 96, (64, 24)))
     arguments = [tiny, "-o", tmp_path / "sweep", "--calib", tiny / "tokens.npy", "--wbits", 4, *BRIEF]
+    arguments += ["--effort", "thorough"]
     assert omniq.run("sweep", *arguments).returncode == 0
-    done = omniq.run("sweep", *arguments, "--polish-steps", 0)
-    assert done.returncode == 2 and "another --polish-steps (64, against 0 here)" in done.stderr
+    done = omniq.run("sweep", *arguments, "--polish-steps", 12)  # as many as there would be without fresh text
+    assert done.returncode == 2 and "another --polish-steps (80, against 12 here)" in done.stderr

@@ -85,14 +85,16 @@ def test_a_gpus_windows_stay_within_the_models_positions(card, make):
 def test_long_windows_do_not_multiply_the_sampled_text(card, make):
     model = make(intermediate_size=1024)
     short, long = (plan(card(), model, "--wbits", 3, "--seqlen", length) for length in (512, 2048))
-    assert short["training"]["sampled_tokens"] == long["training"]["sampled_tokens"] == 48 * 1536 + 384 * 512
+    for each in (short["training"], long["training"]):
+        assert (each["sampled_tokens"], each["fresh_tokens"]) == (65536, 384 * 512)
 
 
-def test_no_fresh_text_is_sampled_for_too_many_weights(omniq, make):
-    """Both are equally wide, but the deeper has more than 100 weights for each of 96 × 256 fresh tokens."""
-    for layers, fresh in [(2, 96 * 256), (16, 0)]:
+def test_a_model_with_more_weights_gets_less_text_for_the_same_widths(omniq, make):
+    """The deeper has more than 100 weights for each of 96 × 512 fresh tokens, and its sampling is not cheap."""
+    for layers, sampled, fresh in [(2, 65536, 96 * 512), (32, 12 * 1536, 0)]:
         model = make(intermediate_size=1536, num_hidden_layers=layers)
-        assert plan(omniq, model, "--wbits", 3)["training"]["sampled_tokens"] == 12 * 1536 + fresh
+        assert plan(omniq, model)["training"]["sampled_tokens"] == sampled
+        assert plan(omniq, model, "--effort", "thorough", "--polish-steps", 128)["training"]["fresh_tokens"] == fresh
 
 
 def test_a_wide_layer_gets_a_limited_amount_of_sampled_text(card, make):

@@ -21,7 +21,7 @@ typedef struct {
     } best;
     struct {
         size_t tokens, most; /* for the blocks: for each input of the widest layer, and for each token of the text */
-        size_t batches;      /* for polishing */
+        size_t batches;      /* fresh ones, for polishing */
     } sampled;
 } oq_preset;
 

@@ -8,8 +8,6 @@
 #define MOST_EPOCHS 4
 /* Only LET can make activations easier to round, so it then takes this many times the steps. */
 #define STEPS_FOR_ACTIVATIONS 8
-/* Fresh ones, for each channel of the residual stream. With far fewer, moving codes does more harm than good. */
-#define TOKENS_FOR_CODES 96
 /* For each fresh token. Every weight's error is noise in the others' gradients, so with more, codes gain too slowly. */
 #define WEIGHTS_FOR_CODES 100
 
@@ -17,8 +15,8 @@
 #define MOST_FISHER_TOKENS ((size_t)16384)
 /* With more, the streams of a 7B model would leave the memory of a usual host for its disk. */
 #define MOST_SAMPLED_TOKENS ((size_t)131072)
-/* A narrow model still gains from as much text as one with so many inputs, and gets it cheaply. */
-#define FEWEST_INPUTS ((size_t)1536)
+/* Tokens times linear weights: what a processor samples and calibrates on in seconds. */
+#define CHEAP_SAMPLING ((uint64_t)1 << 37)
 
 static size_t count_or(int64_t asked, size_t usual) {
     return asked == OQ_AUTO ? usual : (size_t)asked;
@@ -83,45 +81,45 @@ static size_t choose_fisher_tokens(const oq_settings *settings, size_t usual, si
     return windows * settings->length * settings->ranks;
 }
 
-/* A quarter of the steps stay with the blocks' text. */
-static size_t steps_with(const oq_settings *settings, size_t fresh_batches) {
-    bool is_free = fresh_batches && settings->options.polish_steps == OQ_AUTO;
-    return is_free ? fresh_batches + (fresh_batches + 2) / 3 : settings->polish_steps;
+/* Few enough that the given ones decide the domain. A very small model gets more, up to the limit of `thorough`. */
+static size_t usual_sampled_windows(const oq_settings *settings, const oq_preset *chosen, size_t given) {
+    size_t by_width = smaller(chosen->sampled.tokens * settings->widest_inputs, MOST_SAMPLED_TOKENS);
+    size_t cheap = smaller(CHEAP_SAMPLING / settings->linear_weights, MOST_SAMPLED_TOKENS / 2);
+    return larger(smaller(windows_on_each_rank(settings, by_width), chosen->sampled.most * given),
+                  smaller(windows_on_each_rank(settings, cheap), oq_find_preset("thorough")->sampled.most * given));
 }
 
-static bool can_move_codes(const oq_settings *settings, size_t fresh_batches) {
-    size_t tokens = fresh_batches * settings->batch * settings->length * settings->ranks;
+/* They only pay for their sampling if polishing sees enough of them to move codes. */
+static size_t usual_fresh_batches(const oq_settings *settings, const oq_preset *chosen, size_t batches) {
+    const oq_calibrate_options *options = &settings->options;
     /* Summing a gradient for each weight would take linked GPUs longer than the step. */
-    return tokens >= TOKENS_FOR_CODES * settings->scheme.model->architecture.width &&
-           tokens * WEIGHTS_FOR_CODES >= settings->linear_weights &&
-           2 * fresh_batches >= steps_with(settings, fresh_batches) &&
-           !(settings->options.team && settings->options.team->is_linked);
+    if (!chosen->sampled.batches || options->sampled_tokens == 0 || coarsest_top(settings) > 15 ||
+        (options->team && options->team->is_linked))
+        return 0;
+    /* Long windows make fewer batches of the same text, or a large model would get an offset for each weight. */
+    size_t step_tokens = settings->batch * settings->length, usual_tokens = chosen->best.batch_tokens;
+    size_t fresh = chosen->sampled.batches * usual_tokens / larger(step_tokens, usual_tokens) / settings->ranks;
+    fresh = options->polish_steps == OQ_AUTO ? smaller(fresh, MOST_EPOCHS * (1 + chosen->sampled.most) * batches)
+                                             : settings->polish_steps * 3 / 4;
+    return fresh * step_tokens * settings->ranks * WEIGHTS_FOR_CODES >= settings->linear_weights ? fresh : 0;
 }
 
-/* The blocks get few enough sampled windows that the given ones decide the domain. Fresh ones only pay for their
- * sampling if polishing sees enough of them to move codes. */
 static void choose_sampling(oq_settings *settings, const oq_preset *chosen, size_t training_windows, size_t batches) {
     const oq_calibrate_options *options = &settings->options;
-    bool is_asked = options->sampled_tokens != OQ_AUTO, has_steps = options->polish_steps != OQ_AUTO;
-    settings->forgoes_sampling = !is_asked && chosen->sampled.tokens && !settings->samples_quickly;
-    if (settings->forgoes_sampling || !(is_asked || chosen->sampled.tokens))
-        return;
-    size_t inputs = larger(settings->widest_inputs, FEWEST_INPUTS);
-    size_t by_width = smaller(chosen->sampled.tokens * inputs, MOST_SAMPLED_TOKENS);
-    size_t wanted = windows_on_each_rank(settings, count_or(options->sampled_tokens, by_width));
-    size_t for_blocks = smaller(wanted, chosen->sampled.most * (training_windows / settings->ranks));
-    /* Long windows make fewer batches of the same text, or a large model would get an offset for each weight. */
-    size_t batch_tokens = larger(settings->batch * settings->length, chosen->best.batch_tokens);
-    size_t usual = chosen->sampled.batches * chosen->best.batch_tokens / batch_tokens / settings->ranks;
-    usual = smaller(usual, MOST_EPOCHS * (1 + chosen->sampled.most) * batches);
-    size_t fresh = is_asked ? (wanted - for_blocks) / settings->batch : usual;
-    if (has_steps)
-        fresh = smaller(fresh, settings->polish_steps * 3 / 4);
-    if (coarsest_top(settings) <= 15 && can_move_codes(settings, fresh)) {
-        settings->fresh_windows = fresh * settings->batch;
-        settings->polish_steps = steps_with(settings, fresh);
+    size_t fresh = 0;
+    if (chosen->sampled.tokens && settings->samples_quickly) {
+        settings->sampled_windows = usual_sampled_windows(settings, chosen, training_windows / settings->ranks);
+        fresh = usual_fresh_batches(settings, chosen, batches);
     }
-    settings->sampled_windows = is_asked ? wanted - settings->fresh_windows : for_blocks;
+    if (options->sampled_tokens != OQ_AUTO)
+        settings->sampled_windows = windows_on_each_rank(settings, (size_t)options->sampled_tokens);
+    if (options->fresh_tokens != OQ_AUTO)
+        fresh = (windows_on_each_rank(settings, (size_t)options->fresh_tokens) + settings->batch - 1) / settings->batch;
+    settings->fresh_windows = fresh * settings->batch;
+    if (fresh && options->polish_steps == OQ_AUTO) /* a quarter of the steps stay with the blocks' text */
+        settings->polish_steps = fresh + (fresh + 2) / 3;
+    settings->forgoes_sampling =
+        chosen->sampled.tokens && !settings->samples_quickly && options->sampled_tokens == OQ_AUTO && !fresh;
 }
 
 void oq_choose_schedule(const oq_calibrate_options *options, size_t training_windows, oq_settings *settings) {

@@ -212,7 +212,8 @@ oq_calibrate_options oq_settled_options(const oq_settings *settings) {
     o.seqlen = (int64_t)settings->length;
     o.batch_size = (int64_t)settings->batch;
     o.epochs = (int64_t)settings->epochs;
-    o.sampled_tokens = (int64_t)oq_sampled_tokens(settings);
+    o.sampled_tokens = (int64_t)(settings->sampled_windows * settings->length * settings->ranks);
+    o.fresh_tokens = (int64_t)(settings->fresh_windows * settings->length * settings->ranks);
     o.fisher_tokens = (int64_t)settings->fisher_tokens;
     o.rounding_steps = (int64_t)settings->rounding_steps;
     o.polish_steps = (int64_t)settings->polish_steps;

@@ -43,7 +43,7 @@ static inline size_t oq_fisher_windows(const oq_settings *settings) {
     return settings->fisher_tokens ? settings->fisher_tokens / settings->length / settings->ranks : 0;
 }
 
-/* On all ranks. */
+/* On all ranks, with the fresh ones. */
 static inline size_t oq_sampled_tokens(const oq_settings *settings) {
     return (settings->sampled_windows + settings->fresh_windows) * settings->length * settings->ranks;
 }
