@@ -83,17 +83,8 @@ def test_sampled_windows_fresh_windows_and_steps_for_seven_given_windows(omniq, 
 
 
 def test_the_printed_plan_shows_the_sampled_text(omniq, tiny):
-    flags = [
-        "--calib",
-        tiny / "tokens.npy",
-        "--dry-run",
-        "--batch-size",
-        1,
-        "--sampled-tokens",
-        48,
-        "--fresh-tokens",
-        72,
-    ]
+    flags = ["--calib", tiny / "tokens.npy", "--dry-run", "--batch-size", 1]
+    flags += ["--sampled-tokens", 48, "--fresh-tokens", 72]
     assert "48 tokens for the blocks, and 72 fresh ones" in omniq.run("calibrate", tiny, *flags).stdout
 
 
